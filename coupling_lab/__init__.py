@@ -1,0 +1,3 @@
+"""Measure SGD without replacement."""
+
+__version__ = "0.1.0"
