@@ -1,0 +1,1 @@
+"""Files, data frames and arrays, turned into features and targets that a problem can take."""

@@ -1,0 +1,44 @@
+"""What the text of a cell means: a number, a word, or nothing."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+MISSING = frozenset(
+    {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "?"}
+)
+
+_PLAIN = r"[-+−]?(?:[0-9]+{mark}?[0-9]*|{mark}[0-9]+)(?:[eE][-+−]?[0-9]+)?|[-+−]?(?i:inf|infinity)"
+NUMBER = {mark: re.compile(_PLAIN.format(mark=re.escape(mark))) for mark in ".,"}
+
+# Amounts, percentages, measurements, dates and times. One-hot encoding would destroy their meaning.
+_DRESSED_NUMBER = re.compile(
+    r"""(?![0-9]+(?:st|nd|rd|th)$)
+        (?:[A-Z]{3}\ |[A-Z]{1,2}\$)? [^\w]{0,4} \d[\d\s.,'’_]{0,40} (?:[eEdD][-+]?\d+)? \D{0,6}
+      | \d{1,4}[-/.\ ](?:\d{1,2}|[A-Za-z]{3,9})[-/.\ ]\d{1,4} (?:[T\ ].*)?
+      | [A-Za-z]{3,9}\.?\ \d{1,2},?\ \d{4}.*
+      | \d{1,2}:\d\d.*""",
+    re.VERBOSE,
+)
+
+
+def parse_numbers(texts: Sequence[str], decimal: str = ".") -> np.ndarray:
+    """The number that each text spells, or NaN. Stricter than `float`, which takes "1_0"."""
+    is_number = NUMBER[decimal].fullmatch
+    return np.array(
+        [
+            float(text.replace(",", ".").replace("−", "-")) if is_number(text) else np.nan
+            for text in texts
+        ]
+    )
+
+
+def looks_numeric(text: str) -> bool:
+    return any(pattern.fullmatch(text) for pattern in (*NUMBER.values(), _DRESSED_NUMBER))
+
+
+def is_mostly_numeric(texts: Sequence[str], counts: np.ndarray) -> bool:
+    """Whether numbers make up half of a column's cells, or half of its distinct values."""
+    numeric = np.array([looks_numeric(text) for text in texts], dtype=bool)
+    return bool(numeric.any() and max(numeric.mean(), counts[numeric].sum() / counts.sum()) >= 0.5)

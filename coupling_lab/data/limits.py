@@ -1,0 +1,21 @@
+"""The largest inputs accepted. docs/data.md lists the same numbers."""
+
+MAX_ROWS = 5_000_000
+# The simulator holds about a thousand dense iterates with one number for each feature.
+MAX_FEATURES = 2_000_000
+# Every cell of a dense matrix, or the stored entries of a sparse one.
+MAX_VALUES = 100_000_000
+MAX_CATEGORIES = 10_000
+MAX_COLUMNS = 100_000
+MAX_FILE_BYTES = 256 * 2**20
+
+
+def check_size(name: str, *, rows: int = 0, features: int = 0, values: int = 0) -> None:
+    """Refuse a matrix past the limits, before anything of its size is allocated."""
+    for count, limit, unit in (
+        (rows, MAX_ROWS, "rows"),
+        (features, MAX_FEATURES, "features"),
+        (values, MAX_VALUES, "stored values"),
+    ):
+        if count > limit:
+            raise ValueError(f"{name} has {count:,} {unit}; the limit is {limit:,}.")
