@@ -9,7 +9,12 @@ MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "?"}
 )
 
-_PLAIN = r"[-+−]?(?:[0-9]+{mark}?[0-9]*|{mark}[0-9]+)(?:[eE][-+−]?[0-9]+)?|[-+−]?(?i:inf|infinity)"
+# These can be real categories, so they mean "missing" only among numbers.
+MISSING_NUMBER = MISSING | {"-", "--", "–", "—", ".", "na", "None", "#DIV/0!", "#VALUE!", "#NUM!"}
+
+_PLAIN = (
+    r"[-+−]?(?:(?:[0-9]++{mark}?[0-9]*+|{mark}[0-9]++)(?:[eE][-+−]?[0-9]++)?|(?i:inf|infinity))"
+)
 NUMBER = {mark: re.compile(_PLAIN.format(mark=re.escape(mark))) for mark in ".,"}
 
 # Amounts, percentages, measurements, dates and times. One-hot encoding would destroy their meaning.
@@ -32,6 +37,13 @@ def parse_numbers(texts: Sequence[str], decimal: str = ".") -> np.ndarray:
             for text in texts
         ]
     )
+
+
+def without_grouping(texts: Sequence[str], thousands: str) -> list[str]:
+    """Remove the thousands mark from the texts that have it between groups of three digits."""
+    mark = r"\s" if thousands == " " else re.escape(thousands)
+    grouped = re.compile(rf"[-+−]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+(?:(?!{mark})[.,][0-9]*)?")
+    return [re.sub(mark, "", text) if grouped.fullmatch(text) else text for text in texts]
 
 
 def looks_numeric(text: str) -> bool:

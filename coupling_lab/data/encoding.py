@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from coupling_lab.data.limits import check_size
 
-Matrix = np.ndarray | sparse.csr_array
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 # Past this many indicator columns, a matrix that is mostly zeros is stored sparse.
 MAX_DENSE_INDICATORS = 100
@@ -31,7 +32,7 @@ class Column:
 
 def categorical_column(name: str, codes: np.ndarray, labels: Sequence[str]) -> Column:
     """Keep the labels in use, sorted, so that the features don't depend on the order of rows."""
-    used = np.flatnonzero(np.bincount(codes, minlength=len(labels)))
+    used = np.flatnonzero(np.bincount(codes, minlength=len(labels))).tolist()
     categories = tuple(sorted({labels[code] for code in used}))
     position = {category: index for index, category in enumerate(categories)}
     recode = np.array([position.get(label, -1) for label in labels])

@@ -8,6 +8,7 @@ MAX_VALUES = 100_000_000
 MAX_CATEGORIES = 10_000
 MAX_COLUMNS = 100_000
 MAX_FILE_BYTES = 256 * 2**20
+MAX_LINE_CHARACTERS = 10_000_000
 
 
 def check_size(name: str, *, rows: int = 0, features: int = 0, values: int = 0) -> None:
