@@ -1,0 +1,84 @@
+"""Argument checks. Each names the argument that it refuses."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+import psutil
+from numpy.typing import NDArray
+
+from coupling_lab.errors import TooLargeError
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+T = TypeVar("T")
+
+ROUNDOFF = 2.0**-53
+
+
+def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
+    """Return `value` if it is an integer from `low` to `high`, both included."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    number = int(value)
+    if high is None and number < low:
+        raise ValueError(f"{name} must be at least {low}, not {number}")
+    if high is not None and not low <= number <= high:
+        raise ValueError(f"{name} is out of range: it must be from {low} to {high}, not {number}")
+    return number
+
+
+def integers(name: str, values: Any, low: int, high: int | None = None) -> NDArray[np.int64]:
+    if np.ndim(values) != 1 or len(values) == 0:
+        raise ValueError(f"{name} must be a non-empty list of integers, not {values!r}")
+    return np.array([integer(name, value, low, high) for value in values], dtype=np.int64)
+
+
+def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    if not math.isfinite(number) or number < 0 or (number == 0 and not or_zero):
+        kind = "zero or positive" if or_zero else "positive"
+        raise ValueError(f"{name} must be {kind} and finite, not {value}")
+    return number
+
+
+def one_of(name: str, value: Any, options: Collection[T]) -> T:
+    if np.ndim(value) == 0 and not isinstance(value, bool):
+        for option in options:
+            if option == value:
+                return option
+    listed = ", ".join(repr(option) for option in options)
+    raise ValueError(f"{name} must be one of {listed}, not {value!r}")
+
+
+def confidence_level(value: Any) -> float:
+    level = positive("confidence", value)
+    if not 0.5 <= level < 1:
+        raise ValueError(f"confidence must be at least 0.5 and below 1, not {value}")
+    return level
+
+
+def finite_array(name: str, values: Any) -> Floats:
+    """Return a private float64 copy of `values`."""
+    if np.iscomplexobj(values):
+        raise TypeError(f"{name} must be real, not complex")
+    try:
+        array = np.array(values, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be an array of numbers: {error}") from error
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} must be finite, but holds NaN or infinite values")
+    return array
+
+
+def fits_in_memory(what: str, size_in_bytes: float, advice: str) -> None:
+    limit = psutil.virtual_memory().total / 2
+    if size_in_bytes > limit:
+        raise TooLargeError(
+            f"{what} is too large for memory: it needs {size_in_bytes / 1e9:,.1f} GB, and the "
+            f"limit is half of this machine's memory, {limit / 1e9:.1f} GB. {advice}"
+        )

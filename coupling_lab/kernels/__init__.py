@@ -1,0 +1,1 @@
+"""Compiled inner loops. Only this package imports numba."""

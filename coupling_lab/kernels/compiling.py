@@ -1,0 +1,24 @@
+"""The decorators that compile kernels and cache them on disk."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()[:12]
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    # numba's cache misses edits to a callee in another file, so the name carries all sources.
+    function.__qualname__ += f"_{_DIGEST}"
+    try:
+        return numba.njit(nogil=True, error_model="numpy", cache=True)(function)
+    except RuntimeError:  # no writable cache folder
+        return numba.njit(nogil=True, error_model="numpy")(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    return numba.njit(error_model="numpy", forceinline=True)(function)

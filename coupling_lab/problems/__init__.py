@@ -1,0 +1,1 @@
+"""Finite-sum problems: their gradients, constants and minimisers."""

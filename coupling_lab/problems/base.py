@@ -1,0 +1,200 @@
+"""What every problem offers, with defaults that need only a batched gradient."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from coupling_lab import checks
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.parallel import serial_blas
+
+_BLOCK_ELEMENTS = 2**19
+
+
+def row_norms(rows: Floats) -> Floats:
+    return np.sqrt(np.einsum("...j,...j->...", rows, rows))
+
+
+def blocks(count: int, width: int) -> Iterator[slice]:
+    """Cut `count` rows of `width` numbers into slices of a few megabytes."""
+    size = max(1, _BLOCK_ELEMENTS // max(width, 1))
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+class Problem(ABC):
+    """F(x) = mean of n components f_r(x), for x in d dimensions.
+
+    `L` bounds each component's smoothness (infinite if it has kinks), `mu` is F's strong
+    convexity, and `convex` says whether every component is convex. Each is None if unknown.
+    """
+
+    name: str
+    n: int
+    d: int
+    radius: float | None = None
+    convex: bool | None = None
+    constants_source = "proved"
+    _minimizer: Floats | None = None
+
+    @property
+    @abstractmethod
+    def L(self) -> float | None: ...
+
+    @property
+    @abstractmethod
+    def mu(self) -> float | None: ...
+
+    @property
+    def G(self) -> float | None:
+        """The gradient bound for small steps from zero, or None if runs must observe it."""
+        return self.gradient_bound(np.zeros(self.d), 0.0)
+
+    @property
+    def G_source(self) -> str:
+        return "observed" if self.G is None else self.constants_source
+
+    @property
+    def step_limit(self) -> float:
+        """2/L, the largest step that the coupling covers. Infinite where L sets no scale."""
+        return 2 / self.L if self.L and math.isfinite(self.L) else math.inf
+
+    @abstractmethod
+    def gradient_bound(self, x0: Floats, largest_step: float) -> float | None:
+        """Bound ‖∇f_r‖ on every point that a run from x0 can reach, where a formula does."""
+
+    @abstractmethod
+    def gradient(self, x: Floats, components: Integers) -> Floats:
+        """Row k is the gradient of component components[k] at x[k]."""
+
+    @abstractmethod
+    def value(self, x: Floats) -> float:
+        """F(x)."""
+
+    @abstractmethod
+    def bregman(self, x: Floats, move: Floats, components: Integers) -> Floats:
+        """f_r(x + move) − f_r(x) − ∇f_r(x)·move for each row, without cancellation."""
+
+    @abstractmethod
+    def content(self) -> dict[str, Any]:
+        """Everything that defines the problem."""
+
+    @abstractmethod
+    def _minimize(self) -> Floats: ...
+
+    def minimizer(self) -> Floats:
+        """x*, to near machine precision. Raises NoMinimizerError if there is none."""
+        if self._minimizer is None:
+            with serial_blas():
+                self._minimizer = self._minimize()
+        return self._minimizer.copy()
+
+    def project(self, x: Floats) -> Floats:
+        """Project each row onto the feasible set."""
+        if self.radius is None:
+            return x
+        return x * (self.radius / np.maximum(row_norms(x), self.radius))[..., None]
+
+    def start(self, x0: Any) -> Floats:
+        """Check a user's starting point. The default is zero."""
+        point = np.zeros(self.d) if x0 is None else np.atleast_1d(checks.finite_array("x0", x0))
+        if point.shape != (self.d,):
+            raise ValueError(f"x0 must have shape ({self.d},), not {point.shape}")
+        if np.linalg.norm(self.project(point[None].copy()) - point) > 1e-9 * np.linalg.norm(point):
+            raise ValueError("x0 lies outside the feasible set: start within the radius or set")
+        return point
+
+    def gradients_at(self, x: Floats, components: Integers | None = None) -> Iterator[Floats]:
+        """The components' gradients at one point, a block of rows at a time."""
+        chosen = np.arange(self.n) if components is None else components
+        for block in blocks(len(chosen), self.d):
+            yield self.gradient(np.tile(x, (len(chosen[block]), 1)), chosen[block])
+
+    def full_gradient(self, x: Floats) -> Floats:
+        """∇F(x)."""
+        return np.sum([block.sum(axis=0) for block in self.gradients_at(x)], axis=0) / self.n
+
+    def gradient_totals(self, x: Floats, components: Integers) -> Floats:
+        """For each row of `components`, the sum of those components' gradients at x."""
+        return np.array(
+            [sum(block.sum(axis=0) for block in self.gradients_at(x, row)) for row in components]
+        )
+
+    def gradient_distances(self, x: Floats, reference: Floats | float = 0.0) -> Floats:
+        """‖∇f_r(x) − reference‖ for every r."""
+        return np.concatenate([row_norms(block - reference) for block in self.gradients_at(x)])
+
+    def gradients_along(self, x: Floats, direction: Floats) -> Floats:
+        """∇f_r(x)·direction for every r."""
+        return np.concatenate([block @ direction for block in self.gradients_at(x)])
+
+    def mean_bregman(self, x: Floats, moves: Floats) -> Floats:
+        """F's own Bregman divergence from one point x, for each row of `moves`."""
+        totals = np.zeros(len(moves))
+        for block in blocks(len(moves) * self.n, self.d):
+            rows, components = np.divmod(np.arange(block.start, block.stop), self.n)
+            parts = self.bregman(np.tile(x, (len(rows), 1)), moves[rows], components)
+            totals += np.bincount(rows, parts, len(moves))
+        return totals / self.n
+
+    def suboptimality(self, x: Floats) -> Floats:
+        """F(x) − F* for each row of x. It keeps its digits near x*."""
+        optimum = self.minimizer()
+        moves = np.atleast_2d(x) - optimum
+        gaps = self.mean_bregman(optimum, moves)
+        if self.L == math.inf or not self.is_stationary(optimum):
+            gaps += moves @ self.full_gradient(optimum)
+        return gaps.reshape(np.shape(x)[:-1])
+
+    def is_stationary(self, x: Floats) -> bool:
+        """Whether ∇F(x) is zero to within the rounding of its terms."""
+        terms = self.gradient_distances(x).mean()
+        if self.step_limit < math.inf:
+            terms += np.linalg.norm(x) / self.step_limit
+        return bool(np.linalg.norm(self.full_gradient(x)) <= 1e-12 * terms)
+
+    def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
+        """Row k is ∇²f_r(x)·vectors[k] for r = components[k], by central differences."""
+        lengths = np.maximum(row_norms(vectors), 1e-300)[:, None]
+        step = 1e-5 * (float(np.linalg.norm(x)) or 1.0)
+        nudge = step * (vectors / lengths)
+        change = self.gradient(x + nudge, components) - self.gradient(x - nudge, components)
+        return change * (lengths / (2 * step))
+
+    def hessian(self, x: Floats) -> Callable[[Floats], Floats]:
+        """The map v ↦ ∇²F(x)·v."""
+
+        def product(vector: Floats) -> Floats:
+            total = np.zeros(self.d)
+            for block in blocks(self.n, self.d):
+                components = np.arange(block.start, block.stop)
+                vectors = np.tile(vector, (len(components), 1))
+                total += self.hessian_products(x, vectors, components).sum(axis=0)
+            return total / self.n
+
+        return product
+
+    def curvature_drift(self, x: Floats) -> Floats:
+        """The mean over r of ∇²f_r(x)·∇f_r(x)."""
+        total = np.zeros(self.d)
+        for block, gradients in zip(blocks(self.n, self.d), self.gradients_at(x), strict=True):
+            components = np.arange(block.start, block.stop)
+            total += self.hessian_products(x, gradients, components).sum(axis=0)
+        return total / self.n
+
+    def __repr__(self) -> str:
+        radius = "" if self.radius is None else f", radius={self.radius:g}"
+        return f"{self.name}(n={self.n}, d={self.d}{radius})"
+
+
+def require_problem(problem: Any) -> None:
+    if not isinstance(problem, Problem):
+        raise TypeError(
+            f"problem must come from logistic, custom or the like, not {type(problem).__name__}"
+        )
+
+
+def optional_radius(radius: Any) -> float | None:
+    return None if radius is None else checks.positive("radius", radius)

@@ -1,0 +1,60 @@
+"""What every result has: its settings and seed, a table, and a readable form."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A number with its confidence interval."""
+
+    value: float
+    lower: float
+    upper: float
+
+    def __format__(self, spec: str) -> str:
+        spec = spec or ".4g"
+        return f"{self.value:{spec}} [{self.lower:{spec}}, {self.upper:{spec}}]"
+
+    def __str__(self) -> str:
+        return format(self)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result:
+    """Passing `seed` as `rng`, with the same settings, repeats the result bit for bit."""
+
+    settings: Mapping[str, Any]
+    seed: int
+
+    def to_frame(self) -> "pd.DataFrame":
+        """The result as a tidy table."""
+        import pandas as pd
+
+        columns = self._columns()
+        single_row = not any(np.ndim(column) for column in columns.values())
+        return pd.DataFrame(columns, index=[0] if single_row else None)
+
+    def _columns(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _lines(self) -> list[str]:
+        return self.to_frame().to_string(index=False, float_format="{:.4g}".format).splitlines()
+
+    def __repr__(self) -> str:
+        shown = {**self.settings, "seed": self.seed}
+        problem = shown.pop("problem")
+        settings = ", ".join(
+            f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in shown.items()
+            if value is not None and np.ndim(value) == 0
+        )
+        return "\n  ".join([f"{type(self).__name__} of {problem}", settings, *self._lines()])
+
+

@@ -1,0 +1,1 @@
+"""From a problem, step sizes and visiting orders to iterates."""
