@@ -16,6 +16,7 @@ from coupling_lab.data.text import TextFile
 from coupling_lab.data.wording import option, quoted
 
 _NOT_IN_A_NUMBER = {mark: re.compile(rf"[^-+0-9eE{mark}]") for mark in ".,"}
+_SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
 _GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([.,'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]+)?")
 
 
@@ -58,13 +59,31 @@ class ColumnReader:
             return Column(self.name, values)
         labels = [unicodedata.normalize("NFC", label) for label in self.labels]
         codes = values.astype(np.intp)
+        if not self.is_categorical:
+            self._refuse_doubtful_text(codes)
+        return categorical_column(self.name, codes, labels)
+
+    def _refuse_doubtful_text(self, codes: np.ndarray) -> None:
+        labels = list(self.labels)
         counts = np.bincount(codes, minlength=len(labels))
         # The first batch made it text, but the rest of the file may be numbers.
-        if not self.is_categorical and meaning.is_mostly_numeric(labels, counts):
-            word = next((text for text in self.labels if not meaning.looks_numeric(text)), None)
-            word = next(iter(self.labels)) if word is None else word
+        if meaning.is_mostly_numeric(labels, counts):
+            word = next((text for text in labels if not meaning.looks_numeric(text)), labels[0])
             raise self._not_a_number(word, self._first_lines[word])
-        return categorical_column(self.name, codes, labels)
+        last = labels[codes[-1]]
+        if pair := meaning.respelled(labels):
+            doubtful = pair[1]
+            problem = f"both {quoted(pair[0])} and {quoted(pair[1])}. Spell them alike"
+        elif last.casefold().rstrip(":") in _SUMMARY_WORDS and counts[codes[-1]] == 1:
+            doubtful = last
+            problem = f"{quoted(last)} in its last row only, as a summary would. Remove the row"
+        else:
+            return
+        raise self.file.error(
+            self._first_lines[doubtful],
+            f"column {quoted(self.name)} has {problem}, or take the values as they are with "
+            f"{option('categorical', [self.name])}.",
+        )
 
     def _plain_numbers(self, cells: Sequence[str]) -> np.ndarray | None:
         """The fast path, for a batch with nothing but finite numbers."""

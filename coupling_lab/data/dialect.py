@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
-from coupling_lab.data.cells import NUMBER
+from coupling_lab.data.cells import NUMBER, is_number
 from coupling_lab.data.limits import MAX_COLUMNS
 from coupling_lab.data.table import ReadOptions
 from coupling_lab.data.text import TextFile
@@ -103,7 +103,7 @@ def find_dialect(file: TextFile, separator: str | None) -> Dialect:
         rows = [record.cells for record in sample[len(sample) // 2 :]]
         if rows and 2 * sum(len(cells) > 1 for cells in rows) >= len(rows):
             cells = [cell for row in rows for cell in row if cell]
-            numbers = sum(any(mark.fullmatch(cell) for mark in NUMBER.values()) for cell in cells)
+            numbers = sum(map(is_number, cells))
             regular = max(Counter(map(len, rows)).values())
             scores[dialect] = (numbers / len(cells), regular / len(rows))
     if not scores:

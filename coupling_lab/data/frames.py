@@ -26,6 +26,9 @@ def _column(name: str, series: pd.Series) -> Column:
     elif is_category or types.is_string_dtype(series.dtype):
         codes, distinct = pd.factorize(series)
         texts = [str(value).strip() for value in distinct]
+        if "" in texts and not is_category:
+            row = int(np.argmax(codes == texts.index("")))
+            raise ValueError(f"{where}: row {row} is blank. Fill or drop the missing cells first.")
         numbers = parse_numbers(texts)[codes]
         if is_category or np.isnan(numbers).any():
             if len(texts) > MAX_CATEGORIES:

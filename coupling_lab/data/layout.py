@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from coupling_lab.data.cells import MISSING_NUMBER, looks_numeric, parse_numbers
+from coupling_lab.data.cells import MISSING_NUMBER, is_number, looks_numeric, parse_numbers
 from coupling_lab.data.dialect import Record, single_column
 from coupling_lab.data.text import TextFile
 from coupling_lab.data.wording import counted, option
@@ -111,7 +111,7 @@ def _is_header(
             recurring += cell in values
             novel += cell not in values and (not numeric or 4 * len(values) <= len(below))
 
-    if words > numbers and words + novel > recurring:
+    if words > numbers and (words > 1 or words + novel > recurring):
         return True
     if not numeric and not recurring:
         return True
@@ -137,5 +137,5 @@ def _is_title(cells: list[str], header_follows: bool) -> bool:
     if filled[0].startswith("#"):
         return True
     if header_follows:
-        return True
+        return len(filled) == 1 or 2 * sum(map(is_number, filled)) <= len(filled)
     return len(filled) == 1 and not looks_numeric(filled[0])

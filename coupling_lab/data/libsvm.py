@@ -6,7 +6,7 @@ indices, so each line is checked here first and handed over in batches.
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from typing import NamedTuple
 
@@ -24,9 +24,10 @@ _VALUE = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
 _PAIR = re.compile(rf"([0-9]++):{_VALUE}")
 _PAIRS = re.compile(rf"(?:0*[0-9]{{1,8}}:{_VALUE}[ \t]++)*+")
 _QUERY = re.compile(r"^qid:[0-9]+\s*")
-_STRICT_ROW = re.compile(rf"[^\s,;]++(?:\s++(?:qid|[0-9]++):{_VALUE})++")
 # Loose enough that a faulty LIBSVM file gets its own error rather than being read as a table.
-_LOOSE_ROW = re.compile(r"(?:\S++\s++)?(?:qid|-?[0-9]++):\S*+(?:\s++[^\s:]++:.*)?")
+_ROW = re.compile(r"(?:[^\s;|]++\s++)?(?:qid|-?[0-9]++):(?:\s.*|\S*+(?:\s++[^\s:]++:.*)?)")
+_TIMESTAMP = re.compile(r"[0-9][-/.][0-9]{1,2}[-/.][0-9]{1,4}\s[0-9]{1,2}:|^[0-9:.]+[,;]\S*$")
+_IF_A_TABLE = f"If the file is a table, give its {option('separator', 'CHARACTER')}."
 _DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
 
 
@@ -40,8 +41,8 @@ def is_libsvm(file: TextFile) -> bool:
     contents = (line.partition("#")[0].strip() for line in file.lines())
     # A lone label, on a row without features, says nothing about the format.
     telling = list(islice((text for text in contents if re.search(r"[\s,;|:]", text)), 20))
-    row = _STRICT_ROW if file.suffix in (".csv", ".tsv") else _LOOSE_ROW
-    return bool(telling) and 2 * sum(bool(row.fullmatch(text)) for text in telling) >= len(telling)
+    rows = [text for text in telling if _ROW.fullmatch(text) and not _TIMESTAMP.search(text[:200])]
+    return bool(rows) and 2 * len(rows) >= len(telling)
 
 
 def read_libsvm(file: TextFile) -> Table:
@@ -76,8 +77,8 @@ def read_libsvm(file: TextFile) -> Table:
     return Table(X, np.concatenate(label_blocks), names, "label", file.name, lines, choices)
 
 
-def _rows(file: TextFile) -> Iterator[_Row]:
-    for number, line in enumerate(file.lines(), 1):
+def _rows(lines: Iterable[str], first: int = 1) -> Iterator[_Row]:
+    for number, line in enumerate(lines, first):
         if parts := line.partition("#")[0].split(maxsplit=1):
             pairs = parts[1] if len(parts) == 2 else ""
             yield _Row(number, parts[0], _QUERY.sub("", pairs) if pairs[:1] == "q" else pairs)
@@ -85,7 +86,7 @@ def _rows(file: TextFile) -> Iterator[_Row]:
 
 def _batches(file: TextFile) -> Iterator[list[_Row]]:
     rows, size = [], 0
-    for row in _rows(file):
+    for row in _rows(file.lines()):
         rows.append(row)
         size += len(row.pairs) + 32
         if size > _BATCH_CHARACTERS:
@@ -98,13 +99,13 @@ def _batches(file: TextFile) -> Iterator[list[_Row]]:
 def _refuse_huge_indices(file: TextFile) -> None:
     """A quick pass, so that one such index at the end of a long file doesn't cost a full parse."""
     too_long = "0" * (len(str(MAX_FEATURES)) + 1) + ":"
-    lines = file.lines()
-    while block := "".join(islice(lines, 1000)):
-        if too_long in block.translate(_DIGITS_AS_ZERO):
-            for row in _rows(file):
+    lines, first = file.lines(), 1
+    while block := list(islice(lines, 1000)):
+        if too_long in "".join(block).translate(_DIGITS_AS_ZERO):
+            for row in _rows(block, first):
                 if too_long in row.pairs.translate(_DIGITS_AS_ZERO):
                     _sorted_pairs(file, row)
-            return
+        first += len(block)
 
 
 def _features(file: TextFile, rows: list[_Row]) -> sparse.csr_array:
@@ -135,7 +136,7 @@ def _sorted_pairs(file: TextFile, row: _Row) -> str:
             raise file.error(
                 row.line,
                 f"{quoted(pair)} is not a LIBSVM pair index:value, with a whole index and a finite "
-                "number written with a decimal point.",
+                f"number written with a decimal point. {_IF_A_TABLE}",
             )
         if float(index) > MAX_FEATURES:
             raise file.error(
@@ -163,8 +164,7 @@ def _labels(file: TextFile, rows: list[_Row]) -> np.ndarray:
         if ":" in row.label:
             raise file.error(
                 row.line,
-                f"the LIBSVM row starts with {quoted(row.label)}, not with a label. If the file "
-                f"is a table, give its {option('separator', 'CHARACTER')}.",
+                f"the LIBSVM row starts with {quoted(row.label)}, not with a label. {_IF_A_TABLE}",
             )
         if finite.any() or row.label in MISSING or "," in row.label or looks_numeric(row.label):
             raise file.error(

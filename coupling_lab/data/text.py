@@ -22,7 +22,6 @@ class TextFile:
         self.name = path.name
         self.encoding = encoding
         suffix = path.suffix.lower()
-        self.suffix = Path(path.stem).suffix.lower() if suffix in _OPENERS else suffix
         with _OPENERS.get(suffix, open)(path, "rb") as stream:
             try:
                 self._content: bytes = stream.read(MAX_FILE_BYTES + 1)
