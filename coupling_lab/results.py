@@ -25,6 +25,13 @@ class Estimate:
     def __str__(self) -> str:
         return format(self)
 
+    def columns(self, name: str) -> dict[str, float]:
+        return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
+
+
+def table_lines(table: "pd.DataFrame") -> list[str]:
+    return table.to_string(index=False, float_format="{:.4g}".format, na_rep="").splitlines()
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Result:
@@ -45,7 +52,7 @@ class Result:
         raise NotImplementedError
 
     def _lines(self) -> list[str]:
-        return self.to_frame().to_string(index=False, float_format="{:.4g}".format).splitlines()
+        return table_lines(self.to_frame())
 
     def __repr__(self) -> str:
         shown = {**self.settings, "seed": self.seed}
@@ -56,5 +63,3 @@ class Result:
             if value is not None and np.ndim(value) == 0
         )
         return "\n  ".join([f"{type(self).__name__} of {problem}", settings, *self._lines()])
-
-

@@ -16,7 +16,17 @@ from coupling_lab.kernels.scalars import (
     projection_factor,
     squared_gradient,
 )
-from coupling_lab.kernels.vectors import WIDTH, add, fma, load, prefetch, spread, store, times, total
+from coupling_lab.kernels.vectors import (
+    WIDTH,
+    add,
+    fma,
+    load,
+    prefetch,
+    spread,
+    store,
+    times,
+    total,
+)
 
 _CACHE_LINE = 8
 _ROWS_THAT_STAY_IN_CACHE = 40_000  # elements

@@ -95,7 +95,9 @@ class Problem(ABC):
         """Project each row onto the feasible set."""
         if self.radius is None:
             return x
-        return x * (self.radius / np.maximum(row_norms(x), self.radius))[..., None]
+        norms = np.maximum(row_norms(x), self.radius)[..., None]
+        # An overflow must not shrink x to zero.
+        return x * np.where(norms < np.inf, self.radius / norms, np.nan)
 
     def start(self, x0: Any) -> Floats:
         """Check a user's starting point. The default is zero."""
@@ -144,7 +146,7 @@ class Problem(ABC):
         optimum = self.minimizer()
         moves = np.atleast_2d(x) - optimum
         gaps = self.mean_bregman(optimum, moves)
-        if self.L == math.inf or not self.is_stationary(optimum):
+        if math.inf == self.L or not self.is_stationary(optimum):
             gaps += moves @ self.full_gradient(optimum)
         return gaps.reshape(np.shape(x)[:-1])
 

@@ -166,6 +166,8 @@ def custom(
     probe = problem.project(np.zeros((3 if d == 2 else 2, d)))
     with np.errstate(all="ignore"):
         problem.call("gradient", probe, np.zeros(len(probe), dtype=np.int64))
-        if value is not None and (mismatch := gradient_mismatch(problem.call, problem.project, n, d)):
+        if value is not None and (
+            mismatch := gradient_mismatch(problem.call, problem.project, n, d)
+        ):
             raise ValueError(f"gradient does not match value by finite differences: {mismatch}")
     return problem

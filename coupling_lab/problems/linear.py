@@ -69,7 +69,11 @@ class LinearProblem(Problem):
         return pull + self.l2 * reach if reach < math.inf else None
 
     def _margins(self, x: Floats, components: Integers) -> Floats:
-        return (self.X[components] * x).sum(axis=1)
+        rows = self.X[components]
+        if not self.is_sparse:
+            return np.einsum("kj,kj->k", rows, x)
+        owners = np.repeat(np.arange(len(x)), np.diff(rows.indptr))
+        return np.bincount(owners, rows.data * x[owners, rows.indices], len(x))
 
     def _slopes(self, x: Floats) -> Floats:
         return self.loss.slope(self.X @ x, self.y)

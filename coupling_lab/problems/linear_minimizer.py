@@ -115,7 +115,9 @@ class _Solver:
         balance = sparse.diags_array(1 / self.columns) @ sparse.csr_array(self.X).T
         size = np.abs(self.y).max()
         ranges = np.column_stack(loss.slope_range(self.y))
-        answer = linprog(self.y / size, A_eq=balance, b_eq=np.zeros(len(self.columns)), bounds=ranges)
+        answer = linprog(
+            self.y / size, A_eq=balance, b_eq=np.zeros(len(self.columns)), bounds=ranges
+        )
         if answer.status != 0:
             raise NoMinimizerError(_NOT_FOUND)
         return answer.eqlin.marginals * size / self.columns

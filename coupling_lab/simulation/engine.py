@@ -54,6 +54,10 @@ class Simulator:
             "batch_size": self.batch_size,
         }
 
+    def gradient_deviations(self) -> Floats:
+        """‖∇f_r − ∇F‖ at x0, for every r."""
+        return self.problem.gradient_distances(self.x0, self.problem.full_gradient(self.x0))
+
     def rounding(self, size: float, steps: int) -> float:
         """About how far rounding moves an iterate of norm `size` in that many steps."""
         return ROUNDOFF * size * math.sqrt(steps)
@@ -100,15 +104,18 @@ class Simulator:
     ) -> float:
         """Advance x in place, and return the largest gradient norm met."""
         largest = steppers.advance(self.problem, x, orders, edges, step_sizes, sums, method)
-        if len(x) and not (max(x.max(), -x.min()) <= self._runaway and math.isfinite(largest)):
-            limit = self.problem.step_limit
-            advice = f"above 2/L = {limit:.3g}" if self.schedule.largest > limit else ""
-            raise DivergenceError(
-                f"the run diverged at step_size {self.schedule.largest:g} {advice}".strip()
-                + ": the iterates overflowed or grew without bound. Use a smaller step_size, "
-                "or a radius."
-            )
+        self.require_stable(x, largest)
         return largest
+
+    def require_stable(self, x: Floats, largest_gradient: float = 0.0) -> None:
+        bounded = len(x) == 0 or max(x.max(), -x.min()) <= self._runaway
+        if not (bounded and math.isfinite(largest_gradient)):
+            step_size, limit = self.schedule.largest, self.problem.step_limit
+            cause = f", which is above 2/L = {limit:.3g}" if step_size > limit else ""
+            raise DivergenceError(
+                f"the run diverged at step_size {step_size:g}{cause}: the iterates overflowed or "
+                "grew without bound. Use a smaller step_size, or a radius."
+            )
 
     def within_epoch(self, x: Floats, orders: Integers, epoch: int, position: int) -> float:
         """Advance x from the start of an epoch to `position`. `orders` may be just the prefix."""

@@ -39,7 +39,9 @@ class Run(Result):
         checks.integer("the end of replicas", chosen.stop, chosen.start, count)
         advice = "Ask for a range of replicas."
         checks.fits_in_memory("the array of orders", 4 * len(chosen) * epochs * n, advice)
-        source = _ordering(self.settings, self.seed) if self.replayed is None else Replay(self.replayed)
+        source = (
+            _ordering(self.settings, self.seed) if self.replayed is None else Replay(self.replayed)
+        )
         return source.draw(chosen, np.arange(epochs))
 
     def _columns(self) -> dict[str, Any]:

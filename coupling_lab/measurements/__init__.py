@@ -1,0 +1,1 @@
+"""The measurements, each a short module on top of the simulator."""

@@ -1,0 +1,103 @@
+"""The epoch error from a series of starts: at given distances from x*, or along a real run."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from coupling_lab import checks, seeds
+from coupling_lab.checks import Floats
+from coupling_lab.measurements.registry import measurement
+from coupling_lab.measurements.variance import VarianceReduction, variance_reduction
+from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.simulation.recording import record
+
+
+def _from_each(
+    problem: Problem,
+    step_size: float,
+    starts: Floats,
+    seed: int,
+    options: dict[str, Any],
+    settings: dict[str, Any],
+) -> VarianceReduction:
+    step_size = checks.positive("step_size", step_size)
+    parts = [
+        variance_reduction(problem, step_size, x0=start, rng=seeds.derive(seed, index), **options)
+        for index, start in enumerate(starts)
+    ]
+    tables = [part.table for part in parts]
+    if "epochs" in settings:
+        tables = [
+            table.assign(epoch=k) for table, k in zip(tables, settings["epochs"], strict=True)
+        ]
+    return replace(
+        max(parts, key=lambda part: part.G),
+        settings={**parts[0].settings, "x0": None, **settings},
+        seed=seed,
+        table=pd.concat(tables, ignore_index=True),
+        unmet=tuple(dict.fromkeys(words for part in parts for words in part.unmet)),
+    )
+
+
+@measurement(version=1)
+def variance_by_distance(
+    problem: Problem,
+    step_size: float,
+    *,
+    distances: Any = None,
+    towards: Any = None,
+    rng: seeds.Rng = None,
+    **options: Any,
+) -> VarianceReduction:
+    """`variance_reduction` from points at `distances` from x*, on the line to `towards`.
+
+    By default the line leads to zero, and the distances rise from 1e-4 of the way to all of it.
+    """
+    require_problem(problem)
+    optimum, towards = problem.minimizer(), problem.start(towards)
+    length = float(np.linalg.norm(towards - optimum))
+    if length == 0:
+        raise ValueError("towards is x* itself, so it gives no direction: pass another point")
+    if distances is None:
+        distances = length * np.logspace(-4, 0, 9)
+    distances = np.array([checks.positive("distances", r, or_zero=True) for r in distances])
+    if distances.size == 0:
+        raise ValueError("distances must hold at least one number")
+    starts = optimum + distances[:, None] * (towards - optimum) / length
+    settings = {"distances": distances, "towards": towards}
+    return _from_each(problem, step_size, starts, seeds.resolve_seed(rng), options, settings)
+
+
+@measurement(version=1)
+def variance_along_run(
+    problem: Problem,
+    step_size: float,
+    *,
+    epochs: Any = 10,
+    x0: Any = None,
+    batch_size: int = 1,
+    rng: seeds.Rng = None,
+    **options: Any,
+) -> VarianceReduction:
+    """`variance_reduction` from the start of each epoch of one SGDo run from x0.
+
+    `epochs` is a count, or a list of the epochs to measure. All methods start from the same points.
+    """
+    if np.ndim(epochs) == 0:
+        epochs = range(checks.integer("epochs", epochs, 1))
+    epochs, seed = checks.integers("epochs", epochs, 0), seeds.resolve_seed(rng)
+    run = record(
+        problem,
+        step_size,
+        epochs=int(epochs.max()) + 1,
+        replicas=1,
+        x0=x0,
+        at=[(epoch, 0) for epoch in epochs],
+        batch_size=batch_size,
+        rng=seed,
+    )
+    settings = {"epochs": epochs, "x0": run.settings["x0"]}
+    options["batch_size"] = batch_size
+    return _from_each(problem, step_size, run.iterates[0], seed, options, settings)

@@ -1,0 +1,1 @@
+"""Exact optimal transport. Only this package imports POT."""
