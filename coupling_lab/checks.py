@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from coupling_lab.errors import TooLargeError
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.integer[Any]]
+# Named for the reader: NumPy's own hints lose the element type in most arithmetic.
+Floats = NDArray[Any]
+Integers = NDArray[Any]
 T = TypeVar("T")
 
 ROUNDOFF = 2.0**-53

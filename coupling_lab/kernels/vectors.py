@@ -8,9 +8,12 @@ Offsets count elements from the start of a C-contiguous array and are not checke
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
+
+# Callers do not pass the first argument of an intrinsic, which type checkers would demand.
+intrinsic: Any = extending.intrinsic
 
 WIDTH = 4
 _VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)

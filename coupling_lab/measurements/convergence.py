@@ -130,7 +130,7 @@ def convergence(
     output is the "last" iterate, but "average" for the convex rule, whose bound needs it. With
     batches, n counts the steps in an epoch.
     """
-    problems = list(problem) if isinstance(problem, Sequence) and problem else [problem]
+    problems: list[Any] = list(problem) if isinstance(problem, Sequence) and problem else [problem]
     for each in problems:
         require_problem(each)
     if len({each.n for each in problems}) < len(problems):

@@ -37,7 +37,8 @@ class LinearProblem(Problem):
         if not np.isfinite(self.squared_rows).all():
             raise ValueError("X has a row whose squared length overflows float64: rescale X")
         # The constants and the kernels' copies are computed once, so the data must not change.
-        self.y.flags.writeable = (self.X.data if self.is_sparse else self.X).flags.writeable = False
+        for array in (self.y, self.X.data if self.is_sparse else self.X):
+            np.asarray(array).flags.writeable = False
 
     @cached_property
     def L(self) -> float:

@@ -93,7 +93,7 @@ class QuadraticProblem(Problem):
                 brentq(lambda e: radius / np.linalg.norm(point(e)) - 1, 0, largest, xtol=1e-300)
             )
         elif curvatures[0] < 0:
-            x[0] = np.sqrt(max(radius**2 - x @ x, 0.0))
+            x[0] = np.sqrt(max(radius**2 - float(x @ x), 0.0))
         return axes @ x
 
 
