@@ -41,6 +41,14 @@ from .results import Result as Result
 from .simulation.recording import Run as Run
 from .simulation.recording import record as record
 from .simulation.schedules import decreasing as decreasing
+from .storage.saving import FileFormatError as FileFormatError
+from .storage.saving import load as load
+from .storage.saving import save as save
+from .sweeps.executors import connect as connect
+from .sweeps.sweep import FailedCellsWarning as FailedCellsWarning
+from .sweeps.sweep import sweep as sweep
+from .sweeps.sweep import sweep_results as sweep_results
+from .sweeps.table import Cell as Cell
 from .transport.solver import wasserstein as wasserstein
 
 __version__: str

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -47,6 +48,12 @@ class Result:
         columns = self._columns()
         single_row = not any(np.ndim(column) for column in columns.values())
         return pd.DataFrame(columns, index=[0] if single_row else None)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the result to a file that `load` reads."""
+        from coupling_lab.storage.saving import save
+
+        save(self, path)
 
     def _columns(self) -> dict[str, Any]:
         raise NotImplementedError

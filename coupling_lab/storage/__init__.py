@@ -1,0 +1,1 @@
+"""Files: saved results, and the store behind a sweep."""

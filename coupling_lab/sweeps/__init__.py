@@ -1,0 +1,1 @@
+"""Any measurement over a grid of settings."""
