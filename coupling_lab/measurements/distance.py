@@ -1,27 +1,30 @@
 """The distance between the iterate's law and its conditional law, as an interval."""
 
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from coupling_lab import checks, seeds
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS, mean_limits
-from coupling_lab.measurements.pairs import draw_pairs, share_already_used
+from coupling_lab.measurements.bracket.couplings import Cell
+from coupling_lab.measurements.bracket.rounds import Bracket, bracket_to_precision, brackets
+from coupling_lab.measurements.intervals import FEWEST_REPLICAS
+from coupling_lab.measurements.pairs import scout, share_already_used
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.parallel import map_in_order
+from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import Problem
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.transport.solver import solve
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CouplingDistance(bounds.BoundedResult):
     """`lower` and `upper` hold the true W_p with the stated confidence.
 
-    `estimate` is the transport distance on the coupled sample, which errs on the high side.
+    `estimate` is the transport distance on the coupled sample, which errs on the high side. The
+    interval's width is `sampling_error`, which more replicas reduce, plus the `gap` between the two
+    bounds as measured, which they may not. `precision_met` is None unless `rtol` was given.
     """
 
     step_size: float
@@ -31,19 +34,104 @@ class CouplingDistance(bounds.BoundedResult):
     bound: float
     sharp_bound: float
     verdict: str
+    lower_method: str
+    upper_method: str
+    sampling_error: float
+    gap: float
+    replicas: int
+    precision_met: bool | None
 
     def _columns(self) -> dict[str, Any]:
         where = {name: self.settings[name] for name in ("p", "epoch", "position", "component")}
-        names = ("estimate", "lower", "upper", "bound", "sharp_bound", "verdict")
+        names = ["estimate", "lower", "upper", "bound", "sharp_bound", "verdict"]
+        names += ["sampling_error", "gap", "lower_method", "upper_method", "replicas"]
+        names += [] if self.precision_met is None else ["precision_met"]
         numbers = {name: getattr(self, name) for name in names}
         return {"step_size": self.step_size, **where, **numbers, **self._premise_columns()}
 
+    def _lines(self) -> list[str]:
+        level = f"{100 * self.settings['confidence']:g}%"
+        spent = ["the budget was spent before rtol was met"] if self.precision_met is False else []
+        return [
+            f"W_{self.settings['p']} is in [{self.lower:.4g}, {self.upper:.4g}] with {level} "
+            f"confidence; transport on the sample gave {self.estimate:.4g}",
+            f"below: {self.lower_method}; above: {self.upper_method}",
+            f"width: sampling error {self.sampling_error:.2g} + gap {self.gap:.2g}, "
+            f"from {self.replicas} replicas",
+            *spent,
+            f"bound {self.bound:.4g}: {self.verdict}; sharp bound {self.sharp_bound:.4g}",
+            *self._premise_lines(),
+        ]
 
-def coupling_distances(
-    problem: Problem, step_size: StepSize, *, p: Any, rng: seeds.Rng = None, **options: Any
+
+@serial_blas()
+def _measure(
+    problem: Problem, step_size: StepSize, p: Sequence[int], rng: seeds.Rng, **given: Any
 ) -> list[CouplingDistance]:
-    seed = seeds.resolve_seed(rng)
-    return [coupling_distance(problem, step_size, p=each, rng=seed, **options) for each in p]
+    ps = [checks.one_of("p", each, (1, 2)) for each in p]
+    epoch, ordering = checks.integer("epoch", given["epoch"], 0), given["ordering"]
+    simulator = Simulator(problem, step_size, given["x0"], epoch + 1, given["batch_size"])
+    position = checks.integer("position", given["position"], 0, simulator.steps - 1)
+    component = checks.integer("component", given["component"], 0, problem.n - 1)
+    replicas = checks.integer("replicas", given["replicas"], FEWEST_REPLICAS)
+    rtol = budget = None
+    if given["rtol"] is not None:
+        rtol = checks.positive("rtol", given["rtol"])
+        budget = checks.integer("max_replicas", given["max_replicas"], FEWEST_REPLICAS)
+    confidence, G = checks.confidence_level(given["confidence"]), bounds.optional_G(given["G"])
+    tail, seed = (1 - confidence) / 2, seeds.resolve_seed(rng)
+
+    orders = sorted(set(ps))
+    if share_already_used(simulator, ordering, epoch, position):
+        where = simulator, epoch, position, component, ordering, seed
+        if rtol is None or budget is None:
+            found = brackets(Cell(*where), orders, replicas, tail, seed)
+        else:
+            precision = replicas, rtol, budget, tail, seed
+            found = {each: bracket_to_precision(Cell(*where), each, *precision) for each in orders}
+    else:
+        # Nothing is left to estimate, but a run that diverges still has no law to speak of.
+        found = dict.fromkeys(
+            ps, Bracket.zero(scout(simulator, epoch, position, ordering, seed)[1])
+        )
+
+    step_sizes = simulator.schedule.of_epoch(epoch)
+    place = {"epoch": epoch, "position": position, "component": component, "ordering": ordering}
+    effort = {"replicas": replicas, "rtol": rtol, "max_replicas": budget, "confidence": confidence}
+
+    def result(order: int) -> CouplingDistance:
+        bracket = found[order]
+        premises = bounds.premises(simulator, step_sizes, bracket.largest_gradient, G)
+        bound, sharp = bounds.coupling_bounds(
+            simulator, step_sizes[0], premises["G"], position, order
+        )
+        return CouplingDistance(
+            settings={**simulator.settings, "p": order, **place, **effort, "G": G},
+            seed=seed,
+            step_size=float(step_sizes[0]),
+            estimate=bracket.estimate,
+            lower=bracket.lower,
+            upper=bracket.upper,
+            bound=float(bound),
+            sharp_bound=float(sharp),
+            verdict=bounds.verdict(bracket.lower, bracket.upper, bound),
+            lower_method=bracket.lower_method,
+            upper_method=bracket.upper_method,
+            sampling_error=bracket.sampling_error,
+            gap=bracket.gap,
+            replicas=bracket.replicas,
+            precision_met=None if rtol is None else bracket.error_ratio <= rtol,
+            **premises,
+        )
+
+    return [result(order) for order in ps]
+
+
+def coupling_distances(*args: Any, **options: Any) -> list[CouplingDistance]:
+    """`coupling_distance` for each p in a list, from shared samples."""
+    arguments = inspect.signature(coupling_distance).bind(*args, **options)
+    arguments.apply_defaults()
+    return _measure(**arguments.arguments)
 
 
 @measurement(version=1, for_each_p=coupling_distances)
@@ -56,6 +144,8 @@ def coupling_distance(
     epoch: int = 0,
     p: int = 2,
     replicas: int = 4096,
+    rtol: float | None = None,
+    max_replicas: int = 2**18,
     x0: Any = None,
     ordering: str = "reshuffle",
     batch_size: int = 1,
@@ -63,52 +153,9 @@ def coupling_distance(
     G: float | None = None,
     rng: seeds.Rng = None,
 ) -> CouplingDistance:
-    """Bracket W_p(law(x), law(x | `component` comes next)) at a position of an epoch."""
-    p, epoch = checks.one_of("p", p, (1, 2)), checks.integer("epoch", epoch, 0)
-    simulator = Simulator(problem, step_size, x0, epoch + 1, batch_size)
-    position = checks.integer("position", position, 0, simulator.steps - 1)
-    component = checks.integer("component", component, 0, problem.n - 1)
-    replicas = checks.integer("replicas", replicas, FEWEST_REPLICAS)
-    tail, seed = (1 - checks.confidence_level(confidence)) / 2, seeds.resolve_seed(rng)
-    q, G = share_already_used(simulator, ordering, epoch, position), bounds.optional_G(G)
-    size, used = min(512, replicas // 8), int(simulator.edges[position])
-    ones = np.ones(size, dtype=np.int64)
+    """Bracket W_p(law(x), law(x | `component` comes next)) at a position of an epoch.
 
-    def batch(start: int) -> tuple[float, Any, float]:
-        chunk = range(start, start + size)
-        pairs = draw_pairs(simulator, epoch, position, component, ordering, seed, chunk)
-        if p == 1:
-            cost = q * solve(pairs.within, ones, pairs.without, ones, 1).cost
-        else:
-            masses = np.concatenate([ones * (problem.n - used), ones * used])
-            cost = solve(
-                np.vstack([pairs.without, pairs.within]), masses, pairs.without, ones, 2
-            ).cost
-        return cost, pairs.within - pairs.without, pairs.largest_gradient
-
-    estimate = lower = upper = observed = 0.0
-    if q:
-        starts = range(0, replicas - size + 1, size)
-        costs, moves, gradients = zip(*map_in_order(batch, starts), strict=True)
-        fitting, measuring = np.array_split(np.concatenate(moves), 2)
-        direction = fitting.mean(axis=0) / max(np.linalg.norm(fitting.mean(axis=0)), 1e-300)
-        lower = max(q * mean_limits(measuring @ direction, tail)[1], 0.0)
-        estimate, _, upper = np.abs(mean_limits(np.array(costs), tail)) ** (1 / p)
-        observed = max(gradients)
-    step_sizes = simulator.schedule.of_epoch(epoch)
-    premises = bounds.premises(simulator, step_sizes, observed, G)
-    bound, sharp = bounds.coupling_bounds(simulator, step_sizes[0], premises["G"], position, p)
-    where = {"epoch": epoch, "position": position, "component": component, "p": p}
-    how = {"ordering": ordering, "replicas": replicas, "confidence": confidence, "G": G}
-    return CouplingDistance(
-        settings={**simulator.settings, **where, **how},
-        seed=seed,
-        step_size=float(step_sizes[0]),
-        estimate=float(estimate),
-        lower=float(lower),
-        upper=float(upper),
-        bound=float(bound),
-        sharp_bound=float(sharp),
-        verdict=bounds.verdict(lower, upper, bound),
-        **premises,
-    )
+    Each end draws `replicas` coupled pairs. With `rtol`, that is only a pilot: sampling goes on
+    until the sampling error is at most rtol × estimate, or `max_replicas` are spent in all.
+    """
+    return _measure(**{**locals(), "p": [p]})[0]

@@ -1,5 +1,6 @@
 """Coupled pairs of iterates: one run has not met the component, and its twin has."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,9 +13,53 @@ from coupling_lab.simulation.orderings import ORDERINGS, Ordering, prefixes
 
 @dataclass(frozen=True)
 class Pairs:
+    """Row k of `within` used the component where row k of `without` used `displaced[k]`."""
+
     without: Floats
     within: Floats
+    displaced: Integers
     largest_gradient: float
+
+    @classmethod
+    def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
+        names = ("without", "within", "displaced")
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
+        return cls(**arrays, largest_gradient=max(part.largest_gradient for part in parts))
+
+
+def epoch_starts(
+    simulator: Simulator, epoch: int, ordering: str, seed: int, replicas: range
+) -> tuple[Floats, float]:
+    """Independent iterates at the start of an epoch, and the largest gradient norm met."""
+    x = simulator.starts(len(replicas))
+    history = Ordering(ordering, simulator.problem.n, seeds.derive(seed, "history"))
+    return x, next(simulator.walk(x, history, replicas, [epoch * simulator.steps]))
+
+
+def run_pairs(
+    simulator: Simulator,
+    epoch: int,
+    position: int,
+    components: Integers | int,
+    x: Floats,
+    orders: Integers,
+    slots: Integers,
+    largest_gradient: float,
+) -> Pairs:
+    """Run `orders` from x, and again with `slots` overwritten. Both arrays are used up."""
+    rows, step_sizes = np.arange(len(x)), simulator.schedule.of_epoch(epoch)
+
+    def run(points: Floats, first: int, stop: int) -> float:
+        edges = simulator.edges[first : stop + 1]
+        return simulator.advance(points, orders, edges, step_sizes[first:stop])
+
+    fork = int(slots.min()) // simulator.batch_size
+    met = [largest_gradient, run(x, 0, fork)]
+    twins, displaced = x.copy(), orders[rows, slots]
+    met.append(run(x, fork, position))
+    orders[rows, slots] = components
+    met.append(run(twins, fork, position))
+    return Pairs(x, twins, displaced, max(met))
 
 
 def draw_pairs(
@@ -26,18 +71,22 @@ def draw_pairs(
     seed: int,
     replicas: range,
 ) -> Pairs:
+    """Independent pairs, for one component or for one component each."""
     n, length = simulator.problem.n, int(simulator.edges[position])
-    x = simulator.starts(len(replicas))
-    history = Ordering(ordering, n, seeds.derive(seed, "history"))
-    largest = next(simulator.walk(x, history, replicas, [epoch * simulator.steps]))
+    x, largest = epoch_starts(simulator, epoch, ordering, seed, replicas)
     orders = prefixes(seeds.derive(seed, "prefix"), replicas, n - 1, length)
     orders += orders >= np.reshape(components, (-1, 1))
-    twins = x.copy()
-    largest = max(largest, simulator.within_epoch(x, orders, epoch, position))
     slots = prefixes(seeds.derive(seed, "slot"), replicas, length, 1)[:, 0]
-    orders[np.arange(len(replicas)), slots] = components
-    largest = max(largest, simulator.within_epoch(twins, orders, epoch, position))
-    return Pairs(x, twins, largest)
+    return run_pairs(simulator, epoch, position, components, x, orders, slots, largest)
+
+
+def scout(
+    simulator: Simulator, epoch: int, position: int, ordering: str, seed: int
+) -> tuple[Floats, float]:
+    """A few unconditioned iterates at the position, and the largest gradient norm met."""
+    x = simulator.starts(4)
+    source = Ordering(ordering, simulator.problem.n, seeds.derive(seed, "scout"))
+    return x, next(simulator.walk(x, source, range(4), [epoch * simulator.steps + position]))
 
 
 def share_already_used(simulator: Simulator, ordering: str, epoch: int, position: int) -> float:

@@ -130,7 +130,8 @@ def merge_duplicates(points: Floats, masses: Integers) -> tuple[Floats, Integers
     _, first, groups = np.unique(rows, return_index=True, return_inverse=True)
     if len(first) == len(points):
         return points, masses
-    return points[first], np.bincount(groups, masses).astype(np.int64)
+    in_order = np.argsort(first)
+    return points[first[in_order]], np.bincount(groups, masses).astype(np.int64)[in_order]
 
 
 def wasserstein(x: Any, y: Any, *, p: int = 2) -> float:

@@ -1,0 +1,135 @@
+"""Batches of coupled pairs for one (epoch, position, component).
+
+In every design, each pair taken alone has exactly the two laws: an order without the component,
+and the same order with one uniform slot overwritten by it. The designs differ only in how the
+pairs of a batch depend on each other. Batches are independent.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.measurements.bracket.batches import summary
+from coupling_lab.measurements.bracket.mixture import Mixture
+from coupling_lab.measurements.pairs import Pairs, epoch_starts, run_pairs, scout
+from coupling_lab.simulation.engine import Simulator
+from coupling_lab.simulation.orderings import prefixes, swap_into
+
+_BATCH_ELEMENTS = 2**21
+
+
+@dataclass(frozen=True)
+class BatchOrders:
+    """Prefixes without the component, and the slot in each that the twin overwrites."""
+
+    orders: Integers
+    slots: Integers
+    shared_history: bool
+
+
+def _lattice(random: np.random.Generator, count: int, *choices: int) -> list[Integers]:
+    """Two coordinates of a randomly shifted golden lattice, in random order. Each point is exactly
+    uniform over the choices, and together they spread as evenly as possible."""
+    stride = round(0.618 * count)
+    while math.gcd(stride, count) > 1:
+        stride += 1
+    points = random.permutation(count)
+    return [
+        (random.integers(size * count) + size * (points * step % count)) // count % size
+        for size, step in zip(choices, (1, stride), strict=True)
+    ]
+
+
+def stratified_orders(ranked: Integers, length: int, count: int, seed: int) -> BatchOrders:
+    """Independent orders, but with the slots and the displaced components spread evenly."""
+    ranks = prefixes(seed, range(count), len(ranked), length)
+    slots, displaced = _lattice(np.random.default_rng(seed), count, length, len(ranked))
+    swap_into(ranks, slots, displaced)
+    return BatchOrders(ranked.take(ranks), slots, False)
+
+
+def pooled_orders(ranked: Integers, length: int, count: int, free: int, seed: int) -> BatchOrders:
+    """One order for the whole batch, except in `free` neighbouring slots.
+
+    The batch's cloud is then only a few steps wide, so transport can find partners that are
+    closer than a run's own twin.
+    """
+    random = np.random.default_rng(seed)
+    ranks = random.permutation(len(ranked))
+    slots = (random.integers(length) + np.arange(free)) % length
+    pool = ranked[np.sort(np.concatenate([ranks[slots], ranks[length:]]))]
+    picks = prefixes(seed, range(count), len(pool), free)
+    swap_into(picks, np.zeros(count, dtype=int), _lattice(random, count, len(pool), 1)[0])
+    orders = np.tile(ranked[ranks[:length]], (count, 1))
+    orders[:, slots] = pool[picks]
+    return BatchOrders(orders, np.full(count, slots[0]), True)
+
+
+class Cell:
+    """Draws the batches. `reach[s]` is about how far swapping s for the component moves x."""
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        epoch: int,
+        position: int,
+        component: int,
+        ordering: str,
+        seed: int,
+    ) -> None:
+        self.simulator, self.epoch, self.position = simulator, epoch, position
+        self.component, self.ordering = component, ordering
+        problem = simulator.problem
+        self.d, self.length = problem.d, int(simulator.edges[position])
+        self.mixture = Mixture(self.length, problem.n)
+        step_size = float(simulator.schedule.of_epoch(epoch)[:position].max())
+        scouts, largest_gradient = scout(simulator, epoch, position, ordering, seed)
+        self._gradients_met = [largest_gradient]
+        self._norm = simulator.largest_norm(scouts)
+        simulator.require_resolved(step_size, self._norm, position)
+        reaches, ranks = [], np.zeros(problem.n)
+        for x in (scouts[0], scouts[1] if epoch else simulator.x0):
+            own = problem.gradient(x[None], np.array([component]))[0]
+            reaches.append(problem.gradient_distances(x, own))
+            ranks += problem.gradients_along(x, own - problem.full_gradient(x))
+        self.reach: Floats = np.max(reaches, axis=0) * step_size / simulator.batch_size
+        # Spreading draws evenly along this ranking removes most of the mean shift's noise.
+        ranks = np.round(ranks / (np.abs(ranks).max() or 1.0), 9)
+        ranked = np.argsort(ranks, kind="stable").astype(np.int32)
+        self.ranked = ranked[ranked != component]
+
+    def batches(self, pairs: int, largest: int, fewest: int) -> tuple[int, range]:
+        """The size and the indices of equal batches that hold about `pairs` pairs."""
+        fitting_memory = max(1, _BATCH_ELEMENTS // (self.d + self.length // 4))
+        count = max(fewest, -(-pairs // min(largest, fitting_memory)))
+        return pairs // count, range(count)
+
+    def draw(self, count: int, seed: int, free: int | None = None) -> Pairs:
+        """A stratified batch, or a pooled one with `free` free slots."""
+        if free is None:
+            batch = stratified_orders(self.ranked, self.length, count, seed)
+        else:
+            batch = pooled_orders(self.ranked, self.length, count, free, seed)
+        histories = range(1 if batch.shared_history else count)
+        x, largest = epoch_starts(self.simulator, self.epoch, self.ordering, seed, histories)
+        x = np.repeat(x, count // len(x), axis=0)
+        where = self.epoch, self.position, self.component
+        pairs = run_pairs(self.simulator, *where, x, batch.orders, batch.slots, largest)
+        self._gradients_met.append(pairs.largest_gradient)
+        return pairs
+
+    def cost_summaries(self, pairs: Pairs, p: int) -> Floats:
+        """Two rows: the summary of the pairs' own costs, and of the costs that `reach` predicts."""
+        predicted = self.mixture.q * self.reach[pairs.displaced] ** p
+        return np.array([summary(self.mixture.pair_costs(pairs, p)), summary(predicted)])
+
+    def mean_reach(self, p: int) -> float:
+        return self.mixture.q * float(np.mean(self.reach[self.ranked] ** p))
+
+    def rounding(self) -> float:
+        return 4 * self.simulator.rounding(self._norm + self.reach.max(), self.position)
+
+    def largest_gradient(self) -> float:
+        return max(self._gradients_met)

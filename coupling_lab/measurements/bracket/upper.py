@@ -1,0 +1,145 @@
+"""The upper end: exact transport within batches of coupled pairs.
+
+Each pair has the right two laws, and transport cost is convex in them. So a batch's cost is at
+least W_p^p in expectation, whatever the dependence within the batch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+
+import numpy as np
+
+from coupling_lab import seeds
+from coupling_lab.checks import Floats
+from coupling_lab.measurements.bracket.batches import End, batch_limits, unseen_share
+from coupling_lab.measurements.bracket.couplings import Cell
+from coupling_lab.measurements.bracket.lower import LowerEnds
+from coupling_lab.measurements.intervals import mean_limits
+from coupling_lab.measurements.pairs import Pairs
+from coupling_lab.parallel import map_in_order
+
+STRATIFIED = None
+_FREE_SLOTS = (1, 2, 4)
+_POOLED_BATCH, _STRATIFIED_BATCH, _BATCH_ON_A_LINE = 128, 512, 2**15
+_FEWEST_TO_POOL = 1024
+_MOST_KEPT, _MOST_ATOMS_IN_ONE = 2**21, 1024
+
+
+@dataclass(frozen=True)
+class _Batch:
+    """For each p, the transport cost and the cost summaries. The pairs, if still needed."""
+
+    costs: dict[int, float]
+    summaries: dict[int, Floats]
+    pairs: Pairs | None
+
+
+def _batches(cell: Cell, replicas: int, free: int | None) -> tuple[int, range]:
+    largest = _STRATIFIED_BATCH if free is STRATIFIED else _POOLED_BATCH
+    fewest = 8 if replicas >= _FEWEST_TO_POOL else 16
+    return cell.batches(replicas, _BATCH_ON_A_LINE if cell.d == 1 else largest, fewest)
+
+
+def _solve(
+    cell: Cell, ps: Sequence[int], size: int, free: int | None, keep: bool, seed: int
+) -> _Batch:
+    pairs = cell.draw(size, seed, free)
+    costs = {p: cell.mixture.transport_cost(pairs, p) for p in ps}
+    return _Batch(costs, {p: cell.cost_summaries(pairs, p) for p in ps}, pairs if keep else None)
+
+
+def _choose(
+    cell: Cell, ps: Sequence[int], replicas: int, covered: bool, seed: int
+) -> dict[int, tuple[int | None, float]]:
+    """For each p, the design that saves most in a trial, and its transport cost over pair cost."""
+    designs: list[int | None] = [free for free in _FREE_SLOTS if free < cell.length]
+    # A pool frees part of the prefix. If a sample covers a short prefix's law, freeing all is best.
+    short = covered and cell.length <= 2 * max(_FREE_SLOTS)
+    if short or cell.d == 1 or replicas < _FEWEST_TO_POOL or not designs:
+        return dict.fromkeys(ps, (STRATIFIED, 0.0))
+    trials = list(product(designs, range(2))) + [(STRATIFIED, 0)] * covered
+
+    def attempt(trial: tuple[int | None, int]) -> _Batch:
+        free, index = trial
+        size = _batches(cell, replicas, free)[0]
+        return _solve(cell, ps, size, free, False, seeds.derive(seed, "trial", index))
+
+    totals = {p: {free: np.zeros(2) for free, _ in trials} for p in ps}
+    for (free, _), batch in zip(trials, map_in_order(attempt, trials), strict=True):
+        for p in ps:
+            totals[p][free] += batch.costs[p], batch.summaries[p][0, 0]
+
+    def best(p: int) -> tuple[int | None, float]:
+        ratios = {
+            free: cost / paired if paired else 1.0 for free, (cost, paired) in totals[p].items()
+        }
+        # Rounded, so that rounding does not decide between designs that gain nothing.
+        free = min(ratios, key=lambda free: round(ratios[free], 6))
+        return free, 0.0 if free is STRATIFIED else float(ratios[free])
+
+    return {p: best(p) for p in ps}
+
+
+def _shortfall(cell: Cell, summaries: Floats, p: int, tail: float) -> float:
+    """How much a sample understates the cost by missing outlying components.
+
+    It is the amount by which the same limits miss the mean reach, which is known.
+    """
+    upper = batch_limits(summaries[:, 1], tail)[2]
+    return max(cell.mean_reach(p) - upper * (1 + 1e-9), 0.0)
+
+
+def _cost_and_margin(
+    cell: Cell, p: int, batches: list[_Batch], ratio: float, other: Floats, tail: float
+) -> tuple[float, float]:
+    costs = np.array([batch.costs[p] for batch in batches])
+    own = np.array([batch.summaries[p] for batch in batches])
+    # A pooled batch shares one slot, so its cost varies widely. Its pairs' cost varies with it,
+    # and the mean of that is known far better from the stratified pairs in `other`.
+    rest, _, rest_limit = mean_limits(costs - ratio * own[:, 0, 0], tail)
+    paired, _, paired_limit = batch_limits(other[:, 0], tail)
+    cost = max(rest + ratio * paired, 0.0)
+    margin = np.hypot(rest_limit - rest, ratio * (paired_limit - paired))
+    margin = max(margin, unseen_share(own[:, 0], tail) * cost / (paired or 1.0))
+    missed = (1 - ratio) * _shortfall(cell, own, p, tail) + ratio * _shortfall(cell, other, p, tail)
+    return float(cost), float(margin + missed)
+
+
+def _all_in_one(batches: list[_Batch]) -> Pairs | None:
+    """All the pairs, if one solve on them is cheap. It errs less than the batches do, and varies
+    about as their mean does."""
+    kept = [batch.pairs for batch in batches if batch.pairs is not None]
+    if not kept:
+        return None
+    pairs = Pairs.joined(kept)
+    atoms = (len(np.unique(cloud, axis=0)) for cloud in (pairs.without, pairs.within))
+    return pairs if pairs.without.shape[1] == 1 or max(atoms) <= _MOST_ATOMS_IN_ONE else None
+
+
+def upper_ends(
+    cell: Cell, lower: LowerEnds, replicas: int, tail: float, seed: int
+) -> dict[int, End]:
+    covered = lower.sample_covers_the_law
+    chosen = _choose(cell, list(lower.ends), replicas, covered, seed)
+    ends = {}
+    for free in dict.fromkeys(free for free, _ in chosen.values()):
+        ps = [p for p in chosen if chosen[p][0] == free]
+        size, indices = _batches(cell, replicas, free)
+        keep = free is STRATIFIED and (covered or cell.d == 1) and replicas * cell.d <= _MOST_KEPT
+        batch_seeds = (seeds.derive(seed, "transport", index) for index in indices)
+        batches = list(map_in_order(partial(_solve, cell, ps, size, free, keep), batch_seeds))
+        whole = _all_in_one(batches)
+        pooling = "" if free is STRATIFIED else f", pooled in {free} slot{'s' * (free != 1)}"
+        for p in ps:
+            other = np.array(lower.costs[p])
+            cost, margin = _cost_and_margin(cell, p, batches, chosen[p][1], other, tail)
+            method = f"transport in batches of {size}{pooling}"
+            if whole is not None:
+                cost, method = (
+                    cell.mixture.transport_cost(whole, p),
+                    "transport on the whole sample",
+                )
+            ends[p] = End(cost ** (1 / p), (cost + margin) ** (1 / p), method)
+    return ends
