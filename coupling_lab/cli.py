@@ -1,0 +1,111 @@
+"""The `coupling-lab` command. Nothing heavy loads until the options have been checked."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from coupling_lab import __version__
+from coupling_lab.data.options import PREPARE_KEYWORDS, READ_KEYWORDS, add_data_arguments
+
+_FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(_MISUSED, f"coupling-lab: error: {message}\n")
+
+
+def _checked(kind: type, wanted: str, is_valid: Callable[[Any], bool]) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            if is_valid(value := kind(text)):
+                return value
+        except ValueError:
+            pass
+        raise argparse.ArgumentTypeError(f"must be {wanted}, not {text!r}")
+
+    return parse
+
+
+def _integer(least: int) -> Callable[[str], Any]:
+    return _checked(int, f"an integer of at least {least}", lambda value: value >= least)
+
+
+def _add_problem_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("problem").add_argument
+    add(
+        "--l2",
+        type=_checked(float, "zero or a positive number", lambda value: 0 <= value < math.inf),
+        help="the ridge weight (default: about 1/25 of the rows' mean curvature)",
+    )
+    add(
+        "--radius",
+        type=_checked(float, "a positive number or inf", lambda value: value > 0),
+        help="project onto this ball (default: inf for a file, 10 for the example)",
+    )
+
+
+def _add_measurement_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("measurement").add_argument
+    add(
+        "--step-sizes",
+        nargs="+",
+        metavar="STEP",
+        type=_checked(float, "a positive number", lambda value: 0 < value < math.inf),
+        help="default: from 1e-4 or less up to 2/L",
+    )
+    add("--position", type=_integer(0), help="steps already taken (default: half an epoch)")
+    add("--component", type=_integer(0), help="the next row, from 0 (default: a typical one)")
+    add("--batch-size", type=_integer(1), default=1, help="rows in a step (default: 1)")
+    add(
+        "--replicas",
+        type=_integer(128),
+        help="for each distance; the rest scale with it (default: 4096, fewer if costly)",
+    )
+    add("--seed", type=_integer(0), default=0, help="default: 0")
+    add("--quick", action="store_true", help="few replicas and short runs, to try things out")
+    add("--store", metavar="DIR", help="keep finished measurements here, so that a rerun resumes")
+    add("--scheduler", metavar="ADDRESS", help="measure on the Dask cluster at this address")
+
+
+def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = _Parser(prog="coupling-lab", description="Measure SGD without replacement.")
+    parser.add_argument("--version", action="version", version=f"coupling-lab {__version__}")
+    purpose = "measure coupling, bias, variance reduction and rate, and write a report"
+    commands = parser.add_subparsers(dest="command", required=True)
+    analyze = commands.add_parser("analyze", help=purpose, description=f"{purpose.capitalize()}.")
+    add = analyze.add_argument
+    add("data", nargs="?", metavar="DATA", help="a LIBSVM, CSV or TSV file (default: the example)")
+    add("--out", required=True, metavar="DIR", help="the folder for the report and its files")
+    add_data_arguments(analyze)
+    _add_problem_arguments(analyze)
+    _add_measurement_arguments(analyze)
+    args = parser.parse_args(argv)
+    for keyword in (*READ_KEYWORDS, *PREPARE_KEYWORDS):
+        if args.data is None and getattr(args, keyword) is not None:
+            parser.error(f"--{keyword} needs a DATA file")
+    return args
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    try:
+        args = parse_arguments(argv)
+        from coupling_lab.report.analysis import analyze
+
+        summary = analyze(args)
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except KeyboardInterrupt:
+        print("coupling-lab: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    except (ValueError, OSError, ImportError, MemoryError) as error:
+        cause = " ".join(str(error).splitlines()) or "out of memory"
+        print(f"coupling-lab: error: {cause}", file=sys.stderr)
+        return _FAILED
+    # A redirected stream may have no Greek letters.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(summary.encode(encoding, "replace").decode(encoding))
+    return 0

@@ -1,0 +1,1 @@
+"""The report that `coupling-lab analyze` writes."""
