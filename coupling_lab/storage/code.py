@@ -115,11 +115,15 @@ def function_parts(function: FunctionType) -> Any:
     return {**parts, **{f"global {variable}": value for variable, value in outside}}
 
 
-def class_parts(kind: type) -> Any:
+def library_of_class(kind: type) -> str | None:
     library = library_of(kind.__module__)
     # A class from exec or make_dataclass claims a standard module, but is not found in it.
     found = getattr(sys.modules.get(kind.__module__), kind.__name__, None) is kind
-    if library and (library != "python" or found or kind.__flags__ & _IMMUTABLE_TYPE):
+    return library if library != "python" or found or kind.__flags__ & _IMMUTABLE_TYPE else None
+
+
+def class_parts(kind: type) -> Any:
+    if library := library_of_class(kind):
         # Our own classes have no version, so that a release keeps the stores that it can.
         return kind.__qualname__, None if library.startswith("coupling_lab") else library
     members = {name: vars(kind)[name] for name in sorted(vars(kind).keys() - _BOOKKEEPING)}

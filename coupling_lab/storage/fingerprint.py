@@ -27,7 +27,7 @@ class FingerprintError(ValueError):
 
 def _problem_parts(problem: Problem) -> Any:
     kind = type(problem)
-    if code.library_of(kind.__module__):
+    if code.library_of_class(kind):
         return kind, problem.content()
     # A user's subclass may have attributes that its content leaves out.
     state = {
@@ -41,7 +41,7 @@ def _problem_parts(problem: Problem) -> Any:
 def _object_parts(value: Any) -> Any:
     """Any other object: its class and the state that would rebuild it."""
     kind = type(value)
-    is_library = code.library_of(kind.__module__)
+    is_library = code.library_of_class(kind)
     if is_library:
         if kind.__name__ in _ACCELERATORS:
             return kind, value.__wrapped__
@@ -94,7 +94,7 @@ def _parts(value: Any) -> Any:
                 if any(member is value for member in vars(library).values()):
                     return code.named(library.__name__, value.__name__)
             raise TypeError(f"{value!r} has no code to read")
-    if sparse.issparse(value) and code.library_of(type(value).__module__):
+    if sparse.issparse(value) and code.library_of_class(type(value)):
         rows = value.tocsr(copy=True)
         rows.sum_duplicates()
         places = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)

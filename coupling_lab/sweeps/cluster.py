@@ -4,11 +4,12 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from distributed import Client, WorkerPlugin, get_worker
 
+from coupling_lab.parallel import serial_blas
 from coupling_lab.sweeps.tasks import Parcel
 
 
@@ -23,9 +24,13 @@ class _Delivery(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.parcel, self.stop = Parcel(self.packed), threading.Event()
+        # Held here too: threadpoolctl's limit must end on the thread that set it.
+        self.holds = ExitStack()
+        self.holds.enter_context(serial_blas())
 
     def teardown(self, worker: Any) -> None:
         self.stop.set()
+        self.holds.close()
 
 
 def measure_cells(plugin_name: str, cells: list[int]) -> list[Any]:

@@ -5,14 +5,19 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from concurrent.futures import as_completed as in_order_of_completion
+from concurrent.futures import (
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    as_completed,
+)
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
-from coupling_lab.parallel import raise_if_stopped, thread_count
+from coupling_lab.parallel import raise_if_stopped, serial_blas, thread_count
 from coupling_lab.sweeps import tasks
 from coupling_lab.sweeps.plan import Plan
 
@@ -52,9 +57,11 @@ def require_executor(executor: Any) -> None:
 def _on_threads(executor: Executor, plan: Plan, threads: int) -> Iterator[Submit]:
     stop = threading.Event()
     try:
-        yield lambda cells: executor.submit(
-            copy_context().run, tasks.measure_limited, plan, cells, threads, stop
-        )
+        # Held here too: threadpoolctl's limit must end on the thread that set it.
+        with serial_blas():
+            yield lambda cells: executor.submit(
+                copy_context().run, tasks.measure_limited, plan, cells, threads, stop
+            )
     finally:
         stop.set()
 
@@ -143,7 +150,7 @@ def run_groups(
         try:
             for cells in groups:
                 pending[submit(cells)] = cells
-            for future in in_order_of_completion(list(pending)):
+            for future in as_completed(list(pending)):
                 collect(future)
                 raise_if_stopped()
         finally:

@@ -9,7 +9,7 @@ import numpy as np
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import Problem, blocks
 from coupling_lab.problems.custom import CustomProblem
-from coupling_lab.storage.code import library_of
+from coupling_lab.storage.code import library_of_class
 from coupling_lab.storage.fingerprint import FingerprintError, fingerprint
 
 _STEP_FUNCTIONS = ("step_size", "rule")  # the settings that may be functions of two counts
@@ -51,7 +51,7 @@ def _outputs(problem: Problem) -> list[str]:
 
 
 def problem_outputs(problem: Problem) -> list[str] | None:
-    if not isinstance(problem, CustomProblem) and library_of(type(problem).__module__):
+    if not isinstance(problem, CustomProblem) and library_of_class(type(problem)):
         return None
     with serial_blas():
         first, second = _outputs(problem), _outputs(problem)
