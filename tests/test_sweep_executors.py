@@ -4,9 +4,11 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
@@ -22,7 +24,7 @@ TARGETS = np.random.default_rng(0).normal(size=(6, 2))
 PROBLEM = cl.least_squares(TARGETS, TARGETS[:, 0] ** 2)
 GRID = {"step_size": [0.01, 0.02, 0.03], "p": [1, 2]}
 OPTIONS = {"position": 3, "component": 1, "replicas": 256, "rng": 1, "progress": False}
-SHIFT = 0.0
+SHIFT, THIS_MODULE = 0.0, sys.modules[__name__]
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +87,13 @@ def wait_until(condition):
 )
 def test_every_executor_gives_the_serial_table(executor, measure, tmp_path):
     options = OPTIONS if measure is cl.coupling_distance else {"rng": 1}
-    targets = TARGETS.copy()
-    for problem in (PROBLEM, cl.custom(lambda x, r: np.tanh(x - targets[r]), n=6, d=2)):
+
+    @dataclass(frozen=True, slots=True)
+    class Model:
+        targets: np.ndarray = field(default_factory=TARGETS.copy)
+
+    model = Model()
+    for problem in (PROBLEM, cl.custom(lambda x, r: np.tanh(x - model.targets[r]), n=6, d=2)):
         serial = cl.sweep(measure, problem, grid=GRID, **options)
         table = cl.sweep(measure, problem, grid=GRID, executor=executor, store=tmp_path, **options)
         assert_frame_equal(table, serial, check_exact=True)
@@ -151,9 +158,10 @@ def shifted_gradient(x, components):
 
 
 @pytest.mark.parametrize("executor", ["processes", "dask"], indirect=True)
-def test_a_worker_whose_module_differs_does_not_answer(executor, tmp_path, monkeypatch):
+@pytest.mark.parametrize("gradient", [shifted_gradient, lambda x, r: x - THIS_MODULE.SHIFT])
+def test_a_worker_whose_module_differs_does_not_answer(executor, gradient, tmp_path, monkeypatch):
     monkeypatch.setitem(globals(), "SHIFT", 1.0)
-    problem = cl.custom(shifted_gradient, n=6, d=2)
+    problem = cl.custom(gradient, n=6, d=2)
     with pytest.raises(RuntimeError, match="worker's copy of the problem"):
         cl.sweep(
             cl.coupling_distance, problem, grid=GRID, executor=executor, store=tmp_path, **OPTIONS

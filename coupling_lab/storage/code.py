@@ -68,7 +68,7 @@ def code_parts(code: CodeType) -> tuple[Any, ...]:
     return code.co_code, code.co_consts, code.co_exceptiontable, code.co_flags, arguments, names
 
 
-def _outside_names(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def outside_names(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
     """The globals that the code reads and the modules that it imports, nested code included."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for place, step in enumerate(steps):
@@ -91,7 +91,7 @@ def _outside_names(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[
                 yield f"import {name}", __import__(name, namespace, None, wanted, level)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _outside_names(constant, namespace)
+            yield from outside_names(constant, namespace)
 
 
 def function_parts(function: FunctionType) -> Any:
@@ -111,7 +111,7 @@ def function_parts(function: FunctionType) -> Any:
     # A library's wrapper, such as jax.grad(f), has what matters in its closure.
     if library := library_of(function.__globals__.get("__name__")):
         return {**parts, "library": library}
-    outside = _outside_names(function.__code__, function.__globals__)
+    outside = outside_names(function.__code__, function.__globals__)
     return {**parts, **{f"global {variable}": value for variable, value in outside}}
 
 

@@ -147,11 +147,20 @@ class _Walk:
         return "object", [self.digest(_parts(value))]
 
 
-def fingerprint(value: Any) -> str:
-    """64 hexadecimal digits. Raises FingerprintError, naming the part that can't be read."""
+def _walk(value: Any) -> tuple[bytes, _Walk]:
     walk = _Walk()
     try:
-        return walk.digest(value).hex()
+        return walk.digest(value), walk
     except Exception as error:  # a user's object may refuse in any way
         where = " → ".join(walk.trail[:8]) or type(value).__name__
         raise FingerprintError(f"{where} can't be fingerprinted ({error})") from error
+
+
+def fingerprint(value: Any) -> str:
+    """64 hexadecimal digits. Raises FingerprintError, naming the part that can't be read."""
+    return _walk(value)[0].hex()
+
+
+def reached_from(value: Any) -> list[Any]:
+    """The objects that its fingerprint covers."""
+    return [part for _, part in _walk(value)[1].seen.values()]

@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client, WorkerPlugin, get_worker
 
 from coupling_lab.parallel import serial_blas
-from coupling_lab.sweeps.tasks import Parcel
+from coupling_lab.sweeps.parcels import Parcel
 
 
 class _Delivery(WorkerPlugin):

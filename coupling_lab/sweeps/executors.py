@@ -19,6 +19,7 @@ from typing import Any
 
 from coupling_lab.parallel import raise_if_stopped, serial_blas, thread_count
 from coupling_lab.sweeps import tasks
+from coupling_lab.sweeps.parcels import Parcel, pack
 from coupling_lab.sweeps.plan import Plan
 
 Submit = Callable[[list[int]], Future[Any]]
@@ -77,8 +78,8 @@ class _FileRemoved(threading.Event):
 
 
 @functools.lru_cache(maxsize=2)
-def _parcel_in(path: Path) -> tasks.Parcel:
-    return tasks.Parcel(path.read_bytes())
+def _parcel_in(path: Path) -> Parcel:
+    return Parcel(path.read_bytes())
 
 
 def _measure_from_file(path: Path, cells: list[int], threads: int) -> list[Any]:
@@ -95,7 +96,7 @@ def _on_processes(executor: Executor, packed: bytes, threads: int) -> Iterator[S
 
 
 def _measure_from_bytes(packed: bytes, cells: list[int]) -> list[Any]:
-    return tasks.Parcel(packed).measure(cells, 1, threading.Event())
+    return Parcel(packed).measure(cells, 1, threading.Event())
 
 
 @contextmanager
@@ -109,13 +110,13 @@ def _submitter(
     if _is_dask(executor):
         from coupling_lab.sweeps.cluster import on_dask
 
-        return on_dask(executor, tasks.pack(plan, stored))
+        return on_dask(executor, pack(plan, stored))
     threads = max(1, thread_count() // min(count, getattr(executor, "_max_workers", count)))
     if isinstance(executor, ThreadPoolExecutor):
         return _on_threads(executor, plan, threads)
     if isinstance(executor, ProcessPoolExecutor):
-        return _on_processes(executor, tasks.pack(plan, stored), threads)
-    return _on_unknown_workers(executor, tasks.pack(plan, stored))
+        return _on_processes(executor, pack(plan, stored), threads)
+    return _on_unknown_workers(executor, pack(plan, stored))
 
 
 def run_groups(
