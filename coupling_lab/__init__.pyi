@@ -12,6 +12,7 @@ from .measurements.convergence import Convergence as Convergence
 from .measurements.convergence import convergence as convergence
 from .measurements.distance import CouplingDistance as CouplingDistance
 from .measurements.distance import coupling_distance as coupling_distance
+from .measurements.distance import coupling_distances as coupling_distances
 from .measurements.drift import Drift as Drift
 from .measurements.drift import drift as drift
 from .measurements.exact import exact_distance as exact_distance

@@ -86,18 +86,8 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-_blas_lock = threading.Lock()
-_blas_holds: list[Any] = []
-
-
 @contextmanager
 def serial_blas() -> Iterator[None]:
     """Keep BLAS on one thread: its own would compete with ours and change the last bits."""
-    with _blas_lock:
-        _blas_holds.append(None if _blas_holds else _blas().limit(limits=1))
-    try:
+    with _blas().limit(limits=1):
         yield
-    finally:
-        with _blas_lock:
-            if (original := _blas_holds.pop()) is not None:
-                original.restore_original_limits()

@@ -24,7 +24,7 @@ class _Delivery(WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self.parcel, self.stop = Parcel(self.packed), threading.Event()
-        # Held here too: threadpoolctl's limit must end on the thread that set it.
+        # Held here too: else the first cell to finish would lift the limit for the others.
         self.holds = ExitStack()
         self.holds.enter_context(serial_blas())
 

@@ -58,7 +58,7 @@ def require_executor(executor: Any) -> None:
 def _on_threads(executor: Executor, plan: Plan, threads: int) -> Iterator[Submit]:
     stop = threading.Event()
     try:
-        # Held here too: threadpoolctl's limit must end on the thread that set it.
+        # Held here too: else the first cell to finish would lift the limit for the others.
         with serial_blas():
             yield lambda cells: executor.submit(
                 copy_context().run, tasks.measure_limited, plan, cells, threads, stop

@@ -59,9 +59,12 @@ def pooled_orders(ranked: Integers, length: int, count: int, free: int, seed: in
     random = np.random.default_rng(seed)
     ranks = random.permutation(len(ranked))
     slots = (random.integers(length) + np.arange(free)) % length
-    pool = ranked[np.sort(np.concatenate([ranks[slots], ranks[length:]]))]
-    picks = prefixes(seed, range(count), len(pool), free)
-    swap_into(picks, np.zeros(count, dtype=int), _lattice(random, count, len(pool), 1)[0])
+    pool = ranked[np.concatenate([ranks[slots], ranks[length:]])]
+    # Each pair takes a window on a shuffled ring, so neighbours differ in only one component.
+    ring = min(count, len(pool))
+    rings = prefixes(seed, range(-(-count // ring)), len(pool), ring)
+    windows = (np.arange(ring)[:, None] + np.arange(free)) % ring
+    picks = rings[:, windows].reshape(-1, free)[:count]
     orders = np.tile(ranked[ranks[:length]], (count, 1))
     orders[:, slots] = pool[picks]
     return BatchOrders(orders, np.full(count, slots[0]), True)
@@ -96,8 +99,8 @@ class Cell:
             ranks += problem.gradients_along(x, own - problem.full_gradient(x))
         self.reach: Floats = np.max(reaches, axis=0) * step_size / simulator.batch_size
         # Spreading draws evenly along this ranking removes most of the mean shift's noise.
-        ranks = np.round(ranks / (np.abs(ranks).max() or 1.0), 9)
-        ranked = np.argsort(ranks, kind="stable").astype(np.int32)
+        rounded = np.round(ranks / (np.abs(ranks).max() or 1.0), 9)
+        ranked = np.argsort(rounded, kind="stable").astype(np.int32)
         self.ranked = ranked[ranked != component]
 
     def batches(self, pairs: int, largest: int, fewest: int) -> tuple[int, range]:
@@ -129,7 +132,7 @@ class Cell:
         return self.mixture.q * float(np.mean(self.reach[self.ranked] ** p))
 
     def rounding(self) -> float:
-        return 4 * self.simulator.rounding(self._norm + self.reach.max(), self.position)
+        return 4 * self.simulator.rounding(self._norm + float(self.reach.max()), self.position)
 
     def largest_gradient(self) -> float:
         return max(self._gradients_met)

@@ -57,7 +57,8 @@ def _choose(
     designs: list[int | None] = [free for free in _FREE_SLOTS if free < cell.length]
     # A pool frees part of the prefix. If a sample covers a short prefix's law, freeing all is best.
     short = covered and cell.length <= 2 * max(_FREE_SLOTS)
-    if short or cell.d == 1 or replicas < _FEWEST_TO_POOL or not designs:
+    few = replicas < _FEWEST_TO_POOL or _batches(cell, replicas, 1)[0] < _POOLED_BATCH // 4
+    if short or few or cell.d == 1 or not designs:
         return dict.fromkeys(ps, (STRATIFIED, 0.0))
     trials = list(product(designs, range(2))) + [(STRATIFIED, 0)] * covered
 
@@ -82,18 +83,23 @@ def _choose(
     return {p: best(p) for p in ps}
 
 
-def _shortfall(cell: Cell, summaries: Floats, p: int, tail: float) -> float:
-    """How much a sample understates the cost by missing outlying components.
+def _missed_cost(cell: Cell, summaries: Floats, cost: float, p: int, tail: float) -> float:
+    """What a sample leaves out by missing outlying components, judged by their known reach.
 
-    It is the amount by which the same limits miss the mean reach, which is known.
+    A shortfall within the sample's own limits is chance, and counts in proportion to the cost.
+    One beyond them is an unseen outlier, and counts in full.
     """
-    upper = batch_limits(summaries[:, 1], tail)[2]
-    return max(cell.mean_reach(p) - upper * (1 + 1e-9), 0.0)
+    seen, _, upper = batch_limits(summaries[:, 1], tail)
+    known = cell.mean_reach(p)
+    if known <= seen * (1 + 1e-9):
+        return 0.0
+    return (known - seen) * (1.0 if known > upper else cost / seen)
 
 
 def _cost_and_margin(
     cell: Cell, p: int, batches: list[_Batch], ratio: float, other: Floats, tail: float
-) -> tuple[float, float]:
+) -> tuple[float, float, float]:
+    """The mean cost, what it has missed, and its margin of error."""
     costs = np.array([batch.costs[p] for batch in batches])
     own = np.array([batch.summaries[p] for batch in batches])
     # A pooled batch shares one slot, so its cost varies widely. Its pairs' cost varies with it,
@@ -103,8 +109,8 @@ def _cost_and_margin(
     cost = max(rest + ratio * paired, 0.0)
     margin = np.hypot(rest_limit - rest, ratio * (paired_limit - paired))
     margin = max(margin, unseen_share(own[:, 0], tail) * cost / (paired or 1.0))
-    missed = (1 - ratio) * _shortfall(cell, own, p, tail) + ratio * _shortfall(cell, other, p, tail)
-    return float(cost), float(margin + missed)
+    missed = [_missed_cost(cell, sample, cost, p, tail) for sample in (own, other)]
+    return float(cost), (1 - ratio) * missed[0] + ratio * missed[1], float(margin)
 
 
 def _all_in_one(batches: list[_Batch]) -> Pairs | None:
@@ -134,12 +140,12 @@ def upper_ends(
         pooling = "" if free is STRATIFIED else f", pooled in {free} slot{'s' * (free != 1)}"
         for p in ps:
             other = np.array(lower.costs[p])
-            cost, margin = _cost_and_margin(cell, p, batches, chosen[p][1], other, tail)
+            cost, missed, margin = _cost_and_margin(cell, p, batches, chosen[p][1], other, tail)
             method = f"transport in batches of {size}{pooling}"
             if whole is not None:
                 cost, method = (
                     cell.mixture.transport_cost(whole, p),
                     "transport on the whole sample",
                 )
-            ends[p] = End(cost ** (1 / p), (cost + margin) ** (1 / p), method)
+            ends[p] = End((cost + missed) ** (1 / p), (cost + missed + margin) ** (1 / p), method)
     return ends

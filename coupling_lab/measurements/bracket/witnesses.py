@@ -26,7 +26,7 @@ class Witness:
 
 
 def mean_shift(total_move: Floats, q: float) -> Witness:
-    direction = q * total_move / max(np.linalg.norm(total_move), 1e-300)
+    direction = q * total_move / (np.linalg.norm(total_move) or 1.0)
     return Witness(
         "mean shift", 1, (1, 2), lambda pairs: (pairs.within - pairs.without) @ direction
     )

@@ -1,0 +1,70 @@
+"""Nanoseconds a step on one core, against the peers, with the drawing of orders included."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from peers import L2, STEP_SIZE, jax_peer, numpy_orders, numpy_peer, sklearn_peer
+from scipy import sparse
+from timing import best_times, seconds
+
+import coupling_lab as cl
+
+_STEPS = 2_500_000  # in one timed call
+
+
+def workloads(w8a: Path | None) -> Iterator[tuple[str, Any, np.ndarray]]:
+    example: Any = cl.example()
+    yield "(569, 2)", example.X[:, :2].copy(), example.y
+    yield "(569, 30)", example.X.copy(), example.y
+    random = np.random.default_rng(0)
+    yield "(8124, 112)", random.normal(size=(8124, 112)) / 112**0.5, random.choice([-1.0, 1], 8124)
+    if w8a:
+        X, y = cl.read_data(w8a)
+    else:
+        X = sparse.random_array((49749, 300), density=0.039, format="csr", rng=random)
+        y = random.choice([-1.0, 1], 49749)
+    X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
+    yield "w8a" if w8a else "sparse, shaped like w8a", X, y
+
+
+def hardware_limit(X: Any) -> float:
+    """The slower of a step's five operations an entry at peak speed, and of reading its row."""
+    square, vector = np.ones((768, 768)), np.ones(X.shape[1])
+    best = best_times({"peak": lambda: square @ square, "read": lambda: X @ vector}, rounds=20)
+    return max(5 * X.size * best["peak"] / (2 * 768**3), best["read"]) / X.shape[0]
+
+
+def measure(name: str, X: Any, y: np.ndarray) -> dict[str, Any]:
+    n, problem = len(y), cl.logistic(X, y, l2=L2)
+    replicas = max(64, _STEPS // n // 64 * 64)
+    peers = {("scikit-learn", replicas): sklearn_peer(X, y, replicas)}
+    if not sparse.issparse(X):
+        # Each vectorised peer gets its best number of replicas.
+        for size in (64, 256, 1024, 4096) if n < 1000 else (64, 256):
+            peers["NumPy", size], peers["JAX", size] = numpy_peer(X, y, size), jax_peer(X, y, size)
+    orders = numpy_orders(n, 2)
+    expected = cl.record(problem, STEP_SIZE, ordering=orders[:, None]).iterates[:, 0]
+    for peer in peers.values():
+        np.testing.assert_allclose(peer(orders), expected, rtol=1e-6, atol=1e-9)
+    ours = partial(cl.record, problem, STEP_SIZE, replicas=replicas, threads=1, rng=0)
+    rivals = {("coupling_lab", replicas): ours, **peers}
+    first = {key: seconds(run) for key, run in rivals.items()}
+    best = best_times(rivals)
+    times = pd.Series({key: 1e9 * best[key] / (n * key[1]) for key in best}).groupby(level=0).min()
+    compiling = [first[key] - best[key] for key in best if key[0] == "JAX"]
+    return {
+        "workload": name,
+        **times,
+        "hardware limit": 1e9 * hardware_limit(X),
+        "best peer / ours": times.drop("coupling_lab").min() / times["coupling_lab"],
+        "NumPy / ours": times.get("NumPy", np.nan) / times["coupling_lab"],
+        "JAX compiles, s": np.median(compiling) if compiling else np.nan,
+    }
+
+
+def run(w8a: Path | None) -> pd.DataFrame:
+    return pd.DataFrame(measure(*workload) for workload in workloads(w8a))
