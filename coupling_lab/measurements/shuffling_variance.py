@@ -2,15 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from coupling_lab import checks, seeds
-from coupling_lab.checks import Floats, Integers
+from coupling_lab.checks import ROUNDOFF, Floats, Integers
+from coupling_lab.errors import DivergenceError
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS, mean_limits
+from coupling_lab.measurements.intervals import mean_limits
 from coupling_lab.measurements.registry import measurement
+from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order, raise_if_stopped
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Result
@@ -52,7 +55,63 @@ def _batch_variance(simulator: Simulator) -> float:
     return float(mean @ mean + spread * np.mean((n - sizes) / sizes) / max(n - 1, 1))
 
 
+def _at_optimum(problem: Problem, step_size: float, batch_size: int) -> Simulator:
+    require_problem(problem)
+    checks.positive("step_size", step_size)
+    checks.integer("batch_size", batch_size, 1, problem.n)
+    simulator = Simulator(problem, step_size, problem.minimizer(), 1, batch_size)
+    simulator.require_curvature_resolved()
+    return simulator
+
+
+def _divergences(
+    simulator: Simulator, positions: Integers, upcoming: int, replicas: int, seed: int
+) -> Floats:
+    """B(y_i, x*)/α for each replica and position, averaged over the `upcoming` components."""
+    problem, step_size = simulator.problem, simulator.schedule.largest
+    totals, bregman = problem.gradient_totals(simulator.x0), problem.batch_bregman(simulator.x0)
+    starts = simulator.edges[positions]
+
+    def follow(chunk: range) -> Floats:
+        orders = prefixes(seeds.derive(seed), chunk, problem.n, problem.n)
+        moves, sample = np.zeros((len(chunk), problem.d)), np.zeros((len(chunk), len(starts)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index, (previous, start) in enumerate(pairwise(starts), start=1):
+                raise_if_stopped()
+                moves -= step_size / simulator.batch_size * totals(orders[:, previous:start])
+                sample[:, index] = bregman(moves, orders[:, start : start + upcoming]) / step_size
+        return sample
+
+    sample = np.concatenate(list(map_in_order(follow, simulator.chunks(replicas))))
+    if not np.isfinite(sample).all():
+        raise DivergenceError(f"the divergences overflow: step_size {step_size:g} is too large")
+    return sample
+
+
 @measurement(version=1)
+def plug_in_shuffling_variance(
+    problem: Problem,
+    step_size: float,
+    *,
+    permutations: int = 10,
+    batch_size: int = 1,
+    rng: seeds.Rng = None,
+) -> float:
+    """The largest, over all positions, of the mean over a few permutations.
+
+    This reproduces published figures. It is too large on average, by a factor of about two on w8a
+    with 10 permutations, so use `shuffling_variance` for the quantity itself.
+    """
+    permutations, seed = checks.integer("permutations", permutations, 1), seeds.resolve_seed(rng)
+    simulator = _at_optimum(problem, step_size, batch_size)
+    checks.fits_in_memory(
+        "the sample", 16 * permutations * simulator.steps, "Use fewer permutations."
+    )
+    sample = _divergences(simulator, np.arange(simulator.steps), batch_size, permutations, seed)
+    return float(sample.mean(axis=0).max())
+
+
+@measurement(version=2)
 def shuffling_variance(
     problem: Problem,
     step_size: float,
@@ -67,32 +126,18 @@ def shuffling_variance(
     The largest of noisy means is too large. So each half of the replicas chooses the position at
     which the other half is measured.
     """
-    require_problem(problem)
-    step_size = checks.positive("step_size", step_size)
-    replicas = checks.integer("replicas", replicas, FEWEST_REPLICAS)
+    replicas = replica_count(replicas, _POSITIONS)
     tail, seed = (1 - checks.confidence_level(confidence)) / 2, seeds.resolve_seed(rng)
-    simulator = Simulator(problem, step_size, problem.minimizer(), 1, batch_size)
-    optimum, n = simulator.x0, problem.n
+    simulator = _at_optimum(problem, step_size, batch_size)
     positions = np.unique(np.linspace(0, simulator.steps - 1, _POSITIONS).round().astype(np.int64))
-    starts = simulator.edges[positions]
-
-    def divergences(chunk: range) -> Floats:
-        orders = prefixes(seeds.derive(seed), chunk, n, n)
-        at, moves = simulator.starts(len(chunk)), np.zeros((len(chunk), problem.d))
-        sample = np.zeros((len(chunk), len(positions)))
-        for index in range(1, len(positions)):
-            raise_if_stopped()
-            used = orders[:, starts[index - 1] : starts[index]]
-            moves -= step_size / batch_size * problem.gradient_totals(optimum, used)
-            # Any unused component is as likely to come next, so several are averaged.
-            upcoming = orders[:, starts[index] : starts[index] + _NEXT_COMPONENTS]
-            parts = [problem.bregman(at, moves, components) for components in upcoming.T]
-            sample[:, index] = np.mean(parts, axis=0) / step_size
-        return sample
-
-    sample = np.concatenate(list(map_in_order(divergences, simulator.chunks(replicas))))
-    profile, _, upper = mean_limits(sample, tail)
-    lower = mean_limits(sample, tail / len(positions))[1].max() * (1 - 1e-12)
+    # Any unused component is as likely to come next, so several are averaged.
+    upcoming = max(_NEXT_COMPONENTS, problem.n // 256)
+    sample = _divergences(simulator, positions, upcoming, replicas, seed)
+    profile, _, uppers = mean_limits(sample, tail)
+    # A divergence known only from gradients carries their rounding, times the move.
+    blur = 16 * ROUNDOFF * simulator.typical_gradient**2 * math.sqrt(simulator.steps) / batch_size
+    lower = max(mean_limits(sample, tail / len(positions))[1].max() * (1 - 1e-12) - blur, 0.0)
+    upper = uppers.max() * (1 + 1e-12)
     first, second = (half.mean(axis=0) for half in np.array_split(sample, 2))
     sigma_squared = _batch_variance(simulator)
     bound = step_size * bounds.smoothness(simulator) * simulator.steps * sigma_squared / 4
@@ -100,16 +145,16 @@ def shuffling_variance(
         "smoothness: the loss has a kink": math.inf == problem.L,
         "convexity: some component is not convex": problem.convex is False,
         "interior optimum: ∇F(x*) is not zero": math.inf != problem.L
-        and not problem.is_stationary(optimum),
+        and not problem.is_stationary(simulator.x0),
     }
     return ShufflingVariance(
         settings={**simulator.settings, "replicas": replicas, "confidence": confidence},
         seed=seed,
         estimate=float(first[second.argmax()] + second[first.argmax()]) / 2,
         lower=float(lower),
-        upper=float(upper.max() * (1 + 1e-12)),
+        upper=float(upper + blur),
         bound=bound,
-        verdict=bounds.verdict(lower, upper.max(), bound),
+        verdict=bounds.verdict(lower, upper, bound),
         sigma_squared=sigma_squared,
         positions=positions,
         profile=profile,

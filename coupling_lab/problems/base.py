@@ -9,6 +9,7 @@ import numpy as np
 
 from coupling_lab import checks
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.errors import NoMinimizerError
 from coupling_lab.parallel import serial_blas
 
 _BLOCK_ELEMENTS = 2**19
@@ -37,7 +38,7 @@ class Problem(ABC):
     radius: float | None = None
     convex: bool | None = None
     constants_source = "proved"
-    _minimizer: Floats | None = None
+    _minimizer: Floats | NoMinimizerError | None = None
 
     @property
     @abstractmethod
@@ -87,8 +88,13 @@ class Problem(ABC):
     def minimizer(self) -> Floats:
         """x*, to near machine precision. Raises NoMinimizerError if there is none."""
         if self._minimizer is None:
-            with serial_blas():
-                self._minimizer = self._minimize()
+            try:
+                with serial_blas():
+                    self._minimizer = self._minimize()
+            except NoMinimizerError as error:  # a failed search is the slowest kind
+                self._minimizer = NoMinimizerError(*error.args)
+        if isinstance(self._minimizer, NoMinimizerError):
+            raise NoMinimizerError(*self._minimizer.args)
         return self._minimizer.copy()
 
     def project(self, x: Floats) -> Floats:
@@ -99,13 +105,15 @@ class Problem(ABC):
         # An overflow must not shrink x to zero.
         return x * np.where(norms < np.inf, self.radius / norms, np.nan)
 
-    def start(self, x0: Any) -> Floats:
-        """Check a user's starting point. The default is zero."""
-        point = np.zeros(self.d) if x0 is None else np.atleast_1d(checks.finite_array("x0", x0))
+    def start(self, x0: Any, name: str = "x0") -> Floats:
+        """Check that a user's point is feasible. The default is zero."""
+        point = np.zeros(self.d) if x0 is None else np.atleast_1d(checks.finite_array(name, x0))
         if point.shape != (self.d,):
-            raise ValueError(f"x0 must have shape ({self.d},), not {point.shape}")
+            raise ValueError(f"{name} must have shape ({self.d},), not {point.shape}")
+        if np.abs(point).max() > 1e150:
+            raise ValueError(f"{name} is too large: its squared length overflows float64")
         if np.linalg.norm(self.project(point[None].copy()) - point) > 1e-9 * np.linalg.norm(point):
-            raise ValueError("x0 lies outside the feasible set: start within the radius or set")
+            raise ValueError(f"{name} lies outside the feasible set: keep within the radius or set")
         return point
 
     def gradients_at(self, x: Floats, components: Integers | None = None) -> Iterator[Floats]:
@@ -118,11 +126,27 @@ class Problem(ABC):
         """∇F(x)."""
         return np.sum([block.sum(axis=0) for block in self.gradients_at(x)], axis=0) / self.n
 
-    def gradient_totals(self, x: Floats, components: Integers) -> Floats:
-        """For each row of `components`, the sum of those components' gradients at x."""
-        return np.array(
-            [sum(block.sum(axis=0) for block in self.gradients_at(x, row)) for row in components]
-        )
+    def gradient_totals(self, x: Floats) -> Callable[[Integers], Floats]:
+        """The map from rows of components to the sum of each row's gradients at x."""
+
+        def totals(components: Integers) -> Floats:
+            sums, picked = np.zeros((len(components), self.d)), components.ravel()
+            for block in blocks(len(picked), self.d):
+                rows = np.arange(block.start, block.stop) // components.shape[1]
+                np.add.at(sums, rows, self.gradient(np.tile(x, (len(rows), 1)), picked[block]))
+            return sums
+
+        return totals
+
+    def batch_bregman(self, x: Floats) -> Callable[[Floats, Integers], Floats]:
+        """The map from moves away from x, each with a row of components, to each row's mean
+        Bregman divergence."""
+
+        def divergence(moves: Floats, components: Integers) -> Floats:
+            at = np.tile(x, (len(moves), 1))
+            return np.mean([self.bregman(at, moves, column) for column in components.T], axis=0)
+
+        return divergence
 
     def gradient_distances(self, x: Floats, reference: Floats | float = 0.0) -> Floats:
         """‖∇f_r(x) − reference‖ for every r."""
@@ -145,25 +169,32 @@ class Problem(ABC):
         """F(x) − F* for each row of x. It keeps its digits near x*."""
         optimum = self.minimizer()
         moves = np.atleast_2d(x) - optimum
-        gaps = self.mean_bregman(optimum, moves)
-        if math.inf == self.L or not self.is_stationary(optimum):
-            gaps += moves @ self.full_gradient(optimum)
+        gaps = self.mean_bregman(optimum, moves) + moves @ self.full_gradient(optimum)
         return gaps.reshape(np.shape(x)[:-1])
 
     def is_stationary(self, x: Floats) -> bool:
-        """Whether ∇F(x) is zero to within the rounding of its terms."""
-        terms = self.gradient_distances(x).mean()
-        if self.step_limit < math.inf:
-            terms += np.linalg.norm(x) / self.step_limit
-        return bool(np.linalg.norm(self.full_gradient(x)) <= 1e-12 * terms)
+        """Whether ∇F(x) is negligible beside its terms."""
+        # Where every component is least at x, only the gradients elsewhere give a scale.
+        points = x, self.project(np.zeros((1, self.d)))[0]
+        terms = sum(self.gradient_distances(point).mean() for point in points)
+        return bool(np.linalg.norm(self.full_gradient(x)) <= 1e-10 * terms)
 
     def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
         """Row k is ∇²f_r(x)·vectors[k] for r = components[k], by central differences."""
         lengths = np.maximum(row_norms(vectors), 1e-300)[:, None]
-        step = 1e-5 * (float(np.linalg.norm(x)) or 1.0)
-        nudge = step * (vectors / lengths)
-        change = self.gradient(x + nudge, components) - self.gradient(x - nudge, components)
-        return change * (lengths / (2 * step))
+
+        def difference(steps: Floats) -> tuple[Floats, Floats]:
+            nudge = steps * (vectors / lengths)
+            above, below = (self.gradient(x + side * nudge, components) for side in (1, -1))
+            size = np.maximum(row_norms(above) + row_norms(below), 1e-300)
+            return (above - below) * (lengths / (2 * steps)), row_norms(above - below) / size
+
+        # Nothing tells the scale of x, so shorten the steps that change a gradient much.
+        steps = np.full(lengths.shape, 1e-5 * max(float(np.linalg.norm(x)), 1.0))
+        products, change = difference(steps)
+        if change.max() > 1e-3:
+            products, _ = difference(steps / np.maximum(1e4 * change[:, None], 1.0))
+        return products
 
     def hessian(self, x: Floats) -> Callable[[Floats], Floats]:
         """The map v ↦ ∇²F(x)·v."""

@@ -31,36 +31,50 @@ def integrate(function: Callable[[Integers, Floats], Floats], noise: Floats) -> 
     return totals
 
 
+def _slopes_disagree(
+    call: Callable[..., Floats], x: Floats, chord: Floats, components: Integers
+) -> tuple[Floats, Floats, Floats]:
+    """Compare slopes along the chords. Return where they differ, then the two slopes."""
+    lengths = np.maximum(row_norms(chord), 1e-300)
+    gradients = call("gradient", x, components)
+    claimed = np.einsum("kj,kj->k", gradients, chord) / lengths
+    sizes = row_norms(gradients) / np.sqrt(x.shape[1])
+    allowed = 1e-5 * sizes + 1e-9 * sizes.mean()
+    wrong = lengths > 1e-9 * row_norms(x)
+    for share in (1e-3, 1e-8, 1e-5):
+        above, below = (call("value", x + s * chord, components) for s in (share, -share))
+        measured = (above - below) / (2 * share * lengths)
+        terms = np.abs(above) + np.abs(below) + sizes * row_norms(x)
+        rounding = 16 * ROUNDOFF * terms / (share * lengths)
+        # A step too small to resolve the slope can neither clear nor condemn.
+        decisive = (rounding <= allowed) | (share == 1e-3)
+        wrong &= ~decisive | (np.abs(measured - claimed) > allowed + rounding)
+    return wrong, claimed, measured
+
+
 def gradient_mismatch(
     call: Callable[..., Floats], project: Callable[[Floats], Floats], n: int, d: int
 ) -> str | None:
     """Describe a component whose gradient disagrees with its value, if one is found.
 
-    A component must fail at three random points to count, since one may lie on a kink.
+    A component must fail at three random points to count, since one may lie on a kink. The points
+    lie on chords of the feasible set, outside which the two functions need not agree.
     """
     random = np.random.default_rng(0)
-    failures = np.zeros(n, dtype=int)
-    example: dict[int, str] = {}
     components = random.permutation(n)[: min(4096, next(blocks(n, d)).stop)]
+    failures = np.zeros(len(components), dtype=int)
+    example: dict[int, str] = {}
     for scale in (1.0, 1.0, 1.0, 1.0, 0.1, 0.1, 0.1, 3.0):
-        x = project(scale * random.normal(size=(len(components), d)))
-        direction = random.normal(size=x.shape)
-        direction /= row_norms(direction)[:, None]
-        gradients = call("gradient", x, components)
-        claimed = np.einsum("kj,kj->k", gradients, direction)
-        wrong = np.ones(len(x), dtype=bool)
-        for step in (1e-3, 1e-7, 1e-5):
-            above, below = (call("value", x + s * direction, components) for s in (step, -step))
-            measured = (above - below) / (2 * step)
-            rounding = 16 * ROUNDOFF * (np.abs(above) + np.abs(below)) / step
-            allowed = 1e-5 * row_norms(gradients) / np.sqrt(d) + 1e-9
-            # A step too small to resolve the slope can neither clear nor condemn.
-            decisive = (rounding <= allowed) | (step == 1e-3)
-            wrong &= ~decisive | (np.abs(measured - claimed) > allowed + rounding)
-        failures[components[wrong]] += 1
+        first, second = (project(scale * random.normal(size=(len(components), d))) for _ in "ab")
+        # An uneven share, since the midpoint of two corners is a likely place for a kink.
+        x = first + random.uniform(0.2, 0.8, (len(first), 1)) * (second - first)
+        chord = (second - first) / np.sqrt(d)
+        wrong, claimed, measured = _slopes_disagree(call, x, chord, components)
+        failures += wrong
         for k in np.flatnonzero(wrong):
-            example[components[k]] = f"{claimed[k]:.6g}, but the value's is {measured[k]:.6g}"
+            example[int(k)] = f"{claimed[k]:.6g}, but the value's is {measured[k]:.6g}"
     worst = int(failures.argmax())
     if failures[worst] < 3:
         return None
-    return f"along a random direction, component {worst}'s gradient has slope {example[worst]}"
+    component = components[worst]
+    return f"along a random direction, component {component}'s gradient has slope {example[worst]}"

@@ -29,11 +29,7 @@ class CustomProblem(Problem):
     ) -> None:
         self.n, self.d = n, d
         self.functions, self.constants = functions, constants
-        self.given_minimizer = None
-        if minimizer is not None:
-            self.given_minimizer = np.atleast_1d(checks.finite_array("minimizer", minimizer))
-            if self.given_minimizer.shape != (d,):
-                raise ValueError(f"minimizer must have shape ({d},), not {np.shape(minimizer)}")
+        self.given_minimizer = None if minimizer is None else self.start(minimizer, "minimizer")
 
     @property
     def L(self) -> float | None:
@@ -111,8 +107,14 @@ class CustomProblem(Problem):
     def _minimize(self) -> Floats:
         if self.given_minimizer is not None:
             return self.given_minimizer
+        with np.errstate(all="ignore"):
+            return self._descend()
+
+    def _descend(self) -> Floats:
         x = self.project(np.zeros((1, self.d)))[0]
         tolerance = 1e-11 * float(self.gradient_distances(x).mean())
+        if tolerance == 0:
+            return x
         if self.functions["project"] is not None:
             return projected_descent(
                 self.full_gradient, lambda point: self.project(point[None])[0], x, tolerance
@@ -121,15 +123,28 @@ class CustomProblem(Problem):
         def newton_step(point: Floats, slope: Floats) -> Floats:
             return solve_by_products(self.hessian(point), slope, 1e-6)
 
-        x, converged = newton(self.full_gradient, newton_step, x, tolerance)
-        # A loss that only flattens out, like the logistic on separable data, is as flat further on.
-        flat_beyond = x.any() and np.abs(self.full_gradient(2 * x)).max() <= tolerance
-        if not converged or (flat_beyond and not self.is_stationary(0 * x)):
+        visited: list[Floats] = []
+
+        def gradient(point: Floats) -> Floats:
+            slope = self.full_gradient(point)
+            if not visited and np.abs(slope).max() <= 1e3 * tolerance:
+                visited.append(point)
+            return slope
+
+        x, converged = newton(gradient, newton_step, x, tolerance)
+        if not converged or self._only_flattens(visited[0], x, tolerance):
             raise NoMinimizerError(
                 "no isolated minimiser was found to full precision; F may have none, or have "
                 "kinks. Add a regulariser or project=, or pass minimizer= if you know x*."
             )
         return x
+
+    def _only_flattens(self, earlier: Floats, x: Floats, tolerance: float) -> bool:
+        """Whether the descent's last stretch can go on for ever, as on separable data."""
+        stretch = x - earlier
+        if np.abs(stretch).max() <= 1e-5 * max(np.abs(x).max(), 1.0):
+            return False
+        return bool(self.full_gradient(x + 4 * stretch) @ stretch <= tolerance * abs(stretch).sum())
 
 
 def custom(

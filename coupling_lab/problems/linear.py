@@ -70,11 +70,13 @@ class LinearProblem(Problem):
         return pull + self.l2 * reach if reach < math.inf else None
 
     def _margins(self, x: Floats, components: Integers) -> Floats:
-        rows = self.X[components]
+        """a_r·x[k] for every r in components[k], which is one component or a row of them."""
         if not self.is_sparse:
-            return np.einsum("kj,kj->k", rows, x)
-        owners = np.repeat(np.arange(len(x)), np.diff(rows.indptr))
-        return np.bincount(owners, rows.data * x[owners, rows.indices], len(x))
+            return np.einsum("k...j,kj->k...", self.X[components], x)
+        rows, each = self.X[components.ravel()], components.size // len(x)
+        slots = np.repeat(np.arange(components.size), np.diff(rows.indptr))
+        terms = rows.data * x[slots // each, rows.indices]
+        return np.bincount(slots, terms, components.size).reshape(components.shape)
 
     def _slopes(self, x: Floats) -> Floats:
         return self.loss.slope(self.X @ x, self.y)
@@ -90,12 +92,32 @@ class LinearProblem(Problem):
     def full_gradient(self, x: Floats) -> Floats:
         return self.X.T @ self._slopes(x) / self.n + self.l2 * x
 
-    def gradient_totals(self, x: Floats, components: Integers) -> Floats:
-        count, length = components.shape
-        picked = components.ravel()
-        layout = (self._slopes(x)[picked], picked, np.arange(count + 1) * length)
-        totals = sparse.csr_array(layout, shape=(count, self.n)) @ self.X
-        return (totals.toarray() if self.is_sparse else totals) + length * self.l2 * x
+    def gradient_totals(self, x: Floats) -> Callable[[Integers], Floats]:
+        pushes = sparse.diags_array(self._slopes(x)).tocsr() @ self.X
+
+        def totals(components: Integers) -> Floats:
+            (count, length), picked = components.shape, components.ravel()
+            if self.is_sparse:
+                # Joined rows repeat columns, and toarray adds the repeats up.
+                rows = pushes[picked]
+                layout = rows.data, rows.indices, rows.indptr[::length].copy()
+                sums = sparse.csr_array(layout, (count, self.d)).toarray()
+            else:
+                layout = np.ones(len(picked)), picked, np.arange(count + 1) * length
+                sums = sparse.csr_array(layout, (count, self.n)) @ pushes
+            return sums + length * self.l2 * x
+
+        return totals
+
+    def batch_bregman(self, x: Floats) -> Callable[[Floats, Integers], Floats]:
+        margins = self.X @ x
+
+        def divergence(moves: Floats, components: Integers) -> Floats:
+            changes = self._margins(moves, components)
+            parts = self.loss.bregman(margins[components], changes, self.y[components])
+            return parts.mean(axis=1) + self.l2 / 2 * row_norms(moves) ** 2
+
+        return divergence
 
     def gradient_distances(self, x: Floats, reference: Floats | float = 0.0) -> Floats:
         if not self.is_sparse:

@@ -24,7 +24,9 @@ def is_narrow(X: Any) -> bool:
 
 def gram(X: Any, weights: Floats) -> Floats:
     """The mean of weight·a·aᵀ over the rows."""
-    product = X.T @ (sparse.diags_array(weights / X.shape[0]) @ X)
+    rows = np.flatnonzero(weights)
+    part = X if len(rows) == len(weights) else X[rows]
+    product = part.T @ (sparse.diags_array(weights[rows] / len(weights)) @ part)
     return product.toarray() if sparse.issparse(product) else product
 
 
@@ -71,6 +73,14 @@ class _Solver:
         columns = np.sqrt((X * X).mean(axis=0))
         self.columns = np.where(columns > 0, columns, 1.0)
         self.latest = np.zeros(X.shape[1])
+        self._weighted: tuple[Floats, Floats] | None = None
+        self._latest_sides: tuple[Floats, Floats] | None = None
+
+    def _gram(self, weights: Floats) -> Floats:
+        """The costly part of a Newton step, kept while the weights hardly change."""
+        if self._weighted is None or (np.abs(self._weighted[0] - weights) > 0.01 * weights).any():
+            self._weighted = weights, gram(self.X, weights)
+        return self._weighted[1]
 
     def gradient(self, loss: Loss, l2: float, x: Floats) -> Floats:
         return self.X.T @ loss.slope(self.X @ x, self.y) / len(self.y) + l2 * x
@@ -92,9 +102,8 @@ class _Solver:
     def _newton_step(self, loss: Loss, l2: float, x: Floats, slope: Floats) -> Floats:
         weights = loss.curvature(self.X @ x, self.y)
         if not is_narrow(self.X):
-            weights /= len(weights)
-            return solve_by_products(lambda v: self.X.T @ (weights * (self.X @ v)) + l2 * v, slope)
-        hessian = gram(self.X, weights) + l2 * np.eye(len(x))
+            return self._wide_step(weights / len(weights), l2, slope)
+        hessian = self._gram(weights) + l2 * np.eye(len(x))
         units = np.sqrt(np.diag(hessian))
         units = np.where(units > 0, units, self.columns)
         curvatures, axes = np.linalg.eigh(hessian / np.outer(units, units))
@@ -103,9 +112,22 @@ class _Solver:
         along[(curvatures < _FLAT) & (np.abs(along) < 1e-6 * np.abs(along).max())] = 0.0
         return axes @ (along / np.maximum(curvatures, _FLAT)) / units
 
+    def _wide_step(self, weights: Floats, l2: float, slope: Floats) -> Floats:
+        rows = np.flatnonzero(weights)
+        X, weights = self.X if len(rows) == len(weights) else self.X[rows], weights[rows]
+        transposed = X.T
+        diagonal = None
+        # With fewer rows than columns, scaling would lead out of the rows' span, where SGD stays.
+        if len(rows) >= len(slope):
+            diagonal = (X * X).T @ weights + l2
+            diagonal = np.where(diagonal > 0, diagonal, self.columns**2)
+        return solve_by_products(
+            lambda v: transposed @ (weights * (X @ v)) + l2 * v, slope, diagonal=diagonal
+        )
+
     def _shortest(self, x: Floats) -> Floats:
         """Of the minimisers with the same margins, the one that SGD from zero approaches."""
-        scaled = gram(self.X, np.ones(len(self.y))) / np.outer(self.columns, self.columns)
+        scaled = self._gram(np.ones(len(self.y))) / np.outer(self.columns, self.columns)
         curvatures, axes = np.linalg.eigh(scaled)
         unseen = np.linalg.qr(axes[:, curvatures < _FLAT * curvatures[-1]] / self.columns[:, None])
         return x - unseen.Q @ (unseen.Q.T @ x)
@@ -123,30 +145,42 @@ class _Solver:
         return answer.eqlin.marginals * size / self.columns
 
     def _kinked(self, loss: ResidualLoss, l2: float) -> Floats:
-        """Round the kink ever less, then put the rows that lie in it exactly on it."""
-        X, y, x = self.X, self.y, self.latest
-        size = np.abs(y).max()
-
-        def objective(point: Floats) -> float:
-            return float(loss.value(X @ point, y).mean() + l2 / 2 * point @ point)
-
+        """Round the kink ever less, until it is clear which rows lie on it."""
+        x, size = self.latest, np.abs(self.y).max()
+        if self._latest_sides is not None:
+            exact, dual = self._onto_kink(loss, l2, x, *self._latest_sides)
+            if self._objective(l2, exact) - dual <= 1e-15 * size:
+                return exact
         for width in size * 0.1 ** np.arange(11):
             rounded = loss.smoothed(width)
             x, _ = self._smooth(rounded, l2, x)
-            slopes = rounded.slope(X @ x, y)
-            on_kink = rounded.curvature(X @ x, y) > 0
-            exact = -X.T @ np.where(on_kink, 0.0, slopes) / (len(y) * l2)
-            rows = X[np.flatnonzero(on_kink)]
-            if on_kink.any():
-                solve = partial(lsqr, atol=1e-16, btol=1e-16, conlim=0, iter_lim=5000)
-                exact -= solve(rows, rows @ (exact - x))[0]
-                exact += solve(rows, y[on_kink] - rows @ exact)[0]
-                slopes[on_kink] += solve(rows.T, -len(y) * l2 * exact - X.T @ slopes)[0]
-            # Any slopes within range bound F* from below.
-            slopes = np.clip(slopes, *loss.slope_range(y))
-            dual = -np.mean(slopes * y) - np.sum((X.T @ slopes / len(y)) ** 2) / (2 * l2)
-            if objective(exact) - dual <= 1e-13 * size:
+            margins = self.X @ x
+            sides = rounded.slope(margins, self.y), rounded.curvature(margins, self.y) > 0
+            exact, dual = self._onto_kink(loss, l2, x, *sides)
+            if self._objective(l2, exact) - dual <= 1e-13 * size:
+                self.latest, self._latest_sides = exact, sides
                 return exact
-        if min(objective(exact), objective(x)) - dual > 1e-9 * size:
+        best = min(exact, x, key=partial(self._objective, l2))
+        if self._objective(l2, best) - dual > 1e-9 * size:
             raise NoMinimizerError(_NOT_FOUND)
-        return min(exact, x, key=objective)
+        return best
+
+    def _objective(self, l2: float, x: Floats) -> float:
+        return float(self.loss.value(self.X @ x, self.y).mean() + l2 / 2 * x @ x)
+
+    def _onto_kink(
+        self, loss: ResidualLoss, l2: float, near: Floats, slopes: Floats, on_kink: Floats
+    ) -> tuple[Floats, float]:
+        """The minimiser if exactly those rows lie on the kink, and a lower bound on F*."""
+        X, y, slopes = self.X, self.y, slopes.copy()
+        x = -(X.T @ np.where(on_kink, 0.0, slopes)) / (len(y) * l2)
+        if on_kink.any():
+            rows = X[np.flatnonzero(on_kink)]
+            solve = partial(lsqr, atol=1e-16, btol=1e-16, conlim=0, iter_lim=5000)
+            x -= solve(rows, rows @ (x - near))[0]
+            x += solve(rows, y[on_kink] - rows @ x)[0]
+            if np.abs(y[on_kink] - rows @ x).max() <= 1e-6 * np.abs(y).max():
+                slopes[on_kink] += solve(rows.T, -len(y) * l2 * x - X.T @ slopes)[0]
+        # Any slopes within range bound F* from below.
+        slopes = np.clip(slopes, *loss.slope_range(y))
+        return x, float(-np.mean(slopes * y) - np.sum((X.T @ slopes / len(y)) ** 2) / (2 * l2))
