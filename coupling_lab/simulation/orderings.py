@@ -68,6 +68,23 @@ class Ordering:
             return 0 * epochs
         return epochs - epochs % 2 if self.name == "flip_flop" else epochs
 
+    def _redraw_batch(self, orders: Orders, replicas: range, given: Condition) -> None:
+        """Condition independent draws. The component's first slot is geometric, cut off at the
+        batch's end, and the slots before it avoid the component."""
+        size, miss = given.stop - given.first, 1 - 1 / self.n
+        batch, once = orders[:, given.first : given.stop], np.zeros(1, dtype=np.int64)
+        first = np.zeros(len(orders), dtype=np.int64)
+        if size > 1:
+            slot_seed, other_seed = (seeds.derive(self.seed, name) for name in ("slot", "others"))
+            digits = random_orders(slot_seed, replicas, once, 256, 6, replace=True)[:, 0]
+            uniform = digits @ 256.0 ** -np.arange(1, 7)
+            chances = np.cumsum(miss ** np.arange(size))
+            first = np.searchsorted(chances, uniform * chances[-1])
+            others = random_orders(other_seed, replicas, once, self.n - 1, size, replace=True)[:, 0]
+            others += others >= given.component
+            np.copyto(batch, others, where=np.arange(size) < first[:, None])
+        batch[np.arange(len(orders)), first] = given.component
+
     def draw(self, replicas: range, epochs: Integers) -> Orders:
         """The orders of those replicas and epochs, shaped (replicas, epochs, n)."""
         n, replace = self.n, self.name == "replacement"
@@ -77,15 +94,15 @@ class Ordering:
         orders = random_orders(self.seed, replicas, sources, n, n, replace=replace)
         given = self.condition
         if given and (edited := np.flatnonzero(sources == self._source(given.epoch))).size:
+            if replace:
+                self._redraw_batch(orders[:, edited[0]], replicas, given)
+                return orders
             slot_seed = seeds.derive(self.seed, "slot")
             slots = given.first + prefixes(slot_seed, replicas, given.stop - given.first, 1)[:, 0]
             if self.name == "flip_flop" and given.epoch % 2:
                 slots = n - 1 - slots
             for index in edited:
-                if replace:
-                    orders[np.arange(len(replicas)), index, slots] = given.component
-                else:
-                    swap_into(orders[:, index], slots, given.component)
+                swap_into(orders[:, index], slots, given.component)
         if self.name == "flip_flop":
             odd = epochs % 2 == 1
             orders[:, odd] = orders[:, odd, ::-1]

@@ -9,7 +9,7 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.parallel import map_in_order, serial_blas, thread_limit
-from coupling_lab.problems.base import Problem
+from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Result
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import ORDERINGS, Condition, Ordering, Orders, Replay
@@ -93,6 +93,7 @@ def record(
     `ordering` is a name, or an integer array (replicas, epochs, n) to replay. By default one
     epoch of 1024 replicas runs, or all of a replayed array, and only the end is kept.
     """
+    require_problem(problem)
     replay = None
     if not isinstance(ordering, str):
         replay = Replay.checked(ordering, problem.n)

@@ -45,7 +45,7 @@ class Schedule:
             return
         if callable(step_size):
             advice = "Use a number, decreasing() or one step size for each epoch."
-            checks.fits_in_memory("the table of step sizes", 8 * epochs * steps, advice)
+            checks.fits_in_memory("the table of step sizes", 48 * epochs * steps, advice)
             step_size = [[step_size(k, i) for i in range(steps)] for k in range(epochs)]
         if np.ndim(step_size) == 0:
             number = step_size.item() if isinstance(step_size, np.ndarray) else step_size
