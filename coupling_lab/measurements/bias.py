@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks, seeds
-from coupling_lab.checks import ROUNDOFF, Floats
+from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.measurements import bounds
 from coupling_lab.measurements.intervals import (
-    FEWEST_REPLICAS,
     limits_from_sums,
     mean_estimate,
     power_sums,
 )
 from coupling_lab.measurements.pairs import draw_pairs, share_already_used
 from coupling_lab.measurements.registry import measurement
+from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem, row_norms
 from coupling_lab.results import Estimate
@@ -31,7 +31,8 @@ class IterateBias(bounds.BoundedResult):
         ‖gradient bias‖ ≤ gradient_chain = L × mean distance ≤ gradient_bound
 
     `gradient_lower` and `gradient_upper` hold in all coordinates together. `mean_distance` is the
-    mean over components of W_1; the chains use its upper end.
+    mean over components of W_1: its value is the pairs' cost, which errs on the high side, and the
+    chains use its upper end.
     """
 
     step_size: float
@@ -94,21 +95,27 @@ def _sample(
     drawn = random.choice(problem.n, replicas, p=boosts / boosts.sum())
     mean_gradient = problem.full_gradient(simulator.x0)
 
+    def one_side(components: Integers, unmet: Floats, met: Floats) -> tuple[Floats, Floats, float]:
+        move = met - unmet
+        before, after = (problem.gradient(x, components) for x in (unmet, met))
+        rise = np.einsum("kj,kj->k", before, move) + problem.bregman(unmet, move, components)
+        pull = mean_gradient - problem.gradient(simulator.starts(len(move)), components)
+        shift = np.einsum("kj,kj->k", pull, move) / np.maximum(row_norms(pull), 1e-300)
+        largest = max(row_norms(before).max(), row_norms(after).max())
+        return np.column_stack([-rise, row_norms(move), shift]), before - after, largest
+
     def measure(chunk: range) -> _Sample:
         components = drawn[chunk.start : chunk.stop]
         pairs = draw_pairs(simulator, epoch, position, components, ordering, seed, chunk)
-        move = pairs.within - pairs.without
-        before, after = (problem.gradient(x, components) for x in (pairs.without, pairs.within))
-        rise = np.einsum("kj,kj->k", before, move) + problem.bregman(
-            pairs.without, move, components
-        )
-        pull = mean_gradient - problem.gradient(simulator.starts(len(chunk)), components)
-        shift = np.einsum("kj,kj->k", pull, move) / np.maximum(row_norms(pull), 1e-300)
-        weights = 1 / boosts[components, None]
+        # Read backwards, a pair is also one for the displaced component. Using it both ways
+        # covers the outliers' half of the bias in that role, which uniform draws would miss.
+        forward = one_side(components, pairs.without, pairs.within)
+        backward = one_side(pairs.displaced, pairs.within, pairs.without)
+        weights = 1 / (boosts[components] + boosts[pairs.displaced])[:, None]
         return _Sample(
-            weights * np.column_stack([-rise, row_norms(move), shift]),
-            power_sums(weights * (before - after) / unit),
-            max(pairs.largest_gradient, row_norms(before).max(), row_norms(after).max()),
+            weights * (forward[0] + backward[0]),
+            power_sums(weights * (forward[1] + backward[1]) / unit),
+            max(pairs.largest_gradient, forward[2], backward[2]),
             simulator.largest_norm(pairs.without),
         )
 
@@ -132,7 +139,7 @@ def _norm_estimate(sums: Floats, scale: float, confidence: float, rounding: floa
     return Estimate(unbiased, float(max(length - radius, 0.0)), float(length + radius))
 
 
-@measurement(version=1)
+@measurement(version=2)
 def iterate_bias(
     problem: Problem,
     step_size: StepSize,
@@ -152,7 +159,7 @@ def iterate_bias(
     simulator = Simulator(problem, step_size, x0, epoch + 1, batch_size)
     simulator.require_curvature_resolved()
     position = checks.integer("position", position, 0, simulator.steps - 1)
-    replicas = checks.integer("replicas", replicas, FEWEST_REPLICAS)
+    replicas = replica_count(replicas, 3)
     confidence, seed = checks.confidence_level(confidence), seeds.resolve_seed(rng)
     q, G = share_already_used(simulator, ordering, epoch, position), bounds.optional_G(G)
     step_sizes, L = simulator.schedule.of_epoch(epoch), bounds.smoothness(simulator)

@@ -11,10 +11,11 @@ import pandas as pd
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats
-from coupling_lab.errors import ResolutionError
+from coupling_lab.errors import NoMinimizerError, ResolutionError
 from coupling_lab.measurements import bounds, rates
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS, fit_exponent, square_estimate
+from coupling_lab.measurements.intervals import fit_exponent, square_estimate
 from coupling_lab.measurements.registry import measurement
+from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, Result, table_lines
@@ -80,18 +81,35 @@ def _suboptimality(
     simulator: Simulator, ordering: Ordering, epochs: int, output: str, how: dict[str, Any]
 ) -> tuple[Estimate, float]:
     problem = simulator.problem
-    size = float(np.linalg.norm(problem.minimizer()))
+    optimum = problem.minimizer()
+    # F rises from x* at about this slope on a boundary or a kink, so rounding counts linearly.
+    slope = float(np.linalg.norm(problem.full_gradient(optimum)))
+    if math.inf == problem.L:
+        slope = float(problem.gradient_distances(optimum).mean())
+    size = float(np.linalg.norm(optimum))
+    blur = simulator.rounding(size, epochs * simulator.steps)
+    curved = math.sqrt(np.nan_to_num(bounds.smoothness(simulator))) * blur
+    floor = curved**2 + slope * blur
 
     def run(chunk: range) -> tuple[Floats, float]:
         x, largest = rates.run_output(simulator, ordering, chunk, epochs, output)
-        return np.maximum(problem.suboptimality(x), 0.0), largest
+        gaps = problem.suboptimality(x)
+        if gaps.min() < -floor - 1e-8 * max(slope, 1e-6 * simulator.typical_gradient) * (
+            size or 1.0
+        ):
+            raise NoMinimizerError(
+                f"x* is not the minimiser: a run ended {-gaps.min():.2g} below F(x*). Check the "
+                "minimizer= that was given, and that F is convex."
+            )
+        return np.maximum(gaps, 0.0), largest
 
     replicas = 2 if ordering.name == "cyclic" else how["replicas"]
     gaps, gradients = zip(*map_in_order(run, simulator.chunks(replicas)), strict=True)
-    blur = simulator.rounding(size, epochs * simulator.steps)
-    rounding = math.sqrt(np.nan_to_num(bounds.smoothness(simulator))) * blur
-    gap = square_estimate(np.concatenate(gaps), how["confidence"], rounding)
-    return Estimate(0.0, 0.0, gap.upper) if gap.value <= rounding**2 else gap, max(gradients)
+    gap = square_estimate(np.concatenate(gaps), how["confidence"], curved)
+    lower, upper = max(gap.lower - slope * blur, 0.0), gap.upper + slope * blur
+    if gap.value <= floor:
+        return Estimate(0.0, 0.0, upper), max(gradients)
+    return Estimate(gap.value, lower, upper), max(gradients)
 
 
 def _unmet_for_acceleration(problem: Problem, past_kappa_squared: bool) -> tuple[str, ...]:
@@ -101,7 +119,7 @@ def _unmet_for_acceleration(problem: Problem, past_kappa_squared: bool) -> tuple
     return (*unmet, "interior optimum: ∇F(x*) is not zero")
 
 
-@measurement(version=1)
+@measurement(version=2)
 def convergence(
     problem: Problem | Sequence[Problem],
     *,
@@ -146,8 +164,8 @@ def convergence(
     D, G = None if D is None else checks.positive("D", D), bounds.optional_G(G)
     step_rule, seed = rates.StepRule(rule, checks.positive("l", l), D, G), seeds.resolve_seed(rng)
     how = {
-        "replicas": checks.integer("replicas", replicas, FEWEST_REPLICAS),
-        "batch_size": checks.integer("batch_size", batch_size, 1),
+        "replicas": replica_count(replicas),
+        "batch_size": checks.integer("batch_size", batch_size, 1, min(each.n for each in problems)),
         "confidence": checks.confidence_level(confidence),
     }
     rows, unmet, assumed = [], {}, {}
@@ -163,6 +181,8 @@ def convergence(
             bound = step_rule.convex_bound(each, start, L, steps * count)
         kappa_squared = (L / each.mu) ** 2 if each.mu else math.nan
         failing = premises["unmet"]
+        if named == "convex" and D and np.linalg.norm(start - each.minimizer()) > D:
+            failing += (f"diameter: x0 is further from x* than the given D = {D:g}",)
         if named == "many_epochs":
             failing += _unmet_for_acceleration(each, not count < kappa_squared)
         unmet.update(dict.fromkeys(failing))

@@ -7,13 +7,14 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import checks, seeds
-from coupling_lab.checks import Floats
+from coupling_lab.checks import Floats, Integers
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS, square_estimate
+from coupling_lab.measurements.intervals import mean_limits, square_estimate
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.measurements.variance import gap_and_distance
+from coupling_lab.measurements.replicas import replica_count
+from coupling_lab.measurements.variance import gap_and_distance, one_epoch_from
 from coupling_lab.parallel import map_in_order
-from coupling_lab.problems.base import Problem, require_problem, row_norms
+from coupling_lab.problems.base import Problem, row_norms
 from coupling_lab.results import table_lines
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import ORDERINGS, Ordering
@@ -33,7 +34,31 @@ class Drift(bounds.BoundedResult):
         return [*table_lines(self.table), *self._premise_lines()]
 
 
-@measurement(version=1)
+def _missed_outliers(
+    simulator: Simulator, source: Ordering, stops: Integers, replicas: int, confidence: float
+) -> Floats:
+    """What to add to each upper limit for rare, long gradients that the sample never met.
+
+    Near either end of an epoch a few rows make the drift. The sum of the used rows' squared
+    gradients has a known mean, so it shows what a sample has missed.
+    """
+    unit, used = simulator.typical_gradient, simulator.edges[stops]
+    if source.name == "cyclic" or not unit:
+        return np.zeros(len(stops))
+    squares = (simulator.problem.gradient_distances(simulator.x0) / unit) ** 2
+
+    def sums(chunk: range) -> Floats:
+        met = squares[source.draw(chunk, np.zeros(1, dtype=np.int64))[:, 0]]
+        return np.cumsum(met, axis=1)[:, used - 1] * (used > 0)
+
+    sample = np.concatenate(list(map_in_order(sums, simulator.chunks(replicas))))
+    _, lower, upper = mean_limits(sample, (1 - confidence) / 2)
+    missed = np.maximum(np.maximum(used - upper, lower - used) - 1e-10 * used, 0.0)
+    # Doubled, since the sum leaves out the cross terms and the gradients' change on the way.
+    return 2 * missed * (simulator.schedule.largest * unit / simulator.batch_size) ** 2
+
+
+@measurement(version=2)
 def drift(
     problem: Problem,
     step_size: StepSize,
@@ -48,14 +73,11 @@ def drift(
     rng: seeds.Rng = None,
 ) -> Drift:
     """Measure E‖x_i − x_0‖² in one epoch from x0, which defaults to x*, at up to 16 positions."""
-    require_problem(problem)
-    simulator = Simulator(
-        problem, step_size, problem.minimizer() if x0 is None else x0, 1, batch_size
-    )
+    simulator = one_epoch_from(problem, step_size, x0, batch_size)
     if positions is None:
         positions = np.linspace(1, simulator.steps, 16).round().astype(int)
     stops = np.unique(checks.integers("positions", positions, 0, simulator.steps))
-    replicas = checks.integer("replicas", replicas, FEWEST_REPLICAS)
+    replicas = replica_count(replicas, len(stops))
     confidence, seed = checks.confidence_level(confidence), seeds.resolve_seed(rng)
     source = Ordering(checks.one_of("ordering", ordering, ORDERINGS), problem.n, seeds.derive(seed))
     G, step_sizes = bounds.optional_G(G), simulator.schedule.of_epoch(0)
@@ -73,11 +95,13 @@ def drift(
         premises["unmet"] += ("ordering: the cyclic order is not random",)
     gap, size = gap_and_distance(simulator)[0], float(np.linalg.norm(simulator.x0))
     rows = []
-    for position, sample in zip(stops, np.hstack(squares), strict=True):
+    allowances = _missed_outliers(simulator, source, stops, replicas, confidence)
+    for position, sample, allowance in zip(stops, np.hstack(squares), allowances, strict=True):
         mean = square_estimate(sample, confidence, simulator.rounding(size, position))
         bound = bounds.drift_bound(step_sizes[0], premises["G"], gap, position)
-        verdict = bounds.verdict(mean.lower, mean.upper, bound)
-        rows.append((step_sizes[0], position, mean.value, mean.lower, mean.upper, bound, verdict))
+        upper = mean.upper + allowance
+        verdict = bounds.verdict(mean.lower, upper, bound)
+        rows.append((step_sizes[0], position, mean.value, mean.lower, upper, bound, verdict))
     columns = ["step_size", "position", "drift", "lower", "upper", "bound", "verdict"]
     how = {"ordering": ordering, "replicas": replicas, "confidence": confidence, "G": G}
     return Drift(

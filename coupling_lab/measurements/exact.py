@@ -9,7 +9,7 @@ import numpy as np
 
 from coupling_lab import checks
 from coupling_lab.checks import Floats
-from coupling_lab.errors import TooLargeError
+from coupling_lab.errors import ResolutionError, TooLargeError
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.problems.base import Problem
 from coupling_lab.simulation.engine import Simulator
@@ -24,13 +24,15 @@ _MOST_NUMBERS = 2**25
 def _refuse_if_too_many(simulator: Simulator, steps: int) -> None:
     n, d = simulator.problem.n, simulator.problem.d
     limit = MOST_ORDERS_ON_A_LINE if d == 1 else min(MOST_ORDERS, _MOST_NUMBERS // d)
-    orders = 1
+    log_orders = 0.0
     for step in range(steps):
         left = n - int(simulator.edges[step % simulator.steps])
-        orders *= math.comb(left, min(simulator.batch_size, left))
-        if orders > limit:
+        size = min(simulator.batch_size, left)
+        log_orders += math.lgamma(left + 1) - math.lgamma(size + 1) - math.lgamma(left - size + 1)
+        most = min(limit, _MOST_NUMBERS // (n - left + size))
+        if log_orders > math.log(most + 0.5):
             raise TooLargeError(
-                f"there are too many orders to list: more than {limit:,}. Use a smaller n, "
+                f"there are too many orders to list: more than {most:,}. Use a smaller n, "
                 "position or epoch, or estimate the distance with coupling_distance."
             )
 
@@ -86,6 +88,12 @@ def exact_distance(
         x, _ = _every_outcome(simulator, x, earlier, simulator.steps)
     x, used = _every_outcome(simulator, x, epoch, position)
     largest_step = simulator.schedule.of_epoch(epoch)[:position].max()
-    simulator.require_resolved(largest_step, simulator.largest_norm(x), position)
+    rounding = simulator.rounding(simulator.largest_norm(x), position)
+    # With no interval to carry the rounding, the answer needs more digits than an estimate does.
+    if 0 < largest_step * simulator.typical_gradient / batch_size < 1e5 * rounding:
+        raise ResolutionError(
+            f"step_size {largest_step:g} is too small for float64 to resolve an exact distance. "
+            "Use a larger step_size."
+        )
     # Every history that has not used the component goes on to it equally often.
     return wasserstein(x, x[(used != component).all(axis=1)], p=p)

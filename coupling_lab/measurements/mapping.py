@@ -118,15 +118,16 @@ def _tile_limits(tile: Tile, tail: float, cells: int) -> Floats:
     joint = limits_from_sums(tile.sums[:, :, SHIFT], tail / cells)[1]
     cost, _, upper = limits_from_sums(tile.sums[:, :, COST], tail)
     # A cell that missed the rare, outlying spares shows it in the proxy, whose mean is known.
+    # An outlier's gradient is at most twice as far from the component's as from the mean.
     known = (tile.proxies.sum() - tile.proxies[tile.components]) / (len(tile.proxies) - 1)
-    upper += np.maximum(known - limits_from_sums(tile.sums[:, :, PROXY], tail)[2], 0.0)
+    upper += 2**p * np.maximum(known - limits_from_sums(tile.sums[:, :, PROXY], tail)[2], 0.0)
     q = (simulator.edges[tile.positions] / simulator.problem.n)[:, None]
     lower, joint = (q * np.maximum(tile.unit * end - rounding, 0.0) for end in (lower, joint))
     upper = q ** (1 / p) * (tile.unit * upper ** (1 / p) + rounding * (upper > 0))
     return np.array([lower, upper, joint, q * tile.unit * shift, tile.unit * (q * cost) ** (1 / p)])
 
 
-@measurement(version=1)
+@measurement(version=2)
 def coupling_map(
     problem: Problem,
     step_size: StepSize,

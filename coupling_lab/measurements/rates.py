@@ -49,6 +49,8 @@ class StepRule:
                 f'rule "{self.rule}" needs strong convexity, but mu is {problem.mu}: '
                 'set l2 or mu, or use rule="convex"'
             )
+        if total == 1:
+            raise ValueError(f'epochs must allow two steps: rule "{self.rule}" has log(nK) = 0')
         step_size = 4 * self.l * math.log(total) / (problem.mu * total)
         return min(problem.step_limit, step_size) if self.rule == "few_epochs" else step_size
 

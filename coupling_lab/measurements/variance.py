@@ -12,14 +12,15 @@ from coupling_lab import checks, seeds
 from coupling_lab.checks import ROUNDOFF, Floats
 from coupling_lab.errors import NoMinimizerError, TooLargeError
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS, square_estimate
+from coupling_lab.measurements.intervals import square_estimate
 from coupling_lab.measurements.registry import measurement
+from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem, require_problem, row_norms
 from coupling_lab.results import Estimate, table_lines
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import Ordering
-from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.schedules import Schedule, StepSize
 from coupling_lab.simulation.steppers import PLAIN, Method, Sums
 
 METHODS = ("sgdo", "sgd", "svrg", "saga")
@@ -94,6 +95,17 @@ def _epoch_error(
     return error, max(gradients)
 
 
+def one_epoch_from(problem: Problem, step_size: Any, x0: Any, batch_size: int) -> Simulator:
+    """x0 defaults to x*, which may take long to find, so the other arguments are checked first."""
+    require_problem(problem)
+    if x0 is None:
+        Schedule(
+            step_size, 1, -(-problem.n // checks.integer("batch_size", batch_size, 1, problem.n))
+        )
+        x0 = problem.minimizer()
+    return Simulator(problem, step_size, x0, 1, batch_size)
+
+
 def gap_and_distance(simulator: Simulator) -> tuple[float, float]:
     """F(x0) − F* and ‖x0 − x*‖, or NaN if there is no minimiser."""
     try:
@@ -123,12 +135,10 @@ def variance_reduction(
     """
     require_problem(problem)
     names, left_out = _chosen_methods(problem, methods)
-    replicas = checks.integer("replicas", replicas, FEWEST_REPLICAS)
+    replicas = replica_count(replicas)
     confidence, seed = checks.confidence_level(confidence), seeds.resolve_seed(rng)
     G = bounds.optional_G(G)
-    simulator = Simulator(
-        problem, step_size, problem.minimizer() if x0 is None else x0, 1, batch_size
-    )
+    simulator = one_epoch_from(problem, step_size, x0, batch_size)
     simulator.require_curvature_resolved()
     measured = {name: _epoch_error(simulator, name, replicas, confidence, seed) for name in names}
     step_sizes, (n, d) = simulator.schedule.of_epoch(0), (problem.n, problem.d)

@@ -22,7 +22,6 @@ def _from_each(
     options: dict[str, Any],
     settings: dict[str, Any],
 ) -> VarianceReduction:
-    step_size = checks.positive("step_size", step_size)
     parts = [
         variance_reduction(problem, step_size, x0=start, rng=seeds.derive(seed, index), **options)
         for index, start in enumerate(starts)
@@ -56,16 +55,21 @@ def variance_by_distance(
     By default the line leads to zero, and the distances rise from 1e-4 of the way to all of it.
     """
     require_problem(problem)
-    optimum, towards = problem.minimizer(), problem.start(towards)
+    checks.positive("step_size", step_size)
+    towards, optimum = problem.start(towards, "towards"), problem.minimizer()
     length = float(np.linalg.norm(towards - optimum))
     if length == 0:
         raise ValueError("towards is x* itself, so it gives no direction: pass another point")
     if distances is None:
         distances = length * np.logspace(-4, 0, 9)
-    distances = np.array([checks.positive("distances", r, or_zero=True) for r in distances])
+    distances = np.array(
+        [checks.positive("distances", r, or_zero=True) for r in np.ravel(distances)]
+    )
     if distances.size == 0:
         raise ValueError("distances must hold at least one number")
     starts = optimum + distances[:, None] * (towards - optimum) / length
+    for distance, start in zip(distances, starts, strict=True):
+        problem.start(start, f"the point at {distance:g}, one of distances,")
     settings = {"distances": distances, "towards": towards}
     return _from_each(problem, step_size, starts, seeds.resolve_seed(rng), options, settings)
 
@@ -85,6 +89,7 @@ def variance_along_run(
 
     `epochs` is a count, or a list of the epochs to measure. All methods start from the same points.
     """
+    checks.positive("step_size", step_size)
     if np.ndim(epochs) == 0:
         epochs = range(checks.integer("epochs", epochs, 1))
     epochs, seed = checks.integers("epochs", epochs, 0), seeds.resolve_seed(rng)

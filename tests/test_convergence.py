@@ -1,0 +1,144 @@
+"""Suboptimality against enumeration, the predicted exponents and published values."""
+
+import numpy as np
+import pytest
+import truth
+from numpy.testing import assert_allclose
+
+import coupling_lab as cl
+from coupling_lab.simulation.orderings import ORDERINGS
+
+X, Y = truth.data("least_squares", 3, 2)
+SMALL = cl.least_squares(X, Y, l2=0.2, radius=2.0)
+MODEL = truth.linear("least_squares", X, Y, 0.2, 2.0)
+FIXED_STEP = {"epochs": [3], "rule": lambda n, K: 0.4, "x0": [0.5, 0.5]}
+
+
+def exact_gap(ordering, output, batch_size=1):
+    path, _ = truth.sgd(MODEL, 0.4, truth.all_orders(3, 3, ordering), [0.5, 0.5], batch_size)
+    steps = -(-3 // batch_size)
+    kept = {
+        "last": path[:, -1:],
+        "average": path[:, :-1],
+        "tail_average": path[:, steps:-1],
+        "tail_epoch_starts": path[:, steps:-1:steps],
+    }[output]
+    optimum = np.linalg.solve(X.T @ X / 3 + 0.2 * np.eye(2), X.T @ Y / 3)
+    return MODEL.objective(kept.mean(axis=1)).mean() - MODEL.objective(optimum)[0]
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+@pytest.mark.parametrize("output", ["last", "average", "tail_average", "tail_epoch_starts"])
+def test_every_ordering_and_output_matches_enumeration(output, batch_size):
+    options = {"orderings": ORDERINGS, "output": output, "batch_size": batch_size}
+    result = cl.convergence(
+        SMALL, replicas=20_000, confidence=0.9999, rng=0, **options, **FIXED_STEP
+    )
+    for row in result.table.itertuples():
+        exact = exact_gap(row.ordering, output, batch_size)
+        assert row.lower - 1e-14 <= exact <= row.upper + 1e-14
+        assert row.upper < 1.15 * row.lower
+
+
+def test_intervals_with_the_fewest_replicas():
+    exact = [exact_gap(ordering, "last") for ordering in ("reshuffle", "replacement")]
+    tables = [cl.convergence(SMALL, replicas=32, rng=s, **FIXED_STEP).table for s in range(150)]
+    for hits in np.transpose([(t["lower"] <= exact) & (exact <= t["upper"]) for t in tables]):
+        truth.assert_covers(hits)
+
+
+def test_the_step_rules_and_the_mark_at_kappa_squared():
+    K = np.array([1, 400])
+    logarithmic = 4 * 0.7 * np.log(3 * K) / (SMALL.mu * 3 * K)
+    formulas = {
+        "convex": np.minimum(2 / SMALL.L, 4 / (SMALL.G * np.sqrt(3 * K))),
+        "few_epochs": np.minimum(2 / SMALL.L, logarithmic),
+        "many_epochs": logarithmic,
+    }
+    for rule, step_sizes in formulas.items():
+        table = cl.convergence(SMALL, epochs=K, rule=rule, l=0.7, orderings="reshuffle").table
+        assert_allclose(table["step_size"], step_sizes)
+        assert list(table["past_kappa_squared"]) == list((SMALL.L / SMALL.mu) ** 2 <= K)
+        assert (set(table["verdict"]) == {"no bound"}) == (rule != "convex")
+
+
+def test_exponents_on_the_example():
+    result = cl.convergence(cl.example("breast-cancer"), replicas=64, rng=0)
+    assert result.exponent("reshuffle").value <= -1.7
+    assert -1.2 <= result.exponent("replacement").value <= -0.7
+
+
+def test_the_piecewise_quadratic_attains_one_over_n_K_squared():
+    problems = [cl.example("piecewise-quadratic", n=n) for n in (50, 100, 200)]
+    options = {"epochs": [64, 128, 256, 512], "orderings": "reshuffle", "l": 1.0}
+    result = cl.convergence(problems, rng=0, **options)
+    assert result.exponent(log_power=2).value == pytest.approx(-2, abs=0.3)
+    assert result.exponent(against="n", log_power=2).value == pytest.approx(-1, abs=0.3)
+
+
+def test_exponent_intervals_hold_the_slope_of_the_exact_means():
+    n, K = 4, np.array([4, 8, 16, 32])
+    problem = cl.quadratic(np.ones((n, 1, 1)), [[1.0], [-1.0], [1.0], [-1.0]])
+    step = 2 * np.log(n * K) / (n * K)
+    exact = step / (2 - step) * (1 - (1 - step) ** (2 * n * K)) / 2
+    slope = np.polyfit(np.log(K), np.log(exact), 1)[0]
+    options = {"epochs": K, "orderings": "replacement", "replicas": 32}
+    fits = [cl.convergence(problem, rng=s, **options).exponent("replacement") for s in range(100)]
+    truth.assert_covers([fit.lower <= slope <= fit.upper for fit in fits])
+
+
+def test_the_convex_bound_holds_with_its_constant():
+    problem = cl.example("breast-cancer")
+    result = cl.convergence(problem, epochs=[1, 16], rule="convex", orderings="reshuffle", rng=0)
+    total = 569 * np.array([1, 16])
+    assert_allclose(result.table["bound"], 0.26 * 400 / (4 * total) + 3 * 1.1 * 20 / np.sqrt(total))
+    assert set(result.table["verdict"]) == {"holds"}
+    assert result.unmet == ()
+
+
+def test_a_diameter_that_is_too_small_is_named():
+    result = cl.convergence(cl.example(), epochs=[1], rule="convex", D=0.01, replicas=32, rng=0)
+    assert result.table["verdict"][0] == "violated"
+    assert "diameter" in result.unmet[0]
+
+
+@pytest.mark.parametrize(
+    "name, published",
+    [
+        ("a", [2.47e-5, 1.94e-6, 3.29e-5, 8.34e-7, 3.21e-5, 4.86e-7]),
+        ("b", [2.74e-5, 1.40e-6, 2.28e-5, 4.01e-7, 3.32e-5, 2.08e-7]),
+    ],
+)
+def test_safran_and_shamir(name, published):
+    table = cl.convergence(
+        cl.example(f"safran-shamir-{name}"),
+        epochs=[40, 1000],
+        orderings=["replacement", "shuffle_once", "reshuffle"],
+        rule=lambda n, K: np.log(n * K) / (n * K),
+        x0=[-1 / 2, -1 / 400],
+        rng=0,
+    ).table
+    assert np.abs(np.log(table["suboptimality"] / published)).max() < np.log(1.7)
+
+
+def test_on_the_boundary_there_is_no_acceleration():
+    problem = cl.least_squares(*truth.data("least_squares", 30, 3), l2=0.5, radius=0.05)
+    result = cl.convergence(problem, epochs=[64, 256, 1024], orderings="reshuffle", rng=0)
+    assert result.exponent(log_power=1).value == pytest.approx(-1, abs=0.25)
+    assert any("interior optimum" in words for words in result.unmet)
+
+
+@pytest.mark.parametrize("radius", [None, 0.7])
+def test_rounding_is_not_reported_as_a_gap(radius):
+    problem = cl.quadratic(np.tile(np.eye(3), (5, 1, 1)), [[1.1, 2.3, 0.3]] * 5, radius=radius)
+    options = {"epochs": [50, 100], "rule": lambda n, K: 0.3, "output": "tail_average"}
+    result = cl.convergence(problem, **options)
+    assert not result.table["suboptimality"].any()
+    with pytest.raises(cl.ResolutionError):
+        result.exponent()
+
+
+def test_a_wrong_given_minimiser_is_refused():
+    wrong = cl.custom(MODEL.gradient, n=3, d=2, mu=0.2, minimizer=SMALL.minimizer() + 0.1)
+    with pytest.raises(cl.NoMinimizerError, match="not the minimiser"):
+        cl.convergence(wrong, epochs=[200], replicas=32, rng=0)

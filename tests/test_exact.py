@@ -1,0 +1,72 @@
+"""The enumerated distance against stored values, closed forms and a separate enumeration."""
+
+import json
+import time
+from pathlib import Path
+
+import pytest
+import truth
+
+import coupling_lab as cl
+
+REFERENCE = json.loads((Path(__file__).parent / "reference" / "exact_distances.json").read_text())
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("case", REFERENCE, ids=range(len(REFERENCE)))
+def test_stored_values(case, p):
+    problem = getattr(cl, case["loss"])(case["X"], case["y"], l2=case["l2"], radius=case["radius"])
+    where = {name: case[name] for name in ("position", "component", "epoch", "x0")}
+    found = cl.exact_distance(problem, case["step_size"], p=p, **where)
+    assert found == pytest.approx(case[f"W{p}"], rel=1e-5 if case is REFERENCE[-1] else 1e-8, abs=0)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("position, batch_size", [(0, 1), (1, 1), (4, 1), (7, 1), (2, 2), (2, 3)])
+def test_the_linear_instance_attains_the_sharp_bound(position, batch_size, p):
+    where = {"position": position, "component": 0, "batch_size": batch_size}
+    sharp = 2 * 0.1 / batch_size * (position * batch_size / 8) ** (1 / p)
+    assert cl.exact_distance(cl.example("linear"), 0.1, p=p, **where) == pytest.approx(sharp, 1e-12)
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize(
+    "loss, n, epoch, position, batch_size",
+    [
+        ("hinge", 5, 0, 3, 1),
+        ("huber", 5, 0, 2, 2),
+        ("logistic", 3, 2, 1, 2),
+        ("absolute", 3, 1, 2, 1),
+    ],
+)
+def test_batches_schedules_and_later_epochs(loss, n, epoch, position, batch_size, p):
+    X, y = truth.data(loss, n, 2)
+    options = {"epoch": epoch, "batch_size": batch_size, "x0": [0.1, -0.2]}
+
+    def step_size(k, i):
+        return 1 / (1 + k + 0.3 * i)
+
+    model, problem = truth.linear(loss, X, y, 0.1, 0.6), getattr(cl, loss)(X, y, l2=0.1, radius=0.6)
+    found = cl.exact_distance(problem, step_size, position=position, component=1, p=p, **options)
+    assert found == pytest.approx(truth.distance(model, step_size, position, 1, p, **options), 1e-7)
+
+
+@pytest.mark.parametrize(
+    "n, where",
+    [
+        (569, {"position": 284}),
+        (4, {"position": 1, "epoch": 10**9}),
+        (400_000, {"position": 1, "batch_size": 200_000}),
+        (400_000, {"position": 1, "batch_size": 399_999}),
+    ],
+)
+def test_too_many_orders_are_refused_at_once(n, where):
+    problem, started = cl.example("linear", n=n), time.process_time()
+    with pytest.raises(cl.TooLargeError, match="coupling_distance"):
+        cl.exact_distance(problem, 0.1, component=0, **where)
+    assert time.process_time() - started < 2
+
+
+def test_a_distance_with_few_digits_left_is_refused():
+    with pytest.raises(cl.ResolutionError):
+        cl.exact_distance(cl.example("linear"), 1e-13, position=3, component=0, x0=[1.0])

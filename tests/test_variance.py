@@ -1,0 +1,146 @@
+"""The epoch error and the drift, against enumeration and closed forms."""
+
+import numpy as np
+import pytest
+import truth
+from numpy.testing import assert_allclose
+
+import coupling_lab as cl
+
+SURE = {"confidence": 0.9999, "rng": 0}
+X, Y = truth.data("least_squares", 5, 2)
+SMALL = cl.least_squares(X, Y, l2=0.1, radius=3.0)
+MODEL = truth.linear("least_squares", X, Y, 0.1, 3.0)
+START = np.array([0.4, -0.3])
+
+
+@pytest.fixture(scope="module")
+def example():
+    return cl.example("breast-cancer")
+
+
+def by_method(result):
+    return result.to_frame().set_index("method")
+
+
+def holds(table, exact):
+    return ((table["lower"] <= exact) & (exact <= table["upper"])).to_numpy()
+
+
+def exact_errors(batch_size):
+    errors = []
+    for name in ("sgdo", "sgd", "svrg", "saga"):
+        orders = truth.all_orders(5, 1, "reshuffle" if name == "sgdo" else "replacement")
+        _, used = truth.sgd(MODEL, 0.3, orders, START, batch_size, name.replace("sgdo", "sgd"))
+        misses = used.mean(axis=1) - MODEL.gradients(START).mean(axis=0)
+        errors.append(np.mean((misses**2).sum(axis=1)))
+    return np.array(errors)
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_all_four_methods_match_enumeration(batch_size):
+    options = {"x0": START, "batch_size": batch_size, "replicas": 30_000}
+    table = by_method(cl.variance_reduction(SMALL, 0.3, **options, **SURE))
+    assert list(table.index) == ["sgdo", "sgd", "svrg", "saga"]
+    assert holds(table, exact_errors(batch_size)).all()
+    assert (table["upper"] < 1.15 * table["lower"]).all()
+    assert list(table["verdict"]) == ["holds", "no bound", "no bound", "no bound"]
+
+
+def test_epoch_error_intervals_with_the_fewest_replicas():
+    exact, options = exact_errors(1), {"x0": START, "replicas": 32}
+    tables = [cl.variance_reduction(SMALL, 0.3, rng=s, **options).table for s in range(150)]
+    for hits in np.transpose([holds(table, exact) for table in tables]):
+        truth.assert_covers(hits)
+
+
+def test_at_the_optimum_sgd_keeps_its_variance_and_sgdo_loses_it(example):
+    step_sizes = np.array([1e-9, 1e-7, 1e-5, 1e-4])
+    options = {"replicas": 512, "confidence": 0.9999}
+    tables = [
+        by_method(cl.variance_reduction(example, step_size, rng=seed, **options))
+        for seed, step_size in enumerate(step_sizes)
+    ]
+    for table in tables:
+        assert holds(table.loc[["sgd"]], 0.037236 / 569).all()
+        assert not table.loc[["svrg", "saga"], "error"].any()
+    errors = [table.loc["sgdo", "error"] for table in tables]
+    assert np.polyfit(np.log(step_sizes), np.log(errors), 1)[0] == pytest.approx(2, abs=0.1)
+
+
+def test_the_small_step_constant_of_sgdo():
+    n, step_size = 40, 1e-7
+    centres = np.random.default_rng(0).normal(size=(n, 3))
+    problem = cl.quadratic(np.tile(np.eye(3), (n, 1, 1)), centres)
+    table = cl.variance_reduction(problem, step_size, methods="sgdo", replicas=8192, **SURE).table
+    assert holds(table, step_size**2 * centres.var(axis=0).sum() * (n + 1) / 12).all()
+
+
+def test_the_bounds_are_the_stated_formulas():
+    gap = (MODEL.objective(START) - MODEL.objective(SMALL.minimizer()))[0]
+    positions = np.arange(6)
+    formula = 5 * positions * 0.1**2 * SMALL.G**2 + 2 * positions * 0.1 * gap
+    assert_allclose(cl.drift(SMALL, 0.1, x0=START, positions=positions).table["bound"], formula)
+    bound = by_method(cl.variance_reduction(SMALL, 0.1, x0=START)).loc["sgdo", "bound"]
+    assert bound == pytest.approx(SMALL.L**2 * formula[:-1].mean())
+
+
+def test_without_a_minimiser_the_error_is_measured_but_not_bounded():
+    separable = cl.logistic(X, np.sign(X[:, 0]))
+    row = by_method(cl.variance_reduction(separable, 0.1, x0=START, rng=0)).loc["sgdo"]
+    assert row["error"] > 0
+    assert row["verdict"] == "no bound"
+    with pytest.raises(cl.NoMinimizerError):
+        cl.variance_reduction(separable, 0.1)
+
+
+def test_the_error_grows_with_the_square_of_the_distance():
+    problem = cl.quadratic(np.ones((10, 1, 1)), np.ones((10, 1)))
+    distances = np.array([1e-3, 0.1, 2.0])
+    table = cl.variance_by_distance(problem, 0.1, distances=distances, methods="sgdo").table
+    assert_allclose(table["distance"], distances)
+    assert_allclose(table["error"], (distances * (1 - np.mean(0.9 ** np.arange(10)))) ** 2)
+
+
+def test_errors_along_a_run_start_from_its_epoch_starts():
+    problem = cl.quadratic(np.ones((10, 1, 1)), np.ones((10, 1)))
+    table = cl.variance_along_run(problem, 0.1, epochs=[0, 3], methods=["sgdo", "saga"]).table
+    assert list(table["epoch"]) == [0, 0, 3, 3]
+    assert_allclose(table["distance"], 0.9 ** (10 * table["epoch"]))
+
+
+def exact_drift(ordering, batch_size):
+    path, _ = truth.sgd(MODEL, 0.3, truth.all_orders(5, 1, ordering), START, batch_size)
+    return ((path[:, 1:] - START) ** 2).sum(axis=2).mean(axis=0)
+
+
+@pytest.mark.parametrize("ordering, batch_size", [("reshuffle", 1), ("replacement", 2)])
+def test_drift_matches_enumeration(ordering, batch_size):
+    exact = exact_drift(ordering, batch_size)
+    options = {"x0": START, "ordering": ordering, "batch_size": batch_size}
+    table = cl.drift(SMALL, 0.3, replicas=30_000, **options, **SURE).table
+    assert holds(table, exact).all()
+    assert (table["upper"] < 1.1 * table["lower"]).all()
+    tables = [cl.drift(SMALL, 0.3, replicas=32, rng=seed, **options).table for seed in range(200)]
+    for hits in np.transpose([holds(table, exact) for table in tables]):
+        truth.assert_covers(hits)
+
+
+def test_drift_on_the_example_is_a_bridge_under_its_bound(example):
+    table = cl.drift(example, 1e-8, positions=[1, 100, 284, 568], **SURE).table
+    i = table["position"]
+    assert holds(table, 1e-16 * 0.037236 * i * (569 - i) / 568).all()
+    for step_size in (1e-3, example.step_limit):
+        result = cl.drift(example, step_size, x0=np.zeros(30), replicas=64, rng=0)
+        assert set(result.table["verdict"]) == {"holds"}
+
+
+def test_drift_near_the_ends_of_an_epoch_allows_for_outliers_that_it_missed():
+    n, i = 300, np.array([1, 150, 299])
+    centres = np.random.default_rng(0).normal(size=(n, 1))
+    centres[0] = 50.0
+    problem = cl.quadratic(np.ones((n, 1, 1)), centres)
+    exact = 1e-16 * centres.var() * i * (n - i) / (n - 1)
+    tables = [cl.drift(problem, 1e-8, positions=i, replicas=32, rng=s).table for s in range(100)]
+    for hits in np.transpose([holds(table, exact) for table in tables]):
+        truth.assert_covers(hits)
