@@ -33,7 +33,7 @@ def test_the_examples_default_plan():
     plan = make_plan(subject, args)
     assert (plan.position, plan.component, plan.replicas) == (284, 3, 4096)
     assert plan.step_sizes[0] <= 1e-4 and plan.step_sizes[-1] == pytest.approx(2 / 0.26)
-    assert subject.problem.G == pytest.approx(1.1)
+    assert repr(subject.problem) == repr(cl.example())
 
 
 def test_a_costly_problem_gets_less_effort():

@@ -19,7 +19,7 @@ from coupling_lab.plots.chart import (
     with_exponent,
 )
 from coupling_lab.plots.figures import axes_or_new
-from coupling_lab.plots.ticks import distance_name
+from coupling_lab.plots.ticks import distance_name, power_of_ten
 
 _VALUES = ["estimate", "lower", "upper", "bound", "sharp_bound"]
 _DEVIATION = "‖∇fᵣ − ∇F‖"
@@ -36,7 +36,7 @@ def distance(
     """`coupling_distance` against the step size, with a curve for each p.
 
     With `L`, the limit 2/L is marked and an exponent is fitted where α·L·position ≤ 0.1, or up to
-    the step size `fit_below`. `relative` divides by the bound, to show what log axes compress.
+    the step size `fit_below`. `relative` divides by the bound, which shows the bands' widths.
     """
     table = tables.measured_rows(source, ["step_size", "p", "position", "G", *_VALUES])
     if fit_below is None:
@@ -46,7 +46,7 @@ def distance(
     bound_name = "2αG/b" if is_batched else "2αG"
     if relative:
         table = table.assign(**{name: table[name] / table["bound"] for name in _VALUES})
-    chart = Chart(ax, log_y=not relative)
+    chart = Chart(ax)
     curves = {p: tables.series(table[table["p"] == p], "step_size") for p in sorted({*table["p"]})}
     for p, rows in curves.items():
         fit = None if relative else tables.distance_exponent(rows, fit_below)
@@ -62,10 +62,7 @@ def distance(
     chart.mark_step_limit(L, table["step_size"])
     y_label = f"Wasserstein distance / ({bound_name})" if relative else "Wasserstein distance"
     bands = f"bands: {tables.interval_name(table)} for the true distance; points err high"
-    ax = chart.finish(STEP_SIZE, y_label, settings_title(table, "position", "component"), bands)
-    if relative:
-        ax.set_ylim(bottom=0)
-    return ax
+    return chart.finish(STEP_SIZE, y_label, settings_title(table, "position", "component"), bands)
 
 
 def _require_map(result: object) -> None:
@@ -121,7 +118,7 @@ def top_rows(result: CouplingMap, ax: Axes | None = None, *, count: int = 3) -> 
     label_axes(ax, f"{_DEVIATION} at the start", distance_name(result.settings["p"]), title)
     ax.update_datalim([(0, 0)])
     ax.autoscale()
-    ax.yaxis.set_major_formatter("{x:.3g}")
+    ax.yaxis.set_major_formatter(power_of_ten)
     sns.despine(ax=ax)
     legend_below(
         ax, entries, f"bars: the cells' {100 * result.settings['confidence']:g}% intervals"

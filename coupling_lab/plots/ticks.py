@@ -6,7 +6,7 @@ Matplotlib's own labels are mathtext, whose parsing and extra fonts take most of
 import math
 
 from matplotlib.axis import Axis
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import LogLocator, NullLocator
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 _SUBSCRIPTS = str.maketrans("12", "₁₂")
@@ -27,7 +27,8 @@ def power_of_ten(value: float, _position: object = None) -> str:
 def label_log_axis(axis: Axis) -> None:
     low, high = axis.get_view_interval()
     decades = math.log10(high) - math.log10(low)
-    axis.set_major_locator(LogLocator(subs=(1.0,) if decades > 2.2 else (1.0, 2.0, 5.0)))
-    axis.set_minor_locator(NullLocator())
     is_plain = low > 1e-3 and high < 1e4
-    axis.set_major_formatter("{x:g}" if is_plain else FuncFormatter(power_of_ten))
+    has_room = decades < (2.2 if is_plain else 1.7)
+    axis.set_major_locator(LogLocator(subs=(1.0, 2.0, 5.0) if has_room else (1.0,)))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter("{x:g}" if is_plain else power_of_ten)

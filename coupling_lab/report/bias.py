@@ -74,12 +74,13 @@ def offset(bench: Bench) -> Exhibit:
         raise Unmeasurable("The prediction needs the components' Hessians, and the loss has a kink")
     if not problem.mu:
         raise Unmeasurable("With μ = 0 the time to settle is unknown. Set --l2 above 0")
-    smallest = _RELAXATION_TIMES / (plan.steps * problem.mu * 4 * plan.epochs)
+    most_epochs = 2 * plan.epochs
+    smallest = _RELAXATION_TIMES / (plan.steps * problem.mu * most_epochs)
     candidates = (float(f"{smallest * 3**power:.2g}") for power in range(4))
     step_sizes = [size for size in candidates if size <= problem.step_limit]
     if not step_sizes:
         raise Unmeasurable(
-            f"No step size up to 2/L settles within {4 * plan.epochs:,} epochs. Raise --l2"
+            f"No step size up to 2/L settles within {most_epochs:,} epochs. Raise --l2"
         )
     replicas = plan.fewer_replicas(128)
     table, rows = bench.sweep(settled_offset, {"step_size": step_sizes}, replicas=replicas)

@@ -14,7 +14,8 @@ from coupling_lab.report.prose import number
 from coupling_lab.report.subject import Subject
 
 _EXAMPLE_COMPONENT = 3
-_STEP_OVERHEAD, _TRANSPORT_COST = 20, 100  # in multiples of the cost of one entry of a row
+# Costs, in multiples of one entry of a dense row. Batches run on the sparse kernel too.
+_SPARSE_ENTRY, _STEP_OVERHEAD, _TRANSPORT_COST = 10, 20, 100
 _WORK_FOR_A_SETTING, _WORK_FOR_A_RUN = 2e9, 2.5e8
 _MOST_REPLICAS, _MOST_EPOCHS = 4096, 1024
 _LARGEST_GRADIENT_TABLE = 2e6  # n × d, which SVRG and SAGA pay in every epoch
@@ -44,6 +45,12 @@ def _power_of_two(affordable: float, least: int, most: int) -> int:
     return int(np.clip(2 ** math.floor(math.log2(affordable)), least, most))
 
 
+def _work_of_a_replica(problem: LinearProblem, batch_size: int) -> float:
+    entry = _SPARSE_ENTRY if problem.is_sparse or batch_size > 1 else 1
+    stored_entries = problem.X.size
+    return entry * stored_entries + _STEP_OVERHEAD * problem.n + _TRANSPORT_COST * problem.d
+
+
 def _default_step_sizes(curvature: float, steps: int, multiples: tuple[int, ...]) -> list[float]:
     """Round numbers, from well inside the range of small steps up to 2/L."""
     lowest = min(-4, math.floor(math.log10(small_step_limit(curvature, steps) / 100)))
@@ -67,8 +74,7 @@ def make_plan(subject: Subject, args: argparse.Namespace) -> Plan:
     component = args.component
     if component is None:
         component = _EXAMPLE_COMPONENT if args.data is None else _typical_component(problem)
-    # `size` counts a sparse matrix's stored entries.
-    work = problem.X.size + _STEP_OVERHEAD * problem.n + _TRANSPORT_COST * problem.d
+    work = _work_of_a_replica(problem, batch_size)
     replicas = _power_of_two(_WORK_FOR_A_SETTING / work, 128, _MOST_REPLICAS)
     is_cheap = replicas == _MOST_REPLICAS and not args.quick
     defaults = _default_step_sizes(subject.curvature, steps, (1, 3) if is_cheap else (1,))

@@ -71,7 +71,7 @@ def _lead(final_gap: str, is_steeper: bool) -> str:
     if final_gap == "unresolved":
         return "No gain from reshuffling is resolved in the longest runs."
     if is_steeper:
-        return "Reshuffling converges at a faster rate than sampling with replacement."
+        return "In these runs, reshuffling converges at a faster rate than with replacement."
     return "Reshuffling ends with a smaller F − F*, but a faster rate is not resolved."
 
 

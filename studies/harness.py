@@ -1,0 +1,45 @@
+"""What the studies share: their options and their output. Copy it along with a study."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from coupling_lab import plots
+
+# In a grid, the level becomes a column, from which the figures label their bands.
+LEVEL = {"confidence": [0.95]}
+
+
+def options(description: str | None, *, needs_data: bool = False) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    if needs_data:
+        parser.add_argument("data", help="the path of the data file")
+    parser.add_argument("--out", type=Path, default=Path("out"), help="default: out")
+    parser.add_argument("--quick", action="store_true", help="few replicas, to try the script")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    parser.add_argument("--store", help="a folder that keeps finished cells, so a rerun resumes")
+    parser.add_argument("--dpi", type=int, default=200, help="of the PNG (default: 200)")
+    return parser.parse_args()
+
+
+def shared(args: argparse.Namespace) -> dict[str, Any]:
+    """The keywords that every sweep of a study gets."""
+    return {"rng": args.seed, "store": args.store}
+
+
+def publish(args: argparse.Namespace, name: str, figure: Figure, **tables: pd.DataFrame) -> None:
+    """Write `name`.pdf, `name`.png and, for each keyword, `name`_`keyword`.csv."""
+    args.out.mkdir(parents=True, exist_ok=True)
+    plots.save(figure, args.out / name, dpi=args.dpi)
+    for keyword, table in tables.items():
+        table.to_csv(args.out / f"{name}_{keyword}.csv", index=False)
+
+
+def show(table: pd.DataFrame, *columns: str) -> None:
+    shown = table[list(columns)] if columns else table
+    print(shown.to_string(index=False, float_format="{:.3g}".format), end="\n\n")

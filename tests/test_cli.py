@@ -1,0 +1,206 @@
+"""`coupling-lab analyze`, from its options to the page in a browser."""
+
+import contextlib
+import html
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import coupling_lab as cl
+from coupling_lab.cli import main
+from coupling_lab.report import analysis, writing
+from coupling_lab.report.outline import FIGURES
+
+FILE_NAME, TARGET, FEATURE = "=1+1 <script>$x_$.csv", "<script>alert(1)</script>", "=1+1$\\a$"
+BROWSER_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    "--no-first-run",
+]
+
+
+def analyze(out, *flags):
+    return main(["analyze", *map(str, flags), "--out", str(out), "--quick"])
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Separable classes, so that only l2 gives them a minimiser."""
+    random = np.random.default_rng(0)
+    signs = np.tile([-1, 1], 20)
+    columns = {
+        "long" * 40: random.choice(["$a", "<b>"], 40),
+        "size": signs * random.uniform(1, 2, 40),
+        FEATURE: random.choice(["=2+2", "@b"], 40),
+        TARGET: np.where(signs > 0, "<i>yes", "=no"),
+    }
+    path = tmp_path_factory.mktemp("data") / FILE_NAME
+    pd.DataFrame(columns).to_csv(path, index=False)
+    return path
+
+
+@pytest.fixture(scope="module")
+def report(data, tmp_path_factory):
+    out = tmp_path_factory.mktemp("report")
+    (out / "notes.txt").write_text("mine")
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        assert analyze(out, data, "--seed", 7) == 0
+    assert printed.getvalue().endswith(f"Report: {out / 'report.html'}\n")
+    return out
+
+
+@pytest.fixture
+def without_drawing(monkeypatch):
+    """Rendering takes most of a quick run's time, and `report` covers it."""
+    monkeypatch.setattr(writing.plots, "save", lambda _, stem: stem.with_suffix(".png").touch())
+
+
+def test_every_figure_has_its_files(report):
+    expected = {f"{name}.{end}" for name in FIGURES for end in ("pdf", "png", "csv")}
+    expected |= {"report.html", "settings.json"}
+    assert {path.name for path in report.iterdir()} == expected | {"notes.txt"}
+    settings = json.loads((report / "settings.json").read_text("utf-8"))
+    assert set(settings["files"]) == expected
+    assert (settings["format_version"], settings["seed"]) == (1, 7)
+    assert settings["versions"]["numpy"] == np.__version__
+
+
+def test_the_settings_and_a_rows_seed_repeat_its_numbers(report, data):
+    settings = json.loads((report / "settings.json").read_text("utf-8"))
+    numbers = ["step_size", "estimate", "lower", "upper", "bound", "sharp_bound"]
+    row = pd.read_csv(report / "step_size.csv", converters=dict.fromkeys(numbers, float)).iloc[-1]
+    prepared = cl.prepare(cl.read_table(data))
+    result = cl.coupling_distance(
+        cl.logistic(prepared.X, prepared.y, l2=settings["problem"]["l2"]),
+        **row[["step_size", "p", "position", "component"]].to_dict(),
+        replicas=settings["plan"]["replicas"],
+        rng=row["seed"],
+    )
+    for name in [*numbers, "verdict"]:
+        assert row[name] == getattr(result, name)
+
+
+def test_the_page_tells_the_chain_in_order_and_states_the_choices(report):
+    page = (report / "report.html").read_text("utf-8")
+    titles = ["Findings", "1. Coupling", "2. Bias", "3. Variance reduction", "4. Rate", "Choices"]
+    places = [page.index(f"<h2>{title}</h2>") for title in titles]
+    assert places == sorted(places)
+    for topic in ("labels", "scaling", "l2", "L", "μ", "G", "step sizes", "effort", "seed"):
+        assert f"<dt>{topic}</dt>" in page
+
+
+def test_names_stay_text(report):
+    page = (report / "report.html").read_text("utf-8")
+    assert "<script" not in page
+    for name in (FILE_NAME, TARGET, "=1+1$"):
+        assert name in html.unescape(page)
+    for path in report.glob("*.csv"):
+        texts = pd.read_csv(path).select_dtypes(exclude=["number", "bool"]).to_numpy().ravel()
+        assert not [text for text in texts if str(text).startswith(("=", "+", "-", "@"))]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    executable = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
+    if not os.environ.get("CI"):
+        pytest.importorskip("playwright")
+        if executable is None:
+            pytest.skip("there is no chromium on PATH")
+    assert executable, "CI needs chromium on PATH"
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_the_page_in_a_browser(browser, report, tmp_path, width):
+    alone = shutil.copy(report / "report.html", tmp_path)
+    context = browser.new_context(viewport={"width": width, "height": 800}, offline=True)
+    page, requests, complaints = context.new_page(), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.goto(f"file://{alone}")
+    assert [url for url in requests if not url.startswith("data:")] == [page.url]
+    assert not complaints
+    sizes = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.clientWidth])")
+    assert len(sizes) == len(FIGURES) and np.min(sizes) >= 350
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert FILE_NAME in page.inner_text("h1")
+
+
+def test_without_a_minimiser_the_rest_still_appears(data, report, tmp_path, without_drawing):
+    out = shutil.copytree(report, tmp_path / "out")
+    assert analyze(out, data, "--l2", 0, "--batch-size", 3) == 0
+    page = (out / "report.html").read_text("utf-8")
+    assert "The epoch error at x*: not measured.</b> It needs x*, but the logistic loss" in page
+    assert "The coupling bound 2αG/b holds." in page
+    assert (out / "step_size.csv").exists() and not list(out.glob("convergence.*"))
+
+
+def test_a_cluster_fills_a_store_that_a_rerun_reads(tmp_path, monkeypatch, without_drawing):
+    distributed = pytest.importorskip("distributed")
+    flags = ["--step-sizes", 0.01, "--store", tmp_path / "store"]
+    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
+        assert analyze(tmp_path / "first", *flags, "--scheduler", cluster.scheduler_address) == 0
+        assert cluster.scheduler.n_tasks > 0
+    monkeypatch.setattr("coupling_lab.sweeps.tasks.measure_group", None)
+    assert analyze(tmp_path / "second", *flags) == 0
+    first, second = (sorted((tmp_path / name).glob("*.csv")) for name in ("first", "second"))
+    assert len(first) == len(FIGURES)
+    assert [path.read_bytes() for path in first] == [path.read_bytes() for path in second]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--step-sizes", "0"], "--step-sizes"),
+        (["--l2", "nan"], "--l2"),
+        (["--radius", "-1"], "--radius"),
+        (["--replicas", "3"], "--replicas"),
+        (["--position", "569"], "--position"),
+        (["--position", "100", "--batch-size", "8"], "--position"),
+        (["--component", "569"], "--component"),
+        (["--batch-size", "569"], "--batch-size"),
+        (["--loss", "hinge"], "needs a DATA file"),
+        (["--store", __file__], "store must be a folder"),
+        (["no-such-file.csv"], "no-such-file.csv"),
+    ],
+)
+def test_bad_options_get_one_line_before_any_work(tmp_path, capsys, monkeypatch, flags, cause):
+    monkeypatch.setattr(analysis, "Bench", None)
+    assert analyze(tmp_path / "out", *flags) != 0
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line and not (tmp_path / "out").exists()
+
+
+def test_a_file_as_the_folder_is_refused(data, capsys):
+    assert analyze(data / "below") == 1
+    assert "--out must be a folder" in capsys.readouterr().err
+
+
+def test_an_interrupt_exits_quietly(tmp_path, capsys, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(analysis, "load_subject", interrupt)
+    assert analyze(tmp_path) == 130
+    assert capsys.readouterr().err == "coupling-lab: interrupted\n"
+
+
+def test_help_loads_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "coupling_lab", "analyze", "--help"]
+    run = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
+    assert "--step-sizes" in run.stdout and "argparse" in loaded
+    assert not loaded & {"numba", "ot", "seaborn", "numpy"}

@@ -1,0 +1,83 @@
+"""Each study in quick mode, with a check of what it is there to show."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+STUDIES = Path(__file__).parents[1] / "studies"
+
+
+@pytest.fixture
+def study(tmp_path, monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.syspath_prepend(STUDIES)
+        monkeypatch.setattr(
+            "sys.argv", [name, *arguments, "--quick", "--out", str(tmp_path), "--dpi", "30"]
+        )
+        runpy.run_path(str(STUDIES / f"{name}.py"), run_name="__main__")
+        assert (tmp_path / f"{name}.pdf").stat().st_size and (tmp_path / f"{name}.png").exists()
+        return {path.stem[len(name) + 1 :]: pd.read_csv(path) for path in tmp_path.glob("*.csv")}
+
+    return run
+
+
+def test_distance(study):
+    assert set(study("distance")["table"]["verdict"]) == {"holds"}
+
+
+def test_variance_at_optimum(study):
+    smallest = study("variance_at_optimum")["errors"].head(2).set_index("method")
+    assert smallest["upper"]["sgdo"] < 1e-6 * smallest["lower"]["sgd"]
+
+
+def test_estimator(study):
+    tables = study("estimator")
+    full, small = (dict(list(tables[name].groupby("method"))) for name in ("full", "small"))
+    assert full["replacement"]["lower"].min() > 2 > full["coupled"]["upper"].max()
+    assert small["exact"]["value"].to_numpy() == pytest.approx(small["coupled"]["value"], rel=0.3)
+
+
+def test_whole_map(study):
+    tables = study("whole_map")
+    assert len(tables["cells"]) == len(tables["rows"]) ** 2
+    assert tables["rows"]["mean_shift"].corr(tables["rows"]["gradient_deviation"]) > 0.9
+
+
+def test_bias(study):
+    table = study("bias")["by_position"]
+    assert (table["value_upper"] < table["value_chain"]).all()
+    assert (table["value_chain"] < table["value_bound"]).all()
+
+
+def test_stored_gradients(study):
+    nearest = study("stored_gradients")["by_distance"].head(4).set_index("method")["error"]
+    assert max(nearest["svrg"], nearest["saga"]) < nearest["sgdo"] < nearest["sgd"]
+
+
+def test_rates(study):
+    tables = study("rates")
+    assert tables["orderings"]["ordering"].nunique() == 5
+    assert set(tables["convex"].query("ordering == 'reshuffle'")["verdict"]) == {"holds"}
+
+
+def test_limits(study):
+    tables = study("limits")
+    assert tables["hinge"]["unmet"].str.contains("smoothness").all()
+    assert tables["boundary"]["unmet"].str.contains("interior optimum").all()
+
+
+def test_safran_shamir(study):
+    ratios = study("safran_shamir")["comparison"]["ratio"]
+    assert len(ratios) == 6 and ratios.between(1 / 2, 2).all()
+
+
+def test_w8a(study, tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "rows"
+    rows = (f"{random.choice([-1, 1])} {1 + k % 3}:1 {4 + k % 5}:1" for k in range(640))
+    path.write_text("\n".join(rows))
+    tables = study("w8a", str(path))
+    assert set(tables["measured"]["verdict"]) == {"holds"}
+    assert (tables["protocol"]["estimate"] / tables["measured"]["estimate"]).between(0.3, 3).all()
