@@ -22,6 +22,9 @@ from .measurements.mapping import coupling_map as coupling_map
 from .measurements.offset import SettledOffset as SettledOffset
 from .measurements.offset import settled_offset as settled_offset
 from .measurements.shuffling_variance import ShufflingVariance as ShufflingVariance
+from .measurements.shuffling_variance import (
+    plug_in_shuffling_variance as plug_in_shuffling_variance,
+)
 from .measurements.shuffling_variance import shuffling_variance as shuffling_variance
 from .measurements.variance import VarianceReduction as VarianceReduction
 from .measurements.variance import variance_reduction as variance_reduction

@@ -21,4 +21,6 @@ def compiled(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    return numba.njit(error_model="numpy", forceinline=True)(function)
+    """For helpers that only kernels call. Without wrappers for Python, they compile sooner."""
+    options = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(error_model="numpy", **options)(function)

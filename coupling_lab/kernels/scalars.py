@@ -1,9 +1,10 @@
-"""Scalar formulas shared by the kernels, written without calls so that loops vectorise."""
+"""Formulas shared by the kernels. They take scalars, or vectors of four replicas."""
 
 import math
+from typing import Any
 
 from coupling_lab.kernels.compiling import inlined
-from coupling_lab.kernels.vectors import fma, into_exponent
+from coupling_lab.kernels.vectors import fma, if_less, into_exponent
 
 LOGISTIC, CLIPPED_RESIDUAL, HINGE, ABSOLUTE = range(4)
 LOSS_CODES = {
@@ -21,11 +22,15 @@ _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves a biased exponent in the low
 
 
 @inlined
-def logistic_slope(margin: float, label: float) -> float:
+def _clipped(value: Any, limit: float) -> Any:
+    below = if_less(limit, value, limit, value)
+    return if_less(below, -limit, -limit, below)
+
+
+@inlined
+def logistic_slope(margin: Any, label: Any) -> Any:
     """−label / (1 + exp(label·margin)), to a few units in the last place."""
-    z = label * margin
-    z = 708.0 if z > 708.0 else z
-    z = -708.0 if z < -708.0 else z
+    z = _clipped(label * margin, 708.0)
     rounded = fma(z, _LOG2_E, _ROUNDER)
     twos = rounded - _ROUNDER
     rest = fma(twos, -_LN2_LOW, fma(twos, -_LN2_HIGH, z))
@@ -34,23 +39,23 @@ def logistic_slope(margin: float, label: float) -> float:
     even = fma(fma(fma(1 / 665280, square, 1 / 792), square, 5 / 44), square, 1.0)
     odd = rest * fma(fma(1 / 15840, square, 1 / 66), square, 0.5)
     below = even - odd
-    return -label * below / fma(into_exponent(rounded), even + odd, below)
+    return -1.0 * label * below / fma(into_exponent(rounded), even + odd, below)
 
 
 @inlined
-def loss_slope(loss: int, clip: float, margin: float, target: float) -> float:
+def loss_slope(loss: int, clip: float, margin: Any, target: Any) -> Any:
     if loss == LOGISTIC:
         return logistic_slope(margin, target)
     if loss == HINGE:
-        return -target if target * margin < 1.0 else 0.0
+        return if_less(target * margin, 1.0, -1.0 * target, 0.0)
     residual = margin - target
     if loss == ABSOLUTE:
-        return 1.0 if residual > 0.0 else (-1.0 if residual < 0.0 else 0.0)
-    return clip if residual > clip else (-clip if residual < -clip else residual)
+        return if_less(0.0, residual, 1.0, if_less(residual, 0.0, -1.0, 0.0))
+    return _clipped(residual, clip)
 
 
 @inlined
-def squared_gradient(slope: float, row: float, margin: float, l2: float, size: float) -> float:
+def squared_gradient(slope: Any, row: Any, margin: Any, l2: float, size: Any) -> Any:
     """‖slope·a + l2·x‖², from row = ‖a‖², margin = a·x and size = ‖x‖²."""
     return fma(slope, fma(slope, row, 2.0 * l2 * margin), l2 * l2 * size)
 

@@ -26,14 +26,31 @@ def _stream(seed: np.uint64, replica: int, epoch: int) -> np.uint64:
 
 
 @inlined
-def _below(bits: np.uint64, limit: np.uint64, state: np.uint64) -> tuple[np.uint64, np.uint64]:
-    """Turn 32 bits into an exactly uniform integer, by Lemire's multiply and reject."""
-    product = bits * limit
-    if product & _LOW < limit:
-        while product & _LOW < (_LOW + np.uint64(1)) % limit:
-            state += _GOLDEN
-            product = (_mix(state) & _LOW) * limit
-    return product >> _HALF, state
+def _scaled(bits: np.uint64, limit: int) -> np.uint64:
+    return (bits & _LOW) * (np.uint64(limit) & _LOW)
+
+
+@inlined
+def _draw_offsets(stream: np.uint64, n: int, shrink: int, offsets: Integers) -> None:
+    """Make offsets[slot] exactly uniform below n − shrink·slot, by Lemire's multiply and reject.
+
+    The first loop has no branch, so it vectorises. The second repairs the rare rejections.
+    """
+    words, suspects = offsets.view(np.uint64), 0
+    for pair in range(len(words)):
+        bits, limit = _mix(stream + _GOLDEN * np.uint64(pair + 1)), n - 2 * shrink * pair
+        first, second = _scaled(bits, limit), _scaled(bits >> _HALF, limit - shrink)
+        words[pair] = first >> _HALF | second & ~_LOW
+        suspects |= (np.int64(first & _LOW) - limit) | (np.int64(second & _LOW) - limit + shrink)
+    if suspects >= 0:
+        return
+    for slot in range(min(len(offsets), n)):
+        bits, limit = _mix(stream + _GOLDEN * np.uint64(slot // 2 + 1)), n - shrink * slot
+        product = _scaled(bits >> np.uint64(32 * (slot % 2)), limit)
+        while product & _LOW < limit and product & _LOW < 2**32 % limit:
+            bits = _mix(bits + _GOLDEN * np.uint64(slot + 1))
+            product = _scaled(bits, limit)
+        offsets[slot] = product >> _HALF
 
 
 @compiled
@@ -43,28 +60,25 @@ def draw_orders(
     """Fill out[replica, epoch, :] with the first components of an order of range(n)."""
     replicas, _, length = out.shape
     deck = np.arange(n).astype(np.int32)
-    one = np.uint64(1)
+    offsets = np.empty(length + length % 2, np.uint32)
     for replica in range(replicas):
         for index in range(len(epochs)):
-            state = _stream(seed, first_replica + replica, epochs[index])
-            bits = np.uint64(0)
-            for slot in range(np.uint64(length)):
-                if slot & one:
-                    bits >>= _HALF
-                else:
-                    state += _GOLDEN
-                    bits = _mix(state)
-                if replace:
-                    out[replica, index, slot], state = _below(bits & _LOW, np.uint64(n), state)
-                else:
-                    offset, state = _below(bits & _LOW, np.uint64(n) - slot, state)
-                    out[replica, index, slot] = deck[slot + offset]
-                    deck[slot + offset] = deck[slot]
-            # Only the places of the drawn components have changed.
+            stream = _stream(seed, first_replica + replica, epochs[index])
+            _draw_offsets(stream, n, 0 if replace else 1, offsets)
+            order = out[replica, index]
+            if replace:
+                for slot in range(length):
+                    order[slot] = offsets[slot]
+                continue
+            for slot in range(length):
+                place = np.uint64(slot) + offsets[slot]
+                order[slot] = deck[place]
+                deck[place] = deck[slot]
+            # Only the first slots and the drawn components' own places have changed.
             if 8 * length < n:
                 for slot in range(length):
-                    deck[out[replica, index, slot]] = out[replica, index, slot]
+                    deck[order[slot]] = order[slot]
                     deck[slot] = slot
-            elif not replace:
+            else:
                 for slot in range(n):
                     deck[slot] = slot

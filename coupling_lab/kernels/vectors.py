@@ -2,22 +2,25 @@
 
 A row is too short for the loop vectoriser, whose set-up costs more than the arithmetic. Writing
 the vectors out also fixes the order of every sum, so a replica's bits never depend on its lane.
-Offsets count elements from the start of a C-contiguous array and are not checked.
+The arithmetic takes scalars too, so that one formula serves every kernel. Offsets count elements
+from the start of a C-contiguous array and are not checked.
 """
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
 from numba.core import cgutils
-from numba.extending import models, register_model
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 # Callers do not pass the first argument of an intrinsic, which type checkers would demand.
 intrinsic: Any = extending.intrinsic
 
 WIDTH = 4
-_VECTOR = ir.VectorType(ir.DoubleType(), WIDTH)
-_INT = ir.IntType(32)
+_DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
+_VECTOR = ir.VectorType(_DOUBLE, WIDTH)
 
 
 class _VectorType(types.Type):
@@ -44,9 +47,77 @@ def _call(builder: Any, name: str, returns: Any, args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(_INT, len(lanes)), lanes)
-    return builder.shuffle_vector(vector, vector, mask)
+def _pick(builder: Any, left: Any, right: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(ir.VectorType(_INT, WIDTH), lanes))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    if value.type == _VECTOR:
+        return value
+    first = builder.insert_element(ir.Constant(_VECTOR, None), value, _INT(0))
+    return _pick(builder, first, first, [0] * WIDTH)
+
+
+def _lanewise(operands: tuple[Any, ...], build: Callable[..., Any]) -> Any:
+    """The signature and code of an operation that gives a vector if any operand is one."""
+    kinds = [kind if kind == _vector else types.float64 for kind in operands]
+    wide = _vector in kinds
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return build(builder, *(_spread(builder, arg) if wide else arg for arg in args))
+
+    return (_vector if wide else types.float64)(*kinds), emit
+
+
+def _define_operator(symbol: Any, instruction: str) -> None:
+    @type_callable(symbol)
+    def typing(context: Any) -> Any:
+        return lambda left, right: _vector if _vector in (left, right) else None
+
+    for operands in ((_vector, _vector), (_vector, types.float64), (types.float64, _vector)):
+        lower_builtin(symbol, *operands)(_lanewise(operands, getattr(ir.IRBuilder, instruction))[1])
+
+
+for _name in ("add", "sub", "mul", "truediv"):
+    _define_operator(getattr(operator, _name), "f" + _name[-3:])
+
+
+@intrinsic
+def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """left * right + addend."""
+
+    def build(builder: Any, *args: Any) -> Any:
+        suffix = "v4f64" if args[0].type == _VECTOR else "f64"
+        return _call(builder, f"llvm.fmuladd.{suffix}", args[0].type, args)
+
+    return _lanewise((left, right, addend), build)
+
+
+@intrinsic
+def if_less(_: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where left < right, and `otherwise` elsewhere, NaN included."""
+
+    def build(builder: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", left, right), then, otherwise)
+
+    return _lanewise((left, right, then, otherwise), build)
+
+
+@intrinsic
+def into_exponent(_: Any, value: Any) -> Any:
+    """Move the lowest bits of a float into the exponent field, which gives a power of two."""
+
+    def build(builder: Any, value: Any) -> Any:
+        bits = ir.VectorType(ir.IntType(64), WIDTH) if value.type == _VECTOR else ir.IntType(64)
+        shifted = builder.shl(builder.bitcast(value, bits), ir.Constant(bits, 52))
+        return builder.bitcast(shifted, value.type)
+
+    return _lanewise((value,), build)
+
+
+@intrinsic
+def spread(_: Any, value: Any) -> Any:
+    return _vector(types.float64), lambda context, builder, signature, args: _spread(builder, *args)
 
 
 @intrinsic
@@ -75,50 +146,23 @@ def prefetch(_: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def spread(_: Any, value: Any) -> Any:
+def transposed(_: Any, first: Any, second: Any, third: Any, fourth: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_VECTOR, None), args[0], _INT(0))
-        return _pick(builder, first, [0] * WIDTH)
+        a, b, c, d = args
+        halves = [(0, 1, 4, 5), (2, 3, 6, 7)]
+        pairs = [(_pick(builder, a, c, [*h]), _pick(builder, b, d, [*h])) for h in halves]
+        columns = [
+            _pick(builder, *pair, [k, k + 4, k + 2, k + 6]) for pair in pairs for k in (0, 1)
+        ]
+        return context.make_tuple(builder, signature.return_type, columns)
 
-    return _vector(types.float64), emit
-
-
-@intrinsic
-def add(_: Any, left: Any, right: Any) -> Any:
-    return _vector(_vector, _vector), lambda context, builder, signature, args: builder.fadd(*args)
-
-
-@intrinsic
-def times(_: Any, left: Any, right: Any) -> Any:
-    return _vector(_vector, _vector), lambda context, builder, signature, args: builder.fmul(*args)
-
-
-@intrinsic
-def fma(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """left * right + addend, for vectors or scalars."""
-    kind, suffix = (_vector, "v4f64") if left == _vector else (types.float64, "f64")
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return _call(builder, f"llvm.fmuladd.{suffix}", args[0].type, args)
-
-    return kind(kind, kind, kind), emit
+    return types.UniTuple(_vector, WIDTH)(*[_vector] * WIDTH), emit
 
 
 @intrinsic
 def total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pair = builder.fadd(_pick(builder, args[0], [0, 1]), _pick(builder, args[0], [2, 3]))
-        return builder.fadd(*(builder.extract_element(pair, _INT(lane)) for lane in (0, 1)))
+        a, b, c, d = (builder.extract_element(args[0], _INT(lane)) for lane in range(WIDTH))
+        return builder.fadd(builder.fadd(a, c), builder.fadd(b, d))
 
     return types.float64(_vector), emit
-
-
-@intrinsic
-def into_exponent(_: Any, value: Any) -> Any:
-    """Move the lowest bits of a float into the exponent field, which gives a power of two."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], ir.IntType(64))
-        return builder.bitcast(builder.shl(bits, ir.IntType(64)(52)), ir.DoubleType())
-
-    return types.float64(types.float64), emit

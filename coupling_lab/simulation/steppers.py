@@ -50,17 +50,17 @@ class _LinearLayout:
     """A linear problem's data as the kernels read it, each form made on first use."""
 
     def __init__(self, X: Any = _NO_ROWS, facts: Floats = _NO_ROWS, *loss: Any) -> None:
-        self.X = X
-        self.model = (facts, *(loss or (0, 0.0, 0.0)))
+        self.X, self.facts, self.loss = X, facts, loss or (0, 0.0, 0.0)
 
     @cached_property
     def dense(self) -> Floats:
-        return padded_rows(self.X)
+        return padded_rows(self.X, self.facts)
 
     @cached_property
-    def compressed(self) -> tuple[Integers, Integers, Floats]:
+    def compressed(self) -> tuple[Integers, Integers, Floats, Floats]:
         rows = sparse.csr_array(self.X)
-        return rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32), rows.data.copy()
+        starts, columns = rows.indptr.astype(np.uint32), rows.indices.astype(np.uint32)
+        return starts, columns, rows.data.copy(), self.facts
 
 
 _NO_LAYOUT = _LinearLayout()
@@ -106,12 +106,12 @@ def advance(
     layout = _layout(problem) if isinstance(problem, LinearProblem) else _NO_LAYOUT
     if isinstance(problem, LinearProblem) and method.name == "sgd":
         if not problem.is_sparse and edges[-1] - edges[0] == len(step_sizes):
-            return math.sqrt(advance_dense(layout.dense, *layout.model, radius, *run))
-        return math.sqrt(advance_sparse(*layout.compressed, *layout.model, radius, *run))
+            return math.sqrt(advance_dense(layout.dense, *layout.loss, radius, *run))
+        return math.sqrt(advance_sparse(*layout.compressed, *layout.loss, radius, *run))
     H, b, stiffening = np.empty((0, 0, 0)), _NO_ROWS, 0.0
     if isinstance(problem, QuadraticProblem):
         H, b, stiffening = problem.H, problem.b, problem.stiffening
-    model = (_frozen(H), _frozen(b), stiffening, *layout.compressed, *layout.model, radius)
+    model = (_frozen(H), _frozen(b), stiffening, *layout.compressed, *layout.loss, radius)
     stored = _NO_ROWS if method.stored is None else method.stored
     return math.sqrt(advance_general(*model, METHOD_CODES[method.name], stored, *run))
 
