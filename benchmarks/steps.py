@@ -33,9 +33,11 @@ def workloads(w8a: Path | None) -> Iterator[tuple[str, Any, np.ndarray]]:
 
 def hardware_limit(X: Any) -> float:
     """The slower of a step's five operations an entry at peak speed, and of reading its row."""
-    square, vector = np.ones((768, 768)), np.ones(X.shape[1])
-    best = best_times({"peak": lambda: square @ square, "read": lambda: X @ vector}, rounds=20)
-    return max(5 * X.size * best["peak"] / (2 * 768**3), best["read"]) / X.shape[0]
+    square = np.ones((768, 768))
+    entries = X.data if sparse.issparse(X) else X.ravel()
+    peak = best_times({"peak": lambda: square @ square}, rounds=20)["peak"] / (2 * 768**3)
+    read = best_times({"read": lambda: entries @ entries}, rounds=200)["read"]
+    return max(5 * len(entries) * peak, read) / X.shape[0]
 
 
 def measure(name: str, X: Any, y: np.ndarray) -> dict[str, Any]:

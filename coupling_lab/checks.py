@@ -17,6 +17,7 @@ Integers = NDArray[Any]
 T = TypeVar("T")
 
 ROUNDOFF = 2.0**-53
+_MEMORY = psutil.virtual_memory().total
 
 
 def integer(name: str, value: Any, low: int, high: int | None = None) -> int:
@@ -77,7 +78,7 @@ def finite_array(name: str, values: Any) -> Floats:
 
 
 def fits_in_memory(what: str, size_in_bytes: float, advice: str) -> None:
-    limit = psutil.virtual_memory().total / 2
+    limit = _MEMORY / 2
     if size_in_bytes > limit:
         raise TooLargeError(
             f"{what} is too large for memory: it needs {size_in_bytes / 1e9:,.1f} GB, and the "

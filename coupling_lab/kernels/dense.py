@@ -28,6 +28,7 @@ from coupling_lab.kernels.vectors import (
 )
 
 _CACHE_LINE = 8
+_WIDE = 48  # longer rows crowd the fastest cache
 _TILE = 64  # steps whose rows are looked up together
 # Rows of the scratch table, which has one column for each replica of a group.
 _LANES = 32
@@ -86,15 +87,23 @@ def _take_margins(
     n0, n1, n2, n3 = _four(places, new)
     p0, p1, p2, p3 = _four(lane, _PUSH + k)
     m0 = m1 = m2 = m3 = spread(0.0)
-    for j in range(0, body, 4):
-        ahead = np.uint64(new + 4 + (j & 4) // 2)
-        prefetch(rows, places[ahead] + j)
-        prefetch(rows, places[ahead + np.uint64(1)] + j)
+    if body > _WIDE:
+        # The processor fetches the rest of a row by itself, once it has seen the start.
+        a0, a1, a2, a3 = _four(places, new + 4)
+        for j in range(0, 3 * _CACHE_LINE, _CACHE_LINE):
+            prefetch(rows, a0 + j)
+            prefetch(rows, a1 + j)
+            prefetch(rows, a2 + j)
+            prefetch(rows, a3 + j)
+    j = 0
+    while j < body:
         m0 = fma(_apply(state, at, rows, o0 + j, keep, p0), load(rows, n0 + j), m0)
         m1 = fma(_apply(state, at + 4, rows, o1 + j, keep, p1), load(rows, n1 + j), m1)
         m2 = fma(_apply(state, at + 8, rows, o2 + j, keep, p2), load(rows, n2 + j), m2)
         m3 = fma(_apply(state, at + 12, rows, o3 + j, keep, p3), load(rows, n3 + j), m3)
         at += 16
+        # This is 4, hidden from the compiler: unrolling would run it out of registers.
+        j += rows.itemsize >> 1
     a, b, target, row = transposed(
         load(rows, n0 + body), load(rows, n1 + body), load(rows, n2 + body), load(rows, n3 + body)
     )
@@ -171,7 +180,7 @@ def advance_dense(
     replicas, d = x.shape
     width, first, steps = rows.shape[1], edges[0], len(step_sizes)
     summing = len(iterate_sum) > 0
-    group = _LANES if width <= 16 else (16 if width <= 48 else 8)
+    group = _LANES if width <= 16 else (16 if width <= _WIDE else 8)
     # ‖x‖² follows a recurrence that drifts a little. It only decides when to look exactly.
     near_boundary = radius * radius * (1 - 1e-6)
     state, lane = np.zeros(group * width), np.zeros(6 * _LANES)

@@ -29,7 +29,7 @@ class Simulator:
         self, problem: Problem, step_size: Any, x0: Any, epochs: int, batch_size: int
     ) -> None:
         require_problem(problem)
-        self.problem = problem
+        self.problem, self.epochs = problem, epochs
         self.batch_size = checks.integer("batch_size", batch_size, 1, problem.n)
         self.edges = np.append(np.arange(0, problem.n, self.batch_size), problem.n)
         self.steps = len(self.edges) - 1
@@ -82,7 +82,8 @@ class Simulator:
 
     def chunks(self, replicas: int, extra: int = 0) -> Iterator[range]:
         """Cut replicas into ranges whose orders, iterates and `extra` numbers each stay small."""
-        each = max(self.problem.n, _SLOTS_IN_A_BLOCK) + self.problem.d + extra
+        n = self.problem.n
+        each = max(n, min(n * self.epochs, _SLOTS_IN_A_BLOCK)) + self.problem.d + extra
         size = max(1, CHUNK_ELEMENTS // each)
         if self.problem.name != "custom":
             # Whole groups for the kernel, and enough chunks for the threads.

@@ -44,7 +44,7 @@ def _joined(cell: Cell, p: int, below: End, above: End, replicas: int, met: floa
     # Where both bounds are tight, noise can make the ends cross.
     lower = max(min(below.limit, above.value) - rounding, 0.0)
     upper = max(above.limit, below.limit) + rounding
-    gap = max(above.value - below.value, 0.0)
+    gap = float(max(above.value - below.value, 0.0))
     methods = below.method if lower else "none", above.method
     return Bracket(lower, float(above.value), float(upper), gap, *methods, replicas, met)
 
