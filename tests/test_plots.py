@@ -85,6 +85,11 @@ def test_zero_distances_are_stated():
     assert "W₂: exactly 0" in legend(drawn(plots.distance, table, L=PROBLEM.L))
 
 
+def test_one_huge_upper_limit_does_not_flatten_the_curves(distances):
+    table = distances.assign(upper=distances["upper"].where(distances["step_size"] < 1, 1e12))
+    assert drawn(plots.distance, table).get_ylim()[1] < 1e3 * distances["bound"].max()
+
+
 def test_failed_cells_are_skipped(distances):
     rows = distances[distances["p"] == 2]
     failed = pd.DataFrame({"step_size": [1e9], "p": [2], "failure": ["DivergenceError: …"]})

@@ -33,7 +33,9 @@ def bias(
     table = tables.measured_rows(source, [against, "value_bias", "gradient_norm"])
     rows, chart = tables.series(bias_sizes(table, kind), against), Chart(ax)
     name, constant = ("|value bias|", "G") if kind == "value" else ("‖gradient bias‖", "L")
-    chart.estimate(rows, against, "size", name, LOOKS[0], zero="estimate 0")
+    # An estimate whose interval holds 0 may be only noise or rounding, so just its band is drawn.
+    rows = rows.assign(size=rows["size"].where(rows["lower"] > 0, 0.0))
+    chart.estimate(rows, against, "size", name, LOOKS[0], zero="not told apart from 0")
     label = f"{constant} × mean W₁, at its upper limit"
     chart.reference(rows[against], rows[f"{kind}_chain"], label, "--", LOOKS[2].color)
     chart.reference(rows[against], rows[f"{kind}_bound"], f"{constant} × sharp bound")

@@ -71,7 +71,8 @@ class Chart:
         self, rows: pd.DataFrame, x: str, y: str, label: str, look: Look, *, zero: str = "0"
     ) -> None:
         """A curve, with a band from `lower` to `upper`. `zero` says what a zero value means."""
-        shown = rows[self._visible(rows[x], rows[y])]
+        is_shown = self._visible(rows[x], rows[y])
+        shown, stretches = rows[is_shown], (~is_shown).cumsum()[is_shown]
         zeros = int((rows[y] == 0).sum()) if self.log_y else 0
         if zeros == len(rows):
             label = f"{label}: {zero}"
@@ -87,7 +88,10 @@ class Chart:
         else:
             self.ax.vlines(*limits, color=look.color, alpha=0.35, linewidth=8)
         style = {**vars(look), "markersize": 4.5, "markeredgewidth": 0, "linewidth": 1.4}
-        sns.lineplot(x=shown[x], y=shown[y], estimator=None, ax=self.ax, **style)
+        if not shown.empty:
+            sns.lineplot(
+                x=shown[x], y=shown[y], units=stretches, estimator=None, ax=self.ax, **style
+            )
         band = Patch(color=look.color, alpha=0.22, linewidth=0)
         self._entries.append(((band, Line2D([], [], **style)), label))
 
@@ -122,6 +126,13 @@ class Chart:
     def note(self, text: str) -> None:
         self._entries.append((Line2D([], [], linestyle=""), text))
 
+    def _cut_towering_bands(self) -> None:
+        """One very wide interval must not flatten every curve."""
+        curves = [line for line in self.ax.lines if line.get_transform() is self.ax.transData]
+        ceiling = 100 * max((np.max(line.get_ydata(), initial=0) for line in curves), default=0)
+        if self.log_y and 0 < ceiling < self.ax.dataLim.ymax:
+            self.ax.set_ylim(self.ax.dataLim.minposy / 2, ceiling)
+
     def finish(self, x_label: str, y_label: str, title: str, bands: str) -> Axes:
         ax = self.ax
         label_axes(ax, x_label, y_label, title)
@@ -129,6 +140,7 @@ class Chart:
             ax.set_xscale("log" if self.log_x else "linear")
             ax.set_yscale("log" if self.log_y else "linear")
             ax.autoscale()
+            self._cut_towering_bands()
             for axis in (ax.xaxis, ax.yaxis):
                 if axis.get_scale() == "log":
                     label_log_axis(axis)

@@ -54,8 +54,8 @@ def _summary(exhibits: dict[str, Exhibit]) -> list[str]:
     lines = []
     for key, exhibit in exhibits.items():
         numbers = exhibit.finding[:1] if key in _HEADLINES or not exhibit.panels else []
-        lines.append(" ".join(["-", exhibit.lead, *numbers, exhibit.caveat]).rstrip())
-    return lines
+        lines.append(" ".join(["-", exhibit.lead, *numbers]))
+    return [*lines, *dict.fromkeys(filter(None, (exhibit.caveat for exhibit in exhibits.values())))]
 
 
 def analyze(args: argparse.Namespace) -> str:

@@ -16,18 +16,35 @@ from coupling_lab.report.prose import interval, number
 from coupling_lab.results import Estimate
 
 _KINDS = ("value", "gradient")
+_FEWEST_RECENT_SWAPS = 10
 _RELAXATION_TIMES = 16  # the length of a default run of `settled_offset`
+
+
+def _is_resolved(bench: Bench, step_size: float, position: int) -> bool:
+    """A swap is forgotten within about 1/(αμ) steps, so only the pairs with a recent one carry the
+    bias. With too few of those, the sample can't show what it has missed."""
+    memories = step_size * bench.subject.problem.mu * position
+    return bench.plan.replicas >= _FEWEST_RECENT_SWAPS * memories
 
 
 def chain(bench: Bench) -> Exhibit:
     plan = bench.plan
+    step_sizes = [size for size in plan.step_sizes if _is_resolved(bench, size, plan.position)]
+    left_out = [
+        f"Step sizes from {number(size)} up are left out: the iterate then forgets a step too fast "
+        "for these replicas to measure the bias. Raise --replicas to include them."
+        for size in plan.step_sizes[len(step_sizes) :][:1]
+    ]
+    if not step_sizes:
+        raise Unmeasurable(*left_out)
     by_step, step_rows = bench.sweep(
-        iterate_bias, {"step_size": plan.step_sizes}, position=plan.position, replicas=plan.replicas
+        iterate_bias, {"step_size": step_sizes}, position=plan.position, replicas=plan.replicas
     )
     shown = nearest_rows(step_rows, plan.reference_step).iloc[0]
     step_size = float(shown["step_size"])
-    positions = np.unique(np.geomspace(1, plan.steps - 1, plan.points).round().astype(int))
-    grid = {"step_size": [step_size], "position": positions.tolist()}
+    spread = np.unique(np.geomspace(1, plan.steps - 1, plan.points).round().astype(int)).tolist()
+    positions = [position for position in spread if _is_resolved(bench, step_size, position)]
+    grid = {"step_size": [step_size], "position": positions}
     by_position, position_rows = bench.sweep(iterate_bias, grid, replicas=plan.replicas)
     _, control = bench.sweep(
         iterate_bias, {"step_size": [step_size]}, position=plan.position, ordering="replacement"
@@ -35,10 +52,12 @@ def chain(bench: Bench) -> Exhibit:
     rows = pd.concat([step_rows, position_rows]).drop_duplicates(["step_size", "position"])
     value = Estimate(*shown[["value_bias", "value_lower", "value_upper"]])
     norm = Estimate(*shown[["gradient_norm", "gradient_norm_lower", "gradient_norm_upper"]])
+    length = interval(norm) if norm.lower > 0 else f"at most {number(norm.upper)}"
     finding = [
         f"At α = {number(step_size)} and position {plan.position}, the next component's value is "
-        f"biased by {interval(value)}, and the bias of its gradient has length {interval(norm)}.",
+        f"biased by {interval(value)}, and the bias of its gradient has length {length}.",
         *(prose.tally(f"The {kind} bound", rows[f"{kind}_verdict"], "setting") for kind in _KINDS),
+        *left_out,
     ]
     details = [
         *(_middle_link(rows, kind) for kind in _KINDS if rows[f"{kind}_chain"].notna().all()),
@@ -60,11 +79,8 @@ def chain(bench: Bench) -> Exhibit:
 def _middle_link(rows: pd.DataFrame, kind: str) -> str:
     sizes, constant = bias_sizes(rows, kind), "G" if kind == "value" else "L"
     middle = rows[f"{kind}_chain"]
-    return (
-        f"Of the {len(rows)} settings, the {kind} bias's interval lies wholly under {constant} × "
-        f"the mean distance's upper limit at {(sizes['upper'] <= middle).sum()}, and wholly over "
-        f"it at {(sizes['lower'] > middle).sum()}."
-    )
+    name = f"The {kind} bias's tighter limit, {constant} × the mean distance's upper end,"
+    return prose.tally(name, prose.judged(sizes, middle), "setting")
 
 
 def offset(bench: Bench) -> Exhibit:
@@ -102,6 +118,8 @@ def offset(bench: Bench) -> Exhibit:
 
 
 def _offset_lead(ratio: Estimate) -> str:
+    if ratio.lower >= 0.9 and ratio.upper <= 1.1:
+        return "The settled offset is within 10% of its prediction."
     if not ratio.lower <= 1 <= ratio.upper:
         side = "below" if ratio.upper < 1 else "above"
         return f"The settled offset measures {side} its small-step prediction."

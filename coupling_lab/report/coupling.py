@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import plots
-from coupling_lab.measurements.bounds import verdict
 from coupling_lab.measurements.distance import coupling_distance
 from coupling_lab.measurements.mapping import CouplingMap, coupling_map
 from coupling_lab.plots.tables import distance_exponent, exponent_text, small_step_limit
@@ -41,7 +40,7 @@ def distance(bench: Bench) -> Exhibit:
     details = [
         f"Control: with replacement the distance is {number(control['upper'].iloc[0])}. That needs "
         "no sampling, as the next component is then independent of the iterate.",
-        _against_sharp_bound(rows),
+        prose.tally("The sharp bound", prose.judged(rows, rows["sharp_bound"]), "setting"),
         f"Each step size has {plan.replicas:,} replicas.",
     ]
     fit_below = small_step_limit(bench.subject.curvature, plan.position)
@@ -54,11 +53,6 @@ def distance(bench: Bench) -> Exhibit:
     }
     lead = prose.bound_lead(f"The coupling bound {bound}", rows["verdict"])
     return Exhibit(lead, finding, details, panels)
-
-
-def _against_sharp_bound(rows: pd.DataFrame) -> str:
-    pairs = zip(rows["lower"], rows["upper"], rows["sharp_bound"], strict=True)
-    return prose.tally("The sharp bound", pd.Series([verdict(*ends) for ends in pairs]), "setting")
 
 
 def whole_map(bench: Bench) -> Exhibit:

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from coupling_lab.measurements.bounds import verdict
 from coupling_lab.results import Estimate
 
 _VERDICT_VERBS = {"violated": "is violated", "inconclusive": "is inconclusive", "holds": "holds"}
@@ -36,10 +37,15 @@ def joined(parts: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
+def judged(rows: pd.DataFrame, limits: pd.Series) -> pd.Series:
+    """Each row's verdict against another limit than its own bound."""
+    return pd.Series(map(verdict, rows["lower"], rows["upper"], limits))
+
+
 def overall(verdicts: Iterable[str]) -> str:
     """The least favourable verdict, or "no bound" if there is none."""
     present = set(verdicts)
-    return next((verdict for verdict in _VERDICT_VERBS if verdict in present), "no bound")
+    return next((name for name in _VERDICT_VERBS if name in present), "no bound")
 
 
 def bound_lead(bound: str, verdicts: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """The third link: an epoch near x* has almost no variance."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -73,6 +74,11 @@ def at_optimum(bench: Bench) -> Exhibit:
             0,
             f"At small steps, SGDo's epoch error has exponent {exponent_text(fit)} in α. "
             "The theory gives 2 for a smooth loss.",
+        )
+    if math.isinf(bench.subject.problem.L):
+        details.append(
+            "At a kink, ∇F(x*) is one subgradient of many, and the smallest step can change it. So "
+            "no method's error need vanish with α."
         )
     details.append(f"Each step size and method has {replicas:,} replicas.")
     draw = partial(plots.epoch_error, table, L=bench.subject.problem.L, fit_below=fit_below)
