@@ -133,10 +133,3 @@ def test_a_kink_is_named_and_gets_no_gradient_bound():
     assert "smoothness" in exhibit.caveat
     with pytest.raises(Unmeasurable, match="kink"):
         bias.offset(bench)
-
-
-def test_the_bias_is_left_out_where_too_few_pairs_would_differ():
-    bench = bench_for(cl.logistic(EXAMPLE.X, EXAMPLE.y, l2=1.0), "--step-sizes", 0.01, 1, 1.5)
-    exhibit = bias.chain(bench)
-    assert exhibit.panels["value_bias_by_step_size"].table["step_size"].tolist() == [0.01]
-    assert exhibit.finding[-1].startswith("Step sizes from 1 up are left out")

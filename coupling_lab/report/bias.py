@@ -16,35 +16,18 @@ from coupling_lab.report.prose import interval, number
 from coupling_lab.results import Estimate
 
 _KINDS = ("value", "gradient")
-_FEWEST_RECENT_SWAPS = 10
 _RELAXATION_TIMES = 16  # the length of a default run of `settled_offset`
-
-
-def _is_resolved(bench: Bench, step_size: float, position: int) -> bool:
-    """A swap is forgotten within about 1/(αμ) steps, so only the pairs with a recent one carry the
-    bias. With too few of those, the sample can't show what it has missed."""
-    memories = step_size * bench.subject.problem.mu * position
-    return bench.plan.replicas >= _FEWEST_RECENT_SWAPS * memories
 
 
 def chain(bench: Bench) -> Exhibit:
     plan = bench.plan
-    step_sizes = [size for size in plan.step_sizes if _is_resolved(bench, size, plan.position)]
-    left_out = [
-        f"Step sizes from {number(size)} up are left out: the iterate then forgets a step too fast "
-        "for these replicas to measure the bias. Raise --replicas to include them."
-        for size in plan.step_sizes[len(step_sizes) :][:1]
-    ]
-    if not step_sizes:
-        raise Unmeasurable(*left_out)
     by_step, step_rows = bench.sweep(
-        iterate_bias, {"step_size": step_sizes}, position=plan.position, replicas=plan.replicas
+        iterate_bias, {"step_size": plan.step_sizes}, position=plan.position, replicas=plan.replicas
     )
     shown = nearest_rows(step_rows, plan.reference_step).iloc[0]
     step_size = float(shown["step_size"])
-    spread = np.unique(np.geomspace(1, plan.steps - 1, plan.points).round().astype(int)).tolist()
-    positions = [position for position in spread if _is_resolved(bench, step_size, position)]
-    grid = {"step_size": [step_size], "position": positions}
+    positions = np.unique(np.geomspace(1, plan.steps - 1, plan.points).round().astype(int))
+    grid = {"step_size": [step_size], "position": positions.tolist()}
     by_position, position_rows = bench.sweep(iterate_bias, grid, replicas=plan.replicas)
     _, control = bench.sweep(
         iterate_bias, {"step_size": [step_size]}, position=plan.position, ordering="replacement"
@@ -57,7 +40,6 @@ def chain(bench: Bench) -> Exhibit:
         f"At α = {number(step_size)} and position {plan.position}, the next component's value is "
         f"biased by {interval(value)}, and the bias of its gradient has length {length}.",
         *(prose.tally(f"The {kind} bound", rows[f"{kind}_verdict"], "setting") for kind in _KINDS),
-        *left_out,
     ]
     details = [
         *(_middle_link(rows, kind) for kind in _KINDS if rows[f"{kind}_chain"].notna().all()),
