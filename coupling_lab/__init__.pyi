@@ -1,3 +1,4 @@
+from . import plots as plots
 from .data.preparation import prepare as prepare
 from .data.reading import read_data as read_data
 from .data.reading import read_table as read_table

@@ -41,7 +41,7 @@ def test_each_pair_has_exactly_the_two_laws(free, count, row):
 
 
 def as_pairs(without, within):
-    return Pairs(without, within, np.zeros(len(without), dtype=int), 0.0)
+    return Pairs(without, within, *np.zeros((2, len(without)), dtype=int), 0.0)
 
 
 @pytest.mark.parametrize("p", [1, 2])

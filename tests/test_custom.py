@@ -152,3 +152,11 @@ def test_what_cannot_be_verified_is_listed_as_assumed():
 def test_bad_arguments_are_named(options, error, words):
     with pytest.raises(error, match=words):
         cl.custom(**{"gradient": lambda x, r: x, "n": 3, "d": 2, **options})
+
+
+def test_the_minimizer_follows_data_that_changes_in_place():
+    centres = np.arange(8.0).reshape(4, 2)
+    problem = cl.custom(lambda x, r: x - centres[r], n=4, d=2)
+    np.testing.assert_allclose(problem.minimizer(), [3, 4])
+    centres[0] += 4
+    np.testing.assert_allclose(problem.minimizer(), [4, 5])

@@ -43,6 +43,6 @@ def tally_twins(
             else:
                 along += move * directions[cell, j]
         _add_powers(sums, cell, COST, squared if p == 2 else math.sqrt(squared))
-        _add_powers(sums, cell, PROXY, proxies[owner])
+        _add_powers(sums, cell, PROXY, proxies[twin])
         if not fitting:
             _add_powers(sums, cell, SHIFT, along)

@@ -8,6 +8,7 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.measurements import bounds
+from coupling_lab.measurements.influence import slot_influence
 from coupling_lab.measurements.intervals import (
     limits_from_sums,
     mean_estimate,
@@ -93,6 +94,10 @@ def _sample(
     boosts = (1 + squares / squares.mean()) / 2 if squares.any() else np.ones(problem.n)
     random = np.random.default_rng(seeds.derive(seed, "components"))
     drawn = random.choice(problem.n, replicas, p=boosts / boosts.sum())
+    # So are the slots that the iterate remembers best.
+    influence = slot_influence(simulator, epoch, position, ordering, seed)
+    slot_boosts = (1 + 3 * influence / influence.mean()) / 4
+    drawn_slots = random.choice(len(influence), replicas, p=slot_boosts / slot_boosts.sum())
     mean_gradient = problem.full_gradient(simulator.x0)
 
     def one_side(components: Integers, unmet: Floats, met: Floats) -> tuple[Floats, Floats, float]:
@@ -105,13 +110,13 @@ def _sample(
         return np.column_stack([-rise, row_norms(move), shift]), before - after, largest
 
     def measure(chunk: range) -> _Sample:
-        components = drawn[chunk.start : chunk.stop]
-        pairs = draw_pairs(simulator, epoch, position, components, ordering, seed, chunk)
+        components, slots = drawn[chunk.start : chunk.stop], drawn_slots[chunk.start : chunk.stop]
+        pairs = draw_pairs(simulator, epoch, position, components, slots, ordering, seed, chunk)
         # Read backwards, a pair is also one for the displaced component. Using it both ways
         # covers the outliers' half of the bias in that role, which uniform draws would miss.
         forward = one_side(components, pairs.without, pairs.within)
         backward = one_side(pairs.displaced, pairs.within, pairs.without)
-        weights = 1 / (boosts[components] + boosts[pairs.displaced])[:, None]
+        weights = 1 / (slot_boosts[slots] * (boosts[components] + boosts[pairs.displaced]))[:, None]
         return _Sample(
             weights * (forward[0] + backward[0]),
             power_sums(weights * (forward[1] + backward[1]) / unit),
@@ -139,7 +144,7 @@ def _norm_estimate(sums: Floats, scale: float, confidence: float, rounding: floa
     return Estimate(unbiased, float(max(length - radius, 0.0)), float(length + radius))
 
 
-@measurement(version=2)
+@measurement(version=3)
 def iterate_bias(
     problem: Problem,
     step_size: StepSize,

@@ -134,7 +134,7 @@ def coupling_distances(*args: Any, **options: Any) -> list[CouplingDistance]:
     return _measure(**arguments.arguments)
 
 
-@measurement(version=1, for_each_p=coupling_distances)
+@measurement(version=2, for_each_p=coupling_distances)
 def coupling_distance(
     problem: Problem,
     step_size: StepSize,

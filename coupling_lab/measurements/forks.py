@@ -28,7 +28,8 @@ class Tile:
     simulator: Simulator
     positions: Integers
     components: Integers
-    proxies: Floats
+    deviations: Floats  # ‖∇f_r − ∇F‖ for every r, in the same unit as moves
+    memory: Floats  # the share of a swap's cost left after each number of steps
     unit: float
     p: int
     largest_gradient: float = 0.0
@@ -37,6 +38,13 @@ class Tile:
     def __post_init__(self) -> None:
         shape = len(self.positions), len(self.components)
         self.sums = np.zeros((*shape, 3, 4))
+
+    def mean_proxy(self) -> Floats:
+        """Each cell's true mean of the proxy, which is a pair's cost as the gradients predict it."""
+        own, others = self.deviations[self.components], len(self.deviations) - 1
+        first, second = ((np.sum(self.deviations**k) - own**k) / others for k in (1, 2))
+        spares = first + own if self.p == 1 else second + 2 * first * own + own**2
+        return np.outer(np.cumsum(self.memory)[self.positions - 1] / self.positions, spares)
 
     def fill(self, pairs_in_a_cell: int, seed: int) -> "Tile":
         n, d = self.simulator.problem.n, self.simulator.problem.d
@@ -69,7 +77,10 @@ class Tile:
         cells, spares = column[orders[owners, slots]], orders[:, -1]
         runs = simulator.starts(len(orders))
         twins = np.empty((len(owners), runs.shape[1]))
-        step_sizes, proxies = simulator.schedule.of_epoch(0), self.proxies[spares]
+        step_sizes = simulator.schedule.of_epoch(0)
+        proxies = (
+            self.deviations[spares[owners]] + self.deviations[orders[owners, slots]]
+        ) ** self.p
         time = forked = 0
         for stop in stops:
             begin, end = simulator.edges[[time, stop]]
@@ -87,6 +98,7 @@ class Tile:
             time, forked = stop, active
             if stop >= self.positions[0]:
                 row = np.searchsorted(self.positions, stop)
-                pairs = runs, twins[:active], owners, cells, proxies
+                left = self.memory[stop - 1 - slots[:active] // simulator.batch_size]
+                pairs = runs, twins[:active], owners, cells, proxies[:active] * left
                 tally_twins(*pairs, self.unit, self.p, fitting, directions[row], self.sums[row])
         self.largest_norm = max(self.largest_norm, simulator.largest_norm(runs))

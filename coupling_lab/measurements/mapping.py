@@ -11,6 +11,7 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.kernels.tallies import COST, PROXY, SHIFT
 from coupling_lab.measurements import bounds
 from coupling_lab.measurements.forks import Tile
+from coupling_lab.measurements.influence import slot_influence
 from coupling_lab.measurements.intervals import limits_from_sums
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.parallel import map_in_order
@@ -117,17 +118,17 @@ def _tile_limits(tile: Tile, tail: float, cells: int) -> Floats:
     shift, lower, _ = limits_from_sums(tile.sums[:, :, SHIFT], tail)
     joint = limits_from_sums(tile.sums[:, :, SHIFT], tail / cells)[1]
     cost, _, upper = limits_from_sums(tile.sums[:, :, COST], tail)
-    # A cell that missed the rare, outlying spares shows it in the proxy, whose mean is known.
-    # An outlier's gradient is at most twice as far from the component's as from the mean.
-    known = (tile.proxies.sum() - tile.proxies[tile.components]) / (len(tile.proxies) - 1)
-    upper += 2**p * np.maximum(known - limits_from_sums(tile.sums[:, :, PROXY], tail)[2], 0.0)
+    # A cell that missed the rare spares or slots that matter shows it in the proxy.
+    known, (seen, _, plausible) = tile.mean_proxy(), limits_from_sums(tile.sums[:, :, PROXY], tail)
+    weight = np.where(known > plausible, 2.0, cost / np.maximum(seen, 1e-300))
+    upper += weight * np.maximum(known - seen * (1 + 1e-9), 0.0)
     q = (simulator.edges[tile.positions] / simulator.problem.n)[:, None]
     lower, joint = (q * np.maximum(tile.unit * end - rounding, 0.0) for end in (lower, joint))
     upper = q ** (1 / p) * (tile.unit * upper ** (1 / p) + rounding * (upper > 0))
     return np.array([lower, upper, joint, q * tile.unit * shift, tile.unit * (q * cost) ** (1 / p)])
 
 
-@measurement(version=2)
+@measurement(version=3)
 def coupling_map(
     problem: Problem,
     step_size: StepSize,
@@ -159,11 +160,13 @@ def coupling_map(
     cells = len(positions) * len(components)
     checks.fits_in_memory("the map", 100 * cells, "Choose fewer positions or components.")
     typical = simulator.typical_gradient or 1.0
-    unit, proxies = step_sizes[0] * typical / batch_size, (deviations / typical) ** p
+    unit, scaled = step_sizes[0] * typical / batch_size, deviations / typical
+    influence = slot_influence(simulator, 0, int(rows[-1]), "reshuffle", seed) if rows[-1] else rows
+    memory = influence[::-batch_size] ** p
     limits = np.zeros((5, len(rows), len(columns)))
 
     def measure(place: tuple[slice, slice]) -> float:
-        tile = Tile(simulator, rows[place[0]], columns[place[1]], proxies, unit, p)
+        tile = Tile(simulator, rows[place[0]], columns[place[1]], scaled, memory, unit, p)
         limits[:, place[0], place[1]] = _tile_limits(tile.fill(replicas, seed), tail, cells)
         return tile.largest_gradient
 

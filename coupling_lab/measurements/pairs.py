@@ -13,16 +13,17 @@ from coupling_lab.simulation.orderings import ORDERINGS, Ordering, prefixes
 
 @dataclass(frozen=True)
 class Pairs:
-    """Row k of `within` used the component where row k of `without` used `displaced[k]`."""
+    """Row k of `within` used the component in `slots[k]`, where `without` used `displaced[k]`."""
 
     without: Floats
     within: Floats
     displaced: Integers
+    slots: Integers
     largest_gradient: float
 
     @classmethod
     def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        names = ("without", "within", "displaced")
+        names = ("without", "within", "displaced", "slots")
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         return cls(**arrays, largest_gradient=max(part.largest_gradient for part in parts))
 
@@ -59,24 +60,24 @@ def run_pairs(
     met.append(run(x, fork, position))
     orders[rows, slots] = components
     met.append(run(twins, fork, position))
-    return Pairs(x, twins, displaced, max(met))
+    return Pairs(x, twins, displaced, slots, max(met))
 
 
 def draw_pairs(
     simulator: Simulator,
     epoch: int,
     position: int,
-    components: Integers | int,
+    components: Integers,
+    slots: Integers,
     ordering: str,
     seed: int,
     replicas: range,
 ) -> Pairs:
-    """Independent pairs, for one component or for one component each."""
+    """Independent pairs, each with its own component and slot."""
     n, length = simulator.problem.n, int(simulator.edges[position])
     x, largest = epoch_starts(simulator, epoch, ordering, seed, replicas)
     orders = prefixes(seeds.derive(seed, "prefix"), replicas, n - 1, length)
-    orders += orders >= np.reshape(components, (-1, 1))
-    slots = prefixes(seeds.derive(seed, "slot"), replicas, length, 1)[:, 0]
+    orders += orders >= components[:, None]
     return run_pairs(simulator, epoch, position, components, x, orders, slots, largest)
 
 

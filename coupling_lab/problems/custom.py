@@ -18,6 +18,7 @@ Batched = Callable[[Floats, Integers], Any]
 class CustomProblem(Problem):
     name = "custom"
     constants_source = "given"
+    _state = b""
 
     def __init__(
         self,
@@ -103,6 +104,16 @@ class CustomProblem(Problem):
     def content(self) -> dict[str, Any]:
         sizes = {"n": self.n, "d": self.d, "minimizer": self.given_minimizer}
         return {**sizes, **self.functions, **self.constants}
+
+    def minimizer(self) -> Floats:
+        # The data behind the user's functions may have changed in place since x* was found.
+        probe = self.project(np.sin(np.arange(1.0, self.d + 1))[None] / self.d)[0]
+        with np.errstate(all="ignore"):
+            rows = [np.arange(block.start, block.stop) for block in blocks(self.n, self.d)]
+            sums = [self.call("gradient", np.tile(probe, (len(r), 1)), r).sum(axis=0) for r in rows]
+        if (state := np.sum(sums, axis=0).tobytes()) != self._state:
+            self._minimizer, self._state = None, state
+        return super().minimizer()
 
     def _minimize(self) -> Floats:
         if self.given_minimizer is not None:

@@ -33,7 +33,8 @@ def _problem_parts(problem: Problem) -> Any:
     state = {
         name: value
         for name, value in vars(problem).items()
-        if name != "_minimizer" and not isinstance(getattr(kind, name, None), cached_property)
+        if name not in ("_minimizer", "_state")
+        and not isinstance(getattr(kind, name, None), cached_property)
     }
     return kind, problem.content(), state
 

@@ -1,6 +1,5 @@
 """Any measurement over a grid of settings, with a store that makes it safe to interrupt."""
 
-import copy
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +9,6 @@ from tqdm.auto import tqdm
 
 from coupling_lab import seeds
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.custom import CustomProblem
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.storage.fingerprint import FingerprintError
 from coupling_lab.storage.store import Store
@@ -26,16 +24,6 @@ class FailedCellsWarning(UserWarning):
 def _sweep_seed(rng: seeds.Rng, store: PathLike | None) -> int:
     # A fresh seed would never find a store's cells again.
     return seeds.resolve_seed(0 if rng is None and store is not None else rng)
-
-
-def _without_stale_minimizer(problem: Any) -> Any:
-    """The data behind a custom problem may have changed since its minimiser was found."""
-    if isinstance(problem, list | tuple):
-        return [_without_stale_minimizer(each) for each in problem]
-    if isinstance(problem, CustomProblem):
-        problem = copy.copy(problem)
-        problem._minimizer = None
-    return problem
 
 
 def _keys(plan: Plan) -> list[str]:
@@ -105,7 +93,7 @@ def sweep_results(
     **fixed: Any,
 ) -> list[Cell]:
     """Like `sweep`, but return the cells in grid order, with their settings and result objects."""
-    plan = Plan(measure, _without_stale_minimizer(problem), grid, fixed, _sweep_seed(rng, store))
+    plan = Plan(measure, problem, grid, fixed, _sweep_seed(rng, store))
     return _cells(plan, store, executor, progress)
 
 
@@ -130,7 +118,7 @@ def sweep(
     executor   a Dask client or a concurrent.futures executor. The table is the same with any.
     """
     seed = _sweep_seed(rng, store)
-    plan = Plan(measure, _without_stale_minimizer(problem), grid, fixed, seed)
+    plan = Plan(measure, problem, grid, fixed, seed)
     table = tabulate(_cells(plan, store, executor, progress), list(plan.axes))
     table.attrs["rng"] = seed
     return table

@@ -5,7 +5,6 @@ along a huge cost.
 """
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,8 +89,7 @@ def _certified_simplex(costs: Floats, supply: Floats, demand: Floats) -> Plan:
     for _ in range(40):
         capped = np.minimum(costs, cap)
         capped /= cap
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
-            flows, log = ot.emd(supply, demand, capped, numItermax=2**62, log=True)
+        flows, log = ot.emd(supply, demand, capped, numItermax=2**62, log=True)
         if log["result_code"] != 1:
             raise NumericalError(f"the transport solver failed: {log['warning']}")
         sources, targets = np.nonzero(flows)

@@ -13,6 +13,7 @@ import numpy as np
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.measurements.bracket.batches import summary
 from coupling_lab.measurements.bracket.mixture import Mixture
+from coupling_lab.measurements.influence import slot_influence
 from coupling_lab.measurements.pairs import Pairs, epoch_starts, run_pairs, scout
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import prefixes, swap_into
@@ -71,7 +72,10 @@ def pooled_orders(ranked: Integers, length: int, count: int, free: int, seed: in
 
 
 class Cell:
-    """Draws the batches. `reach[s]` is about how far swapping s for the component moves x."""
+    """Draws the batches.
+
+    Swapping s for the component in slot j moves x by roughly `reach[s] * influence[j]`.
+    """
 
     def __init__(
         self,
@@ -98,6 +102,7 @@ class Cell:
             reaches.append(problem.gradient_distances(x, own))
             ranks += problem.gradients_along(x, own - problem.full_gradient(x))
         self.reach: Floats = np.max(reaches, axis=0) * step_size / simulator.batch_size
+        self.influence = slot_influence(simulator, epoch, position, ordering, seed)
         # Spreading draws evenly along this ranking removes most of the mean shift's noise.
         rounded = np.round(ranks / (np.abs(ranks).max() or 1.0), 9)
         ranked = np.argsort(rounded, kind="stable").astype(np.int32)
@@ -124,12 +129,16 @@ class Cell:
         return pairs
 
     def cost_summaries(self, pairs: Pairs, p: int) -> Floats:
-        """Two rows: the summary of the pairs' own costs, and of the costs that `reach` predicts."""
-        predicted = self.mixture.q * self.reach[pairs.displaced] ** p
+        """Two rows: the summary of the pairs' own costs, and of the costs predicted for them."""
+        predicted = (
+            self.mixture.q * (self.reach[pairs.displaced] * self.influence[pairs.slots]) ** p
+        )
         return np.array([summary(self.mixture.pair_costs(pairs, p)), summary(predicted)])
 
-    def mean_reach(self, p: int) -> float:
-        return self.mixture.q * float(np.mean(self.reach[self.ranked] ** p))
+    def mean_predicted_cost(self, p: int) -> float:
+        return self.mixture.q * float(
+            np.mean(self.reach[self.ranked] ** p) * np.mean(self.influence**p)
+        )
 
     def rounding(self) -> float:
         return 4 * self.simulator.rounding(self._norm + float(self.reach.max()), self.position)

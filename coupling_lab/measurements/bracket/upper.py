@@ -83,17 +83,17 @@ def _choose(
     return {p: best(p) for p in ps}
 
 
-def _missed_cost(cell: Cell, summaries: Floats, cost: float, p: int, tail: float) -> float:
-    """What a sample leaves out by missing outlying components, judged by their known reach.
+def _missed_cost(cell: Cell, summaries: Floats, cost: float, p: int, tail: float) -> Floats:
+    """What a sample leaves out by missing rare components or slots, and the doubt about that.
 
-    A shortfall within the sample's own limits is chance, and counts in proportion to the cost.
-    One beyond them is an unseen outlier, and counts in full.
+    A shortfall in predicted cost within the sample's own limits is chance, and counts in proportion
+    to the cost. One beyond them was never measured: it counts in full, and is as much in doubt.
     """
-    seen, _, upper = batch_limits(summaries[:, 1], tail)
-    known = cell.mean_reach(p)
+    seen, _, plausible = batch_limits(summaries[:, 1], tail)
+    known = cell.mean_predicted_cost(p)
     if known <= seen * (1 + 1e-9):
-        return 0.0
-    return (known - seen) * (1.0 if known > upper else cost / seen)
+        return np.zeros(2)
+    return (known - seen) * np.array([1.0, 1.0] if known > plausible else [cost / seen, 0.0])
 
 
 def _cost_and_margin(
@@ -108,9 +108,12 @@ def _cost_and_margin(
     paired, _, paired_limit = batch_limits(other[:, 0], tail)
     cost = max(rest + ratio * paired, 0.0)
     margin = np.hypot(rest_limit - rest, ratio * (paired_limit - paired))
-    margin = max(margin, unseen_share(own[:, 0], tail) * cost / (paired or 1.0))
-    missed = [_missed_cost(cell, sample, cost, p, tail) for sample in (own, other)]
-    return float(cost), (1 - ratio) * missed[0] + ratio * missed[1], float(margin)
+    margin = max(
+        margin, unseen_share(own[:, 0], tail) * costs.mean() / (own[:, 0, 0].mean() or 1.0)
+    )
+    in_own, in_other = (_missed_cost(cell, sample, cost, p, tail) for sample in (own, other))
+    missed, doubt = (1 - ratio) * in_own + ratio * in_other
+    return float(cost), float(missed), float(margin + doubt)
 
 
 def _all_in_one(batches: list[_Batch]) -> Pairs | None:

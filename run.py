@@ -1,0 +1,49 @@
+"""Set up a private environment in .venv, then run the main job or the tests.
+
+python run.py analyze [DATA] --out DIR
+python run.py test [pytest's options]
+"""
+
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+HOME = ROOT / ".venv"
+PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+
+
+def install(extras: str) -> None:
+    """Install the project, unless this has been done since pyproject.toml last changed."""
+    wanted, stamp = (ROOT / "pyproject.toml").read_bytes(), HOME / f"installed{extras}"
+    if stamp.exists() and stamp.read_bytes() == wanted:
+        return
+    print(f"Installing into {HOME} ...", file=sys.stderr)
+    venv.create(HOME, with_pip=True)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    if subprocess.run([*pip, "--editable", f"{ROOT}{extras}"]).returncode:
+        sys.exit("The installation failed; pip's message is above.")
+    stamp.write_bytes(wanted)
+
+
+def main(arguments: list[str]) -> int:
+    if arguments[:1] == ["test"]:
+        install("[test]")
+        tests = [PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]
+        return subprocess.run([*tests, *arguments[1:]], cwd=ROOT).returncode
+    if arguments[:1] == ["analyze"]:
+        install("")
+        return subprocess.run([PYTHON, "-m", "coupling_lab", *arguments]).returncode
+    print(__doc__, file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    if sys.version_info < (3, 11):  # noqa: UP036  (this script runs before anything is installed)
+        sys.exit("coupling_lab needs Python 3.11 or later.")
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except KeyboardInterrupt:
+        sys.exit(130)
