@@ -36,7 +36,7 @@ def _draw_offsets(stream: np.uint64, n: int, shrink: int, offsets: Integers) -> 
 
     The first loop has no branch, so it vectorises. The second repairs the rare rejections.
     """
-    words, suspects = offsets.view(np.uint64), 0
+    words, suspects = offsets.view(np.uint64), np.int64(0)
     for pair in range(len(words)):
         bits, limit = _mix(stream + _GOLDEN * np.uint64(pair + 1)), n - 2 * shrink * pair
         first, second = _scaled(bits, limit), _scaled(bits >> _HALF, limit - shrink)

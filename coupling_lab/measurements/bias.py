@@ -8,7 +8,7 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.influence import slot_influence
+from coupling_lab.measurements.influence import favouring, slot_influence
 from coupling_lab.measurements.intervals import (
     limits_from_sums,
     mean_estimate,
@@ -96,8 +96,7 @@ def _sample(
     drawn = random.choice(problem.n, replicas, p=boosts / boosts.sum())
     # So are the slots that the iterate remembers best.
     influence = slot_influence(simulator, epoch, position, ordering, seed)
-    slot_boosts = (1 + 3 * influence / influence.mean()) / 4
-    drawn_slots = random.choice(len(influence), replicas, p=slot_boosts / slot_boosts.sum())
+    drawn_slots, slot_boosts = favouring(influence, replicas, random)
     mean_gradient = problem.full_gradient(simulator.x0)
 
     def one_side(components: Integers, unmet: Floats, met: Floats) -> tuple[Floats, Floats, float]:
@@ -116,7 +115,7 @@ def _sample(
         # covers the outliers' half of the bias in that role, which uniform draws would miss.
         forward = one_side(components, pairs.without, pairs.within)
         backward = one_side(pairs.displaced, pairs.within, pairs.without)
-        weights = 1 / (slot_boosts[slots] * (boosts[components] + boosts[pairs.displaced]))[:, None]
+        weights = 1 / (slot_boosts[chunk] * (boosts[components] + boosts[pairs.displaced]))[:, None]
         return _Sample(
             weights * (forward[0] + backward[0]),
             power_sums(weights * (forward[1] + backward[1]) / unit),

@@ -40,7 +40,7 @@ class Tile:
         self.sums = np.zeros((*shape, 3, 4))
 
     def mean_proxy(self) -> Floats:
-        """Each cell's true mean of the proxy, which is a pair's cost as the gradients predict it."""
+        """Each cell's true mean of the proxy: a pair's cost as the gradients predict it."""
         own, others = self.deviations[self.components], len(self.deviations) - 1
         first, second = ((np.sum(self.deviations**k) - own**k) / others for k in (1, 2))
         spares = first + own if self.p == 1 else second + 2 * first * own + own**2

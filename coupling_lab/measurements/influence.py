@@ -7,7 +7,7 @@ uniform slots can miss them all.
 import numpy as np
 
 from coupling_lab import seeds
-from coupling_lab.checks import Floats
+from coupling_lab.checks import Floats, Integers
 from coupling_lab.measurements.pairs import epoch_starts, run_pairs
 from coupling_lab.problems.base import blocks, row_norms
 from coupling_lab.simulation.engine import Simulator
@@ -36,11 +36,18 @@ def slot_influence(
         swap_into(edited, slots[block], orders[probes[block], 0])
         pairs = run_pairs(simulator, epoch, position, outlier, x, edited, slots[block], 0.0)
         moves[block] = row_norms(pairs.within - pairs.without)
-    moves = moves.reshape(_PROBES, -1)
-    moves = moves[moves.any(axis=1)]
-    if len(moves) == 0:
+    trials = np.array([trial for trial in moves.reshape(_PROBES, -1) if trial.any()])
+    if len(trials) == 0:
         return np.ones(length)
-    shares = np.mean(moves / moves.max(axis=1, keepdims=True), axis=0)
+    shares = np.mean(trials / trials.max(axis=1, keepdims=True), axis=0)
     # Rounded, so that the last bits of the kernels do not steer the sample.
     logs = np.log(np.maximum(np.round(shares, 4), 1e-8))
     return np.exp(np.interp(position - 1 - np.arange(length) // simulator.batch_size, lags, logs))
+
+
+def favouring(sizes: Floats, count: int, random: np.random.Generator) -> tuple[Integers, Floats]:
+    """Draw indices, three in four in proportion to `sizes`. Also return how many times more likely
+    each was than under uniform draws."""
+    boosts = (1 + 3 * sizes / sizes.mean()) / 4
+    drawn = random.choice(len(sizes), count, p=boosts / boosts.sum())
+    return drawn, boosts[drawn]

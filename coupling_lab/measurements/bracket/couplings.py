@@ -43,12 +43,19 @@ def _lattice(random: np.random.Generator, count: int, *choices: int) -> list[Int
     ]
 
 
-def stratified_orders(ranked: Integers, length: int, count: int, seed: int) -> BatchOrders:
-    """Independent orders, but with the slots and the displaced components spread evenly."""
-    ranks = prefixes(seed, range(count), len(ranked), length)
-    slots, displaced = _lattice(np.random.default_rng(seed), count, length, len(ranked))
+def orders_with(
+    ranked: Integers, length: int, slots: Integers, displaced: Integers, seed: int
+) -> BatchOrders:
+    """Independent orders, each with the component of rank `displaced[k]` in `slots[k]`."""
+    ranks = prefixes(seed, range(len(slots)), len(ranked), length)
     swap_into(ranks, slots, displaced)
     return BatchOrders(ranked.take(ranks), slots, False)
+
+
+def stratified_orders(ranked: Integers, length: int, count: int, seed: int) -> BatchOrders:
+    """Independent orders, but with the slots and the displaced components spread evenly."""
+    slots, displaced = _lattice(np.random.default_rng(seed), count, length, len(ranked))
+    return orders_with(ranked, length, slots, displaced, seed)
 
 
 def pooled_orders(ranked: Integers, length: int, count: int, free: int, seed: int) -> BatchOrders:
@@ -117,9 +124,11 @@ class Cell:
     def draw(self, count: int, seed: int, free: int | None = None) -> Pairs:
         """A stratified batch, or a pooled one with `free` free slots."""
         if free is None:
-            batch = stratified_orders(self.ranked, self.length, count, seed)
-        else:
-            batch = pooled_orders(self.ranked, self.length, count, free, seed)
+            return self.run(stratified_orders(self.ranked, self.length, count, seed), seed)
+        return self.run(pooled_orders(self.ranked, self.length, count, free, seed), seed)
+
+    def run(self, batch: BatchOrders, seed: int) -> Pairs:
+        count = len(batch.slots)
         histories = range(1 if batch.shared_history else count)
         x, largest = epoch_starts(self.simulator, self.epoch, self.ordering, seed, histories)
         x = np.repeat(x, count // len(x), axis=0)

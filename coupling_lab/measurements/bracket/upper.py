@@ -16,6 +16,7 @@ from coupling_lab.checks import Floats
 from coupling_lab.measurements.bracket.batches import End, batch_limits, unseen_share
 from coupling_lab.measurements.bracket.couplings import Cell
 from coupling_lab.measurements.bracket.lower import LowerEnds
+from coupling_lab.measurements.bracket.rare import costly_pairs_are_rare, weighted_end
 from coupling_lab.measurements.intervals import mean_limits
 from coupling_lab.measurements.pairs import Pairs
 from coupling_lab.parallel import map_in_order
@@ -131,8 +132,10 @@ def upper_ends(
     cell: Cell, lower: LowerEnds, replicas: int, tail: float, seed: int
 ) -> dict[int, End]:
     covered = lower.sample_covers_the_law
-    chosen = _choose(cell, list(lower.ends), replicas, covered, seed)
-    ends = {}
+    rare = [p for p in lower.ends if costly_pairs_are_rare(cell, p, replicas)]
+    ends = {p: weighted_end(cell, p, replicas, tail, seed) for p in rare}
+    common = [p for p in lower.ends if p not in rare]
+    chosen = _choose(cell, common, replicas, covered, seed) if common else {}
     for free in dict.fromkeys(free for free, _ in chosen.values()):
         ps = [p for p in chosen if chosen[p][0] == free]
         size, indices = _batches(cell, replicas, free)
