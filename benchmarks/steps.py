@@ -36,8 +36,9 @@ def hardware_limit(X: Any) -> float:
     square = np.ones((768, 768))
     entries = X.data if sparse.issparse(X) else X.ravel()
     peak = best_times({"peak": lambda: square @ square}, rounds=20)["peak"] / (2 * 768**3)
-    read = best_times({"read": lambda: entries @ entries}, rounds=200)["read"]
-    return max(5 * len(entries) * peak, read) / X.shape[0]
+    few = entries[:1]
+    dots = best_times({"all": lambda: entries @ entries, "call": lambda: few @ few}, rounds=200)
+    return max(5 * len(entries) * peak, dots["all"] - dots["call"]) / X.shape[0]
 
 
 def measure(name: str, X: Any, y: np.ndarray) -> dict[str, Any]:
