@@ -56,7 +56,7 @@ def measure(name: str, X: Any, y: np.ndarray) -> dict[str, Any]:
     ours = partial(cl.record, problem, STEP_SIZE, replicas=replicas, threads=1, rng=0)
     rivals = {("coupling_lab", replicas): ours, **peers}
     first = {key: seconds(run) for key, run in rivals.items()}
-    best = best_times(rivals)
+    best = best_times(rivals, rounds=15)
     times = pd.Series({key: 1e9 * best[key] / (n * key[1]) for key in best}).groupby(level=0).min()
     compiling = [first[key] - best[key] for key in best if key[0] == "JAX"]
     return {

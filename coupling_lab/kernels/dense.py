@@ -29,9 +29,9 @@ from coupling_lab.kernels.vectors import (
 
 _CACHE_LINE = 8
 _WIDE = 48  # longer rows crowd the fastest cache
-_TILE = 64  # steps whose rows are looked up together
+_TILE = 128  # steps whose rows are looked up together
 # Rows of the scratch table, which has one column for each replica of a group.
-_LANES = 32
+_LANES = 64
 _PUSH, _MARGIN, _TARGET, _ROW, _SLOPE, _SIZE = range(0, 6 * _LANES, _LANES)
 
 
