@@ -67,7 +67,7 @@ def test_it_tells_a_position_from_its_neighbours(batch_size):
 
 def test_pooled_batches_hold_the_distance_between_subset_sums(monkeypatch):
     # As in a large problem, whose law no sample covers.
-    monkeypatch.setattr("coupling_lab.measurements.bracket.lower.covers_the_law", lambda _: False)
+    monkeypatch.setattr("coupling_lab.measurements.bracket.lower.relative_gap", lambda _: 1.0)
     # With constant gradients only the set of used components matters, and the sets can be listed.
     b = np.random.default_rng(0).normal(size=(14, 4))
     sets = np.array([k for k in range(2**14) if k.bit_count() == 11])[:, None] >> np.arange(14) & 1

@@ -205,10 +205,12 @@ def advance_dense(
             if step % _TILE == 0:
                 for k in range(lanes):
                     places[k] = places[new + k]
-                    replica = np.uint64(min(base + k, replicas - 1))
+                for k in range(0, lanes, 4):
                     for t in range(min(_TILE + 1, steps - step)):
-                        component = orders[replica, np.uint64(first + step + t)]
-                        places[np.uint64((t + 1) * lanes + k)] = component * width
+                        for member in range(4):
+                            replica = np.uint64(min(base + k + member, replicas - 1))
+                            component = orders[replica, np.uint64(first + step + t)]
+                            places[np.uint64((t + 1) * lanes + k + member)] = component * width
                 new = 0
             new += lanes
             for k in range(0, lanes, 4):

@@ -88,7 +88,8 @@ class Simulator:
         if self.problem.name != "custom":
             # Whole groups for the kernel, and enough chunks for the threads.
             size = min(size, max(32, replicas // 8))
-            size = size - size % 32 if size >= 32 else max(size, min(8, 2**22 // each))
+            size -= size % 64 if size > 64 else 0
+            size = max(size, min(8, 2**22 // each))
         return (range(start, min(start + size, replicas)) for start in range(0, replicas, size))
 
     def starts(self, count: int) -> Floats:

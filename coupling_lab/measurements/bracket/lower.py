@@ -10,7 +10,7 @@ from coupling_lab import seeds
 from coupling_lab.checks import Floats
 from coupling_lab.measurements.bracket.batches import End, batch_limits, summary
 from coupling_lab.measurements.bracket.couplings import Cell
-from coupling_lab.measurements.bracket.sample_dual import Atoms, covers_the_law, sample_dual
+from coupling_lab.measurements.bracket.sample_dual import Atoms, relative_gap, sample_dual
 from coupling_lab.measurements.bracket.witnesses import Witness, mean_shift, projections
 from coupling_lab.measurements.pairs import Pairs
 from coupling_lab.parallel import map_in_order
@@ -19,6 +19,8 @@ _MOST_FITTING_PAIRS = 2**15
 _LARGEST_BATCH = 2048
 # Outside these limits only the mean shift is fitted.
 _FEWEST_PAIRS, _MOST_DIMENSIONS = 32, 512
+# In a sample with wider gaps these witnesses gain nothing, yet each would cost confidence.
+_GAP_FOR_SAMPLE_DUAL, _GAP_FOR_PROJECTIONS = 0.3, 3.0
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,11 @@ def _fit(
         moves = ((batch.within - batch.without).sum(axis=0) for batch in draw("fit", 2 * quarter))
         return [mean_shift(sum(moves, np.zeros(cell.d)), mixture.q)], 2 * quarter, False
     fit = Pairs.joined(list(draw("fit", quarter)))
-    if covered := covers_the_law(fit):
+    gap = relative_gap(fit)
+    if covered := gap < _GAP_FOR_SAMPLE_DUAL:
         fit = Pairs.joined([fit, *draw("more", quarter)])
     witnesses = [mean_shift((fit.within - fit.without).sum(axis=0), mixture.q)]
-    witnesses += [projections(fit, mixture, p) for p in ps]
+    witnesses += [projections(fit, mixture, p) for p in ps if gap < _GAP_FOR_PROJECTIONS]
     if covered and (atoms := Atoms.of(fit, mixture.q)) is not None:
         witnesses += map_in_order(partial(sample_dual, atoms, mixture), range(1, max(ps) + 1))
     return witnesses, len(fit.without), covered

@@ -12,7 +12,6 @@ from coupling_lab.problems.base import blocks, row_norms
 from coupling_lab.transport.solver import cost_matrix, merge_duplicates, solve_costs
 
 _MOST_ATOMS = 1024
-_WIDEST_GAP = 0.3  # of a pair's typical move; beyond it the other witnesses always won
 
 
 def _least(points: Floats, atoms: Floats, p: int, *terms: tuple[float, Floats]) -> Floats:
@@ -50,11 +49,12 @@ def _summarise(points: Floats) -> tuple[Cloud, float]:
     return cloud, float(gaps[~kept].mean())
 
 
-def covers_the_law(fit: Pairs) -> bool:
-    """Whether a fresh iterate lies close to one of the sample, for the size of a pair's move."""
+def relative_gap(fit: Pairs) -> float:
+    """How far a fresh iterate lies from the nearest of the sample, over a pair's typical move."""
     move = float(np.mean(row_norms(fit.within - fit.without) ** 2))
     probes = min(len(fit.without) // 4, 32)
-    return _squared_gap(fit.without[:probes], fit.without[probes:]) < _WIDEST_GAP**2 * move
+    gap = _squared_gap(fit.without[:probes], fit.without[probes:])
+    return (gap / move) ** 0.5 if move else np.inf
 
 
 @dataclass(frozen=True)
