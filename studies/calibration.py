@@ -7,7 +7,9 @@ Output: calibration.csv, with each cell's coverage and width.
 
 import argparse
 import json
+import multiprocessing
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -101,9 +103,14 @@ def cases() -> Iterator[Case]:
     yield Case("rtol 0.1", regression(random, 6, 2), at(0.5, 3), (32,), options=precision)
 
 
-def calibrate(case: Case, replicas: int, seeds: int) -> Iterator[dict[str, Any]]:
+def calibrate(case: Case, replicas: int, seeds: int) -> list[dict[str, Any]]:
     settings = {**case.settings, **case.options, "replicas": replicas, "p": [1, 2]}
-    runs = [cl.coupling_distances(case.problem, rng=seed, **settings) for seed in range(seeds)]
+    with cl.thread_limit(1):
+        runs = [cl.coupling_distances(case.problem, rng=seed, **settings) for seed in range(seeds)]
+    return list(summarise(case, replicas, runs))
+
+
+def summarise(case: Case, replicas: int, runs: list[Any]) -> Iterator[dict[str, Any]]:
     for p, results in zip((1, 2), zip(*runs, strict=True), strict=True):
         if p not in case.truth:
             case.truth[p] = cl.exact_distance(case.problem, p=p, **case.settings)
@@ -134,7 +141,9 @@ def main() -> None:
         (case, size) for case in cases() for size in case.replicas[: 1 if args.quick else None]
     ]
     seeds = 3 if args.quick else 200
-    table = pd.DataFrame(row for cell in tqdm(cells) for row in calibrate(*cell, seeds))
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        jobs = [pool.submit(calibrate, *cell, seeds) for cell in cells]
+        table = pd.DataFrame(row for job in tqdm(jobs) for row in job.result())
     args.out.mkdir(parents=True, exist_ok=True)
     table.to_csv(args.out / "calibration.csv", index=False)
     print(table.to_string(index=False, float_format="{:.3g}".format))

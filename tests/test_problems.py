@@ -121,7 +121,9 @@ def test_G_bounds_every_gradient_on_the_ball(loss):
 def test_G_is_attained_when_l2_alone_confines_the_run(step_size, x0):
     problem = cl.absolute([[1.0], [1.0]], [1e3, -1e3], l2=1.0)
     order = [0, 1] * 200 if step_size > 1 else [1 if x0 else 0] * 399 + [0 if x0 else 1]
-    run = cl.record(problem, step_size, x0=[x0], ordering=np.reshape(order, (1, -1, 2)))
+    run = cl.record(
+        problem, step_size, x0=[x0], ordering=np.reshape(order, (1, -1, 2)), observe_G=True
+    )
     assert run.largest_gradient == pytest.approx(problem.gradient_bound(np.array([x0]), step_size))
 
 

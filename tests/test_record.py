@@ -51,7 +51,7 @@ def whole_path(problem, step_size, epochs=3, batch_size=1, **options):
 def test_iterates_match_plain_sgd(loss, form, l2, radius, batch_size):
     problem, model = build(loss, form, l2=l2, radius=radius)
     x0 = np.linspace(-0.1, 0.2, problem.d)
-    run = whole_path(problem, 0.4, x0=x0, batch_size=batch_size)
+    run = whole_path(problem, 0.4, x0=x0, batch_size=batch_size, observe_G=True)
     path, gradients = truth.sgd(model, 0.4, run.orders(), x0, batch_size)
     assert_allclose(run.iterates, path, rtol=0, atol=1e-13)
     assert run.largest_gradient == pytest.approx(np.linalg.norm(gradients, axis=2).max())
@@ -183,7 +183,7 @@ def test_coupled_runs_stay_within_two_alpha_G(
     twins = orders.copy()
     twins[np.arange(16), 0, random.integers(n - n % batch_size, size=16)] = random.integers(n)
     first, second = (
-        whole_path(problem, step_size, 2, batch_size, ordering=each, replicas=16)
+        whole_path(problem, step_size, 2, batch_size, ordering=each, replicas=16, observe_G=True)
         for each in (orders, twins)
     )
     observed = max(first.largest_gradient, second.largest_gradient)

@@ -29,6 +29,7 @@ from coupling_lab.kernels.vectors import (
 
 _CACHE_LINE = 8
 _WIDE = 48  # longer rows crowd the fastest cache
+_CACHED = 50_000  # entries; the rows of a larger problem are fetched ahead
 _TILE = 128  # steps whose rows are looked up together
 # Rows of the scratch table, which has one column for each replica of a group.
 _LANES = 64
@@ -87,10 +88,10 @@ def _take_margins(
     n0, n1, n2, n3 = _four(places, new)
     p0, p1, p2, p3 = _four(lane, _PUSH + k)
     m0 = m1 = m2 = m3 = spread(0.0)
-    if body > _WIDE:
+    if rows.size > _CACHED:
         # The processor fetches the rest of a row by itself, once it has seen the start.
         a0, a1, a2, a3 = _four(places, new + 4)
-        for j in range(0, 3 * _CACHE_LINE, _CACHE_LINE):
+        for j in range(0, min(body + 4, 3 * _CACHE_LINE), _CACHE_LINE):
             prefetch(rows, a0 + j)
             prefetch(rows, a1 + j)
             prefetch(rows, a2 + j)
@@ -169,6 +170,7 @@ def advance_dense(
     clip: float,
     l2: float,
     radius: float,
+    observing: bool,
     x: Floats,
     orders: Integers,
     edges: Integers,
@@ -176,7 +178,7 @@ def advance_dense(
     iterate_sum: Floats,
     gradient_sum: Floats,
 ) -> float:
-    """Advance x in place. Return the largest squared gradient norm met."""
+    """Advance x in place. If `observing`, return the largest squared gradient norm met."""
     replicas, d = x.shape
     width, first, steps = rows.shape[1], edges[0], len(step_sizes)
     summing = len(iterate_sum) > 0
@@ -231,6 +233,8 @@ def advance_dense(
 
             for k in range(0, lanes if summing else 0, 4):
                 _add_to_sums(iterates, pushes, state, rows, places, new + k, lane, k)
+            if not observing and radius == np.inf:
+                continue
             outside = spread(0.0)
             for k in range(0, lanes, 4):
                 margin, row, size = (

@@ -33,6 +33,8 @@ def epoch_starts(
 ) -> tuple[Floats, float]:
     """Independent iterates at the start of an epoch, and the largest gradient norm met."""
     x = simulator.starts(len(replicas))
+    if epoch == 0:
+        return x, 0.0
     history = Ordering(ordering, simulator.problem.n, seeds.derive(seed, "history"))
     return x, next(simulator.walk(x, history, replicas, [epoch * simulator.steps]))
 
@@ -46,16 +48,22 @@ def run_pairs(
     orders: Integers,
     slots: Integers,
     largest_gradient: float,
+    shared_slots: int = 0,
 ) -> Pairs:
-    """Run `orders` from x, and again with `slots` overwritten. Both arrays are used up."""
-    rows, step_sizes = np.arange(len(x)), simulator.schedule.of_epoch(epoch)
+    """Run `orders` from x, and again with `slots` overwritten. Both arrays are used up.
+
+    If x is one row, all orders start there, and agree in their first `shared_slots`.
+    """
+    rows, step_sizes = np.arange(len(orders)), simulator.schedule.of_epoch(epoch)
 
     def run(points: Floats, first: int, stop: int) -> float:
-        edges = simulator.edges[first : stop + 1]
-        return simulator.advance(points, orders, edges, step_sizes[first:stop])
+        part = simulator.edges[first : stop + 1], step_sizes[first:stop]
+        return simulator.advance(points, orders[: len(points)], *part) if stop > first else 0.0
 
-    fork = int(slots.min()) // simulator.batch_size
-    met = [largest_gradient, run(x, 0, fork)]
+    shared, fork = shared_slots // simulator.batch_size, int(slots.min()) // simulator.batch_size
+    met = [largest_gradient, run(x, 0, shared)]
+    x = np.repeat(x, len(orders) // len(x), axis=0)
+    met.append(run(x, shared, fork))
     twins, displaced = x.copy(), orders[rows, slots]
     met.append(run(x, fork, position))
     orders[rows, slots] = components

@@ -25,6 +25,8 @@ class Simulator:
     """Position i of an epoch is the iterate after i steps. A short last batch takes the mean of
     the components that it has."""
 
+    observing = True  # whether runs must report the largest gradient norm that they meet
+
     def __init__(
         self, problem: Problem, step_size: Any, x0: Any, epochs: int, batch_size: int
     ) -> None:
@@ -105,7 +107,9 @@ class Simulator:
         method: Method = PLAIN,
     ) -> float:
         """Advance x in place, and return the largest gradient norm met."""
-        largest = steppers.advance(self.problem, x, orders, edges, step_sizes, sums, method)
+        largest = steppers.advance(
+            self.problem, x, orders, edges, step_sizes, sums, method, self.observing
+        )
         self.require_stable(x, largest)
         return largest
 

@@ -24,7 +24,7 @@ class Run(Result):
 
     iterates: Floats
     at: tuple[tuple[int, int], ...]
-    largest_gradient: float
+    largest_gradient: float | None  # the observed G, if it was observed
     replayed: Orders | None
 
     def orders(self, replicas: range | None = None) -> Orders:
@@ -84,6 +84,7 @@ def record(
     given: tuple[int, int, int] | None = None,
     at: Iterable[tuple[int, int]] | None = None,
     batch_size: int = 1,
+    observe_G: bool = False,
     threads: int | None = None,
     rng: seeds.Rng = None,
 ) -> Run:
@@ -92,6 +93,7 @@ def record(
     `given=(epoch, position, component)` conditions on that component being used next there.
     `ordering` is a name, or an integer array (replicas, epochs, n) to replay. By default one
     epoch of 1024 replicas runs, or all of a replayed array, and only the end is kept.
+    The largest gradient norm met is kept where no formula bounds it, or with `observe_G`.
     """
     require_problem(problem)
     replay = None
@@ -106,6 +108,8 @@ def record(
     epochs = checks.integer("epochs", 1 if epochs is None else epochs, 1)
     replicas = checks.integer("replicas", _DEFAULT_REPLICAS if replicas is None else replicas, 1)
     simulator = Simulator(problem, step_size, x0, epochs, batch_size)
+    known_G = problem.gradient_bound(simulator.x0, simulator.schedule.largest)
+    simulator.observing = bool(observe_G) or known_G is None
     steps, seed = simulator.steps, seeds.resolve_seed(rng)
     if given is not None:
         limits = {"epoch": epochs - 1, "position": steps - 1, "component": problem.n - 1}
@@ -146,6 +150,6 @@ def record(
         seed=seed,
         iterates=iterates,
         at=points,
-        largest_gradient=largest,
+        largest_gradient=largest if simulator.observing else None,
         replayed=replay.orders if replay else None,
     )

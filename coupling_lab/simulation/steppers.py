@@ -90,10 +90,11 @@ def advance(
     step_sizes: Floats,
     sums: Sums | None = None,
     method: Method = PLAIN,
+    observing: bool = True,
 ) -> float:
     """Advance each row of x in place. Step t uses orders[:, edges[t]:edges[t + 1]].
 
-    Return the largest norm of a component's gradient that plain SGD met.
+    Return the largest norm of a component's gradient that plain SGD met, if `observing`.
     """
     raise_if_stopped()
     if len(step_sizes) == 0 or len(x) == 0:
@@ -106,7 +107,7 @@ def advance(
     layout = _layout(problem) if isinstance(problem, LinearProblem) else _NO_LAYOUT
     if isinstance(problem, LinearProblem) and method.name == "sgd":
         if not problem.is_sparse and edges[-1] - edges[0] == len(step_sizes):
-            return math.sqrt(advance_dense(layout.dense, *layout.loss, radius, *run))
+            return math.sqrt(advance_dense(layout.dense, *layout.loss, radius, observing, *run))
         return math.sqrt(advance_sparse(*layout.compressed, *layout.loss, radius, *run))
     H, b, stiffening = np.empty((0, 0, 0)), _NO_ROWS, 0.0
     if isinstance(problem, QuadraticProblem):

@@ -127,10 +127,11 @@ def _cloud(name: str, points: Any) -> Floats:
 
 
 def merge_duplicates(points: Floats, masses: Integers) -> tuple[Floats, Integers]:
+    # Points that already differ in a sum of their coordinates need no sorting by rows.
+    if np.diff(np.sort(points.sum(axis=1))).all():
+        return points, masses
     rows = np.ascontiguousarray(points).view(f"V{8 * points.shape[1]}").ravel()
     _, first, groups = np.unique(rows, return_index=True, return_inverse=True)
-    if len(first) == len(points):
-        return points, masses
     in_order = np.argsort(first)
     return points[first[in_order]], np.bincount(groups, masses).astype(np.int64)[in_order]
 

@@ -27,7 +27,7 @@ class BatchOrders:
 
     orders: Integers
     slots: Integers
-    shared_history: bool
+    shared_slots: int | None = None  # if set, the batch shares these and all earlier epochs
 
 
 def _lattice(random: np.random.Generator, count: int, *choices: int) -> list[Integers]:
@@ -49,7 +49,7 @@ def orders_with(
     """Independent orders, each with the component of rank `displaced[k]` in `slots[k]`."""
     ranks = prefixes(seed, range(len(slots)), len(ranked), length)
     swap_into(ranks, slots, displaced)
-    return BatchOrders(ranked.take(ranks), slots, False)
+    return BatchOrders(ranked.take(ranks), slots)
 
 
 def stratified_orders(ranked: Integers, length: int, count: int, seed: int) -> BatchOrders:
@@ -75,7 +75,7 @@ def pooled_orders(ranked: Integers, length: int, count: int, free: int, seed: in
     picks = rings[:, windows].reshape(-1, free)[:count]
     orders = np.tile(ranked[ranks[:length]], (count, 1))
     orders[:, slots] = pool[picks]
-    return BatchOrders(orders, np.full(count, slots[0]), True)
+    return BatchOrders(orders, np.full(count, slots[0]), int(slots.min()))
 
 
 class Cell:
@@ -128,12 +128,12 @@ class Cell:
         return self.run(pooled_orders(self.ranked, self.length, count, free, seed), seed)
 
     def run(self, batch: BatchOrders, seed: int) -> Pairs:
-        count = len(batch.slots)
-        histories = range(1 if batch.shared_history else count)
+        histories = range(len(batch.slots) if batch.shared_slots is None else 1)
         x, largest = epoch_starts(self.simulator, self.epoch, self.ordering, seed, histories)
-        x = np.repeat(x, count // len(x), axis=0)
         where = self.epoch, self.position, self.component
-        pairs = run_pairs(self.simulator, *where, x, batch.orders, batch.slots, largest)
+        pairs = run_pairs(
+            self.simulator, *where, x, batch.orders, batch.slots, largest, batch.shared_slots or 0
+        )
         self._gradients_met.append(pairs.largest_gradient)
         return pairs
 
