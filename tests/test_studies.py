@@ -1,6 +1,8 @@
 """Each study in quick mode, with a check of what it is there to show."""
 
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -81,3 +83,13 @@ def test_w8a(study, tmp_path):
     tables = study("w8a", str(path))
     assert set(tables["measured"]["verdict"]) == {"holds"}
     assert (tables["protocol"]["estimate"] / tables["measured"]["estimate"]).between(0.3, 3).all()
+
+
+def test_calibration(tmp_path):
+    # In a process of its own, since its workers import it again.
+    command = [sys.executable, STUDIES / "calibration.py", "--quick", "--out", tmp_path]
+    subprocess.run(command, check=True, capture_output=True)
+    table = pd.read_csv(tmp_path / "calibration.csv")
+    assert {"heavy tails", "duplicate rows", "identical"} <= set(table["case"])
+    assert table["coverage"].mean() >= 0.92
+    assert table["too_high"][table["case"] == "identical"].max() == 0

@@ -110,8 +110,8 @@ def advance_sparse(
                     row = np.uint64(orders[replica, slot])
                     dots[at] = _dot(rows, row, x, replica)
                     margins[at], targets[at] = dots[at] * lane[_SCALE, k], row_facts[row, 0]
-            for at in range(0, count * _LANES, 4):
-                store(slopes, at, loss_slope(loss, clip, load(margins, at), load(targets, at)))
+            for k in range(0, count * _LANES, 4):
+                store(slopes, k, loss_slope(loss, clip, load(margins, k), load(targets, k)))
 
             for k in range(lanes):
                 replica, scale = np.uint64(base + k), lane[_SCALE, k]
