@@ -59,8 +59,8 @@ def _map_against_cells(example: cl.Problem) -> tuple[float, ...]:
 def _rows() -> Iterator[tuple[Any, ...]]:
     example: Any = cl.example()
     record = partial(cl.record, example, 0.01, rng=0)
-    one, two = (partial(record, replicas=2**15, threads=threads) for threads in (1, 2))
-    yield "record: 1 thread / 2 threads", *_ratio(one, two, 9)
+    one, two = (partial(record, replicas=2**14, threads=threads) for threads in (1, 2))
+    yield "record: 1 thread / 2 threads", *_ratio(one, two, 41)
     for p in (1, 2):
         plain, ours = partial(plain_interval, example, p), partial(distance, example, p=p)
         (lower, upper), result = plain(), ours()

@@ -85,11 +85,21 @@ def test_w8a(study, tmp_path):
     assert (tables["protocol"]["estimate"] / tables["measured"]["estimate"]).between(0.3, 3).all()
 
 
-def test_calibration(tmp_path):
-    # In a process of its own, since its workers import it again.
-    command = [sys.executable, STUDIES / "calibration.py", "--quick", "--out", tmp_path]
+def table_of(name, folder):
+    # In a process of its own, since a study's workers import it again.
+    command = [sys.executable, STUDIES / f"{name}.py", "--quick", "--out", folder]
     subprocess.run(command, check=True, capture_output=True)
-    table = pd.read_csv(tmp_path / "calibration.csv")
+    return pd.read_csv(folder / f"{name}.csv")
+
+
+def test_width(tmp_path):
+    table = table_of("width", tmp_path)
+    assert table["ratio"].min() >= 1
+    assert table["ratio"][table["case"] == "small"].median() <= 1.2
+
+
+def test_calibration(tmp_path):
+    table = table_of("calibration", tmp_path)
     assert {"heavy tails", "duplicate rows", "identical"} <= set(table["case"])
     assert table["coverage"].mean() >= 0.92
     assert table["too_high"][table["case"] == "identical"].max() == 0

@@ -34,7 +34,7 @@ def connect(address: str | None, *, timeout: float = 30.0) -> Iterator[Any]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise ImportError("a scheduler needs Dask: pip install 'coupling-lab[dask]'") from error
+        raise ImportError("a scheduler needs Dask: pip install distributed") from error
     try:
         client = Client(address, timeout=timeout, set_as_default=False)
     except (OSError, ValueError) as error:
