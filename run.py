@@ -21,7 +21,8 @@ def install(extras: str) -> None:
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
     print(f"Installing into {HOME} ...", file=sys.stderr)
-    venv.create(HOME, with_pip=True)
+    if not PYTHON.with_stem("pip").exists():
+        venv.create(HOME, symlinks=os.name != "nt", with_pip=True)
     pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     if subprocess.run([*pip, "--editable", f"{ROOT}{extras}"]).returncode:
         sys.exit("The installation failed; pip's message is above.")
