@@ -31,7 +31,7 @@ def test_each_pair_has_exactly_the_two_laws(free, count, row):
         if free is None:
             batch = stratified_orders(OTHERS, LENGTH, count, seed)
         else:
-            batch = pooled_orders(OTHERS, LENGTH, count, free, seed)
+            batch = pooled_orders(OTHERS, LENGTH, count, free, seed, (seed % 2, 2))
         without.append(batch.orders[row].copy())
         batch.orders[row, batch.slots[row]] = COMPONENT
         within.append(batch.orders[row])

@@ -58,15 +58,18 @@ def stratified_orders(ranked: Integers, length: int, count: int, seed: int) -> B
     return orders_with(ranked, length, slots, displaced, seed)
 
 
-def pooled_orders(ranked: Integers, length: int, count: int, free: int, seed: int) -> BatchOrders:
+def pooled_orders(
+    ranked: Integers, length: int, count: int, free: int, seed: int, part: tuple[int, int] = (0, 1)
+) -> BatchOrders:
     """One order for the whole batch, except in `free` neighbouring slots.
 
     The batch's cloud is then only a few steps wide, so transport can find partners that are
-    closer than a run's own twin.
+    closer than a run's own twin. The slots start in one `part`, (index, count), of the prefix:
+    over all the parts they are uniform.
     """
     random = np.random.default_rng(seed)
     ranks = random.permutation(len(ranked))
-    slots = (random.integers(length) + np.arange(free)) % length
+    slots = ((part[0] * length + random.integers(length)) // part[1] + np.arange(free)) % length
     pool = ranked[np.concatenate([ranks[slots], ranks[length:]])]
     # Each pair takes a window on a shuffled ring, so neighbours differ in only one component.
     ring = min(count, len(pool))
@@ -121,11 +124,13 @@ class Cell:
         count = max(fewest, -(-pairs // min(largest, fitting_memory)))
         return pairs // count, range(count)
 
-    def draw(self, count: int, seed: int, free: int | None = None) -> Pairs:
+    def draw(
+        self, count: int, seed: int, free: int | None = None, part: tuple[int, int] = (0, 1)
+    ) -> Pairs:
         """A stratified batch, or a pooled one with `free` free slots."""
         if free is None:
             return self.run(stratified_orders(self.ranked, self.length, count, seed), seed)
-        return self.run(pooled_orders(self.ranked, self.length, count, free, seed), seed)
+        return self.run(pooled_orders(self.ranked, self.length, count, free, seed, part), seed)
 
     def run(self, batch: BatchOrders, seed: int) -> Pairs:
         histories = range(len(batch.slots) if batch.shared_slots is None else 1)

@@ -44,9 +44,16 @@ def _batches(cell: Cell, replicas: int, free: int | None) -> tuple[int, range]:
 
 
 def _solve(
-    cell: Cell, ps: Sequence[int], size: int, free: int | None, keep: bool, seed: int
+    cell: Cell,
+    ps: Sequence[int],
+    size: int,
+    free: int | None,
+    keep: bool,
+    purpose: str,
+    seed: int,
+    part: tuple[int, int],
 ) -> _Batch:
-    pairs = cell.draw(size, seed, free)
+    pairs = cell.draw(size, seeds.derive(seed, purpose, part[0]), free, part)
     costs = {p: cell.mixture.transport_cost(pairs, p) for p in ps}
     return _Batch(costs, {p: cell.cost_summaries(pairs, p) for p in ps}, pairs if keep else None)
 
@@ -66,7 +73,7 @@ def _choose(
     def attempt(trial: tuple[int | None, int]) -> _Batch:
         free, index = trial
         size = _batches(cell, replicas, free)[0]
-        return _solve(cell, ps, size, free, False, seeds.derive(seed, "trial", index))
+        return _solve(cell, ps, size, free, False, "trial", seed, (index, 2))
 
     totals = {p: {free: np.zeros(2) for free, _ in trials} for p in ps}
     for (free, _), batch in zip(trials, map_in_order(attempt, trials), strict=True):
@@ -140,8 +147,10 @@ def upper_ends(
         ps = [p for p in chosen if chosen[p][0] == free]
         size, indices = _batches(cell, replicas, free)
         keep = free is STRATIFIED and (covered or cell.d == 1) and replicas * cell.d <= _MOST_KEPT
-        batch_seeds = (seeds.derive(seed, "transport", index) for index in indices)
-        batches = list(map_in_order(partial(_solve, cell, ps, size, free, keep), batch_seeds))
+        parts = ((index, len(indices)) for index in indices)
+        batches = list(
+            map_in_order(partial(_solve, cell, ps, size, free, keep, "transport", seed), parts)
+        )
         whole = _all_in_one(batches)
         pooling = "" if free is STRATIFIED else f", pooled in {free} slot{'s' * (free != 1)}"
         for p in ps:
