@@ -116,11 +116,11 @@ class Problem(ABC):
             raise ValueError(f"{name} lies outside the feasible set: keep within the radius or set")
         return point
 
-    def gradients_at(self, x: Floats, components: Integers | None = None) -> Iterator[Floats]:
+    def gradients_at(self, x: Floats) -> Iterator[Floats]:
         """The components' gradients at one point, a block of rows at a time."""
-        chosen = np.arange(self.n) if components is None else components
-        for block in blocks(len(chosen), self.d):
-            yield self.gradient(np.tile(x, (len(chosen[block]), 1)), chosen[block])
+        for block in blocks(self.n, self.d):
+            components = np.arange(block.start, block.stop)
+            yield self.gradient(np.tile(x, (len(components), 1)), components)
 
     def full_gradient(self, x: Floats) -> Floats:
         """∇F(x)."""
