@@ -7,6 +7,7 @@ from .errors import NoMinimizerError as NoMinimizerError
 from .errors import NumericalError as NumericalError
 from .errors import ResolutionError as ResolutionError
 from .errors import TooLargeError as TooLargeError
+from .intervals import fit_exponent as fit_exponent
 from .measurements.bias import IterateBias as IterateBias
 from .measurements.bias import iterate_bias as iterate_bias
 from .measurements.convergence import Convergence as Convergence
@@ -17,7 +18,6 @@ from .measurements.distance import coupling_distances as coupling_distances
 from .measurements.drift import Drift as Drift
 from .measurements.drift import drift as drift
 from .measurements.exact import exact_distance as exact_distance
-from .measurements.intervals import fit_exponent as fit_exponent
 from .measurements.mapping import CouplingMap as CouplingMap
 from .measurements.mapping import coupling_map as coupling_map
 from .measurements.offset import SettledOffset as SettledOffset

@@ -12,7 +12,7 @@ from harness import options, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
-from coupling_lab.measurements.intervals import mean_estimate
+from coupling_lab.intervals import mean_estimate
 from coupling_lab.measurements.shuffling_variance import plug_in_shuffling_variance
 
 args = options(__doc__, needs_data=True)

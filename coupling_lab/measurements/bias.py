@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks, seeds
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
-from coupling_lab.measurements import bounds
-from coupling_lab.measurements.influence import favouring, slot_influence
-from coupling_lab.measurements.intervals import (
+from coupling_lab.intervals import (
     limits_from_sums,
     mean_estimate,
     power_sums,
 )
+from coupling_lab.measurements import bounds
+from coupling_lab.measurements.influence import favouring, slot_influence
 from coupling_lab.measurements.pairs import draw_pairs, share_already_used
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order
-from coupling_lab.problems.base import Problem, row_norms
+from coupling_lab.problems.base import Problem
 from coupling_lab.results import Estimate
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.schedules import StepSize

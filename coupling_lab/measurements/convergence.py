@@ -12,8 +12,8 @@ import pandas as pd
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError, ResolutionError
+from coupling_lab.intervals import fit_exponent, square_estimate
 from coupling_lab.measurements import bounds, rates
-from coupling_lab.measurements.intervals import fit_exponent, square_estimate
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from coupling_lab import checks, seeds
+from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements import bounds
 from coupling_lab.measurements.bracket.couplings import Cell
 from coupling_lab.measurements.bracket.rounds import Bracket, bracket_to_precision, brackets
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.pairs import scout, share_already_used
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.parallel import serial_blas

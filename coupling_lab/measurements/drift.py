@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import checks, seeds
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.intervals import mean_limits, square_estimate
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import mean_limits, square_estimate
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.measurements.variance import gap_and_distance, one_epoch_from
 from coupling_lab.parallel import map_in_order
-from coupling_lab.problems.base import Problem, row_norms
+from coupling_lab.problems.base import Problem
 from coupling_lab.results import table_lines
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import ORDERINGS, Ordering

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab import seeds
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.kernels.tallies import tally_twins
-from coupling_lab.problems.base import row_norms
 from coupling_lab.simulation.engine import CHUNK_ELEMENTS, Simulator
 from coupling_lab.simulation.orderings import prefixes
 

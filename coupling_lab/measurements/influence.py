@@ -7,9 +7,9 @@ uniform slots can miss them all.
 import numpy as np
 
 from coupling_lab import seeds
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.measurements.pairs import epoch_starts, run_pairs
-from coupling_lab.problems.base import blocks, row_norms
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import prefixes, swap_into
 

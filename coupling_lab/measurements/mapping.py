@@ -8,11 +8,11 @@ import numpy as np
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.intervals import limits_from_sums
 from coupling_lab.kernels.tallies import COST, PROXY, SHIFT
 from coupling_lab.measurements import bounds
 from coupling_lab.measurements.forks import Tile
 from coupling_lab.measurements.influence import slot_influence
-from coupling_lab.measurements.intervals import limits_from_sums
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem

@@ -9,7 +9,7 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats
 from coupling_lab.errors import TooLargeError
-from coupling_lab.measurements.intervals import (
+from coupling_lab.intervals import (
     limits_from_sums,
     mean_estimate,
     power_sums,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from coupling_lab import checks
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS
+from coupling_lab.intervals import FEWEST_REPLICAS
 
 _COPIES_OF_A_SAMPLE = 4  # its parts, the whole, and the intervals' temporaries
 

@@ -10,8 +10,8 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.errors import DivergenceError
+from coupling_lab.intervals import mean_limits
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import mean_limits
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order, raise_if_stopped

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import checks, seeds
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats
 from coupling_lab.errors import NoMinimizerError, TooLargeError
+from coupling_lab.intervals import square_estimate
 from coupling_lab.measurements import bounds
-from coupling_lab.measurements.intervals import square_estimate
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.replicas import replica_count
 from coupling_lab.parallel import map_in_order
-from coupling_lab.problems.base import Problem, require_problem, row_norms
+from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, table_lines
 from coupling_lab.simulation.engine import Simulator
 from coupling_lab.simulation.orderings import Ordering

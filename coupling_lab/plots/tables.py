@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import pandas as pd
 
-from coupling_lab.measurements.intervals import fit_exponent
+from coupling_lab.intervals import fit_exponent
 from coupling_lab.results import Estimate, Result
 
 Source: TypeAlias = Result | pd.DataFrame

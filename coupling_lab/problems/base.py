@@ -8,21 +8,10 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
 from coupling_lab.parallel import serial_blas
-
-_BLOCK_ELEMENTS = 2**19
-
-
-def row_norms(rows: Floats) -> Floats:
-    return np.sqrt(np.einsum("...j,...j->...", rows, rows))
-
-
-def blocks(count: int, width: int) -> Iterator[slice]:
-    """Cut `count` rows of `width` numbers into slices of a few megabytes."""
-    size = max(1, _BLOCK_ELEMENTS // max(width, 1))
-    return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
 class Problem(ABC):
@@ -69,6 +58,27 @@ class Problem(ABC):
     @abstractmethod
     def gradient(self, x: Floats, components: Integers) -> Floats:
         """Row k is the gradient of component components[k] at x[k]."""
+
+    def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
+        """Row k is the mean gradient of the components rows[k] at x[k]."""
+        return sum((self.gradient(x, column) for column in rows.T), np.zeros(1)) / rows.shape[1]
+
+    @abstractmethod
+    def losses(self, x: Floats, rows: Integers) -> Floats:
+        """Entry (k, j) is the value of component rows[k, j] at x[k]."""
+
+    def all_losses(self, x: Floats) -> Floats:
+        """Entry (k, r) is the value of component r at x[k]."""
+        return self.losses(x, np.tile(np.arange(self.n), (len(x), 1)))
+
+    @property
+    def least_curvature(self) -> float | None:
+        """A lower bound on every component's curvature, or None if there is none."""
+        return 0.0 if self.convex else self.L and -self.L
+
+    def rows_on_kinks(self, x: Floats) -> int:
+        """How many components have a kink so near x that rounding decides their gradient."""
+        return 0
 
     @abstractmethod
     def value(self, x: Floats) -> float:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
-from coupling_lab.problems.base import blocks, row_norms
 
 
 def integrate(function: Callable[[Integers, Floats], Floats], noise: Floats) -> Floats:

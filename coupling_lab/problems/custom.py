@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.errors import DivergenceError, NoMinimizerError
-from coupling_lab.problems.base import Problem, blocks, row_norms
+from coupling_lab.problems.base import Problem
 from coupling_lab.problems.calculus import gradient_mismatch, integrate
 from coupling_lab.problems.descent import newton, projected_descent, solve_by_products
 
@@ -73,6 +74,11 @@ class CustomProblem(Problem):
 
     def project(self, x: Floats) -> Floats:
         return x if self.functions["project"] is None else self._finite("project", x)
+
+    def losses(self, x: Floats, rows: Integers) -> Floats:
+        if self.functions["value"] is None:
+            raise ValueError("this custom problem was made without value=")
+        return np.column_stack([self._finite("value", x, column) for column in rows.T])
 
     def value(self, x: Floats) -> float:
         if self.functions["value"] is None:

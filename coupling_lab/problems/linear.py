@@ -9,11 +9,12 @@ import numpy as np
 from scipy import sparse
 
 from coupling_lab import checks
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import as_features, as_signs, as_targets
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems import linear_minimizer
-from coupling_lab.problems.base import Problem, blocks, optional_radius, row_norms
+from coupling_lab.problems.base import Problem, optional_radius
 from coupling_lab.problems.losses import LogisticLoss, Loss, ResidualLoss
 
 
@@ -85,6 +86,10 @@ class LinearProblem(Problem):
         rows = self.X[components].toarray() if self.is_sparse else self.X[components]
         slopes = self.loss.slope(np.einsum("kj,kj->k", rows, x), self.y[components])
         return slopes[:, None] * rows + self.l2 * x
+
+    def losses(self, x: Floats, rows: Integers) -> Floats:
+        ridge = self.l2 / 2 * row_norms(x)[:, None] ** 2
+        return self.loss.value(self._margins(x, rows), self.y[rows]) + ridge
 
     def value(self, x: Floats) -> float:
         return float(self.loss.value(self.X @ x, self.y).mean() + self.l2 / 2 * np.dot(x, x))

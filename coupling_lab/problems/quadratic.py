@@ -7,9 +7,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from coupling_lab import checks
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
-from coupling_lab.problems.base import Problem, blocks, optional_radius, row_norms
+from coupling_lab.problems.base import Problem, optional_radius
 
 _FLAT = 1e-13
 
@@ -56,6 +57,10 @@ class QuadraticProblem(Problem):
 
     def gradient(self, x: Floats, components: Integers) -> Floats:
         return self.hessian_products(x, x, components) - self.b[components]
+
+    def losses(self, x: Floats, rows: Integers) -> Floats:
+        halves = [(self.gradient(x, column) - self.b[column]) / 2 for column in rows.T]
+        return np.einsum("jki,ki->kj", halves, x)
 
     def value(self, x: Floats) -> float:
         return float(x @ self.H.mean(axis=0) @ x / 2 - self.b.mean(axis=0) @ x)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.errors import DivergenceError, ResolutionError
-from coupling_lab.problems.base import Problem, require_problem, row_norms
+from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.simulation import steppers
 from coupling_lab.simulation.orderings import Ordering, Replay
 from coupling_lab.simulation.schedules import Schedule

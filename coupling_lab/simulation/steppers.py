@@ -9,13 +9,14 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.kernels.dense import advance_dense, padded_rows
 from coupling_lab.kernels.general import METHOD_CODES, advance_general
 from coupling_lab.kernels.scalars import LOSS_CODES
 from coupling_lab.kernels.sparse import advance_sparse
 from coupling_lab.parallel import raise_if_stopped
-from coupling_lab.problems.base import Problem, row_norms
+from coupling_lab.problems.base import Problem
 from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from coupling_lab.blocks import blocks
 from coupling_lab.parallel import serial_blas
-from coupling_lab.problems.base import Problem, blocks
+from coupling_lab.problems.base import Problem
 from coupling_lab.problems.custom import CustomProblem
 from coupling_lab.storage.code import library_of_class
 from coupling_lab.storage.fingerprint import FingerprintError, fingerprint

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab.checks import Floats
-from coupling_lab.measurements.intervals import mean_limits
+from coupling_lab.intervals import mean_limits
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.measurements.pairs import Pairs
-from coupling_lab.problems.base import row_norms
 from coupling_lab.transport.solver import merge_duplicates, solve
 
 Cloud = tuple[Floats, Integers]  # points and their masses

@@ -4,10 +4,10 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
+from coupling_lab.intervals import mean_limits
 from coupling_lab.measurements.bracket.batches import End
 from coupling_lab.measurements.bracket.couplings import Cell, orders_with
 from coupling_lab.measurements.influence import favouring
-from coupling_lab.measurements.intervals import mean_limits
 from coupling_lab.parallel import map_in_order
 
 _FEWEST_EFFECTIVE_PAIRS = 8

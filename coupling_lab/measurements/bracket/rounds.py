@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from coupling_lab import seeds
+from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.bracket.batches import End
 from coupling_lab.measurements.bracket.couplings import Cell
 from coupling_lab.measurements.bracket.lower import lower_ends
 from coupling_lab.measurements.bracket.upper import upper_ends
-from coupling_lab.measurements.intervals import FEWEST_REPLICAS
 
 _FIRST_SHARE = 0.8  # of the tail; each later round gets this share of what is left
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.measurements.bracket.mixture import Cloud, Mixture
 from coupling_lab.measurements.bracket.witnesses import Witness
 from coupling_lab.measurements.pairs import Pairs
-from coupling_lab.problems.base import blocks, row_norms
 from coupling_lab.transport.solver import cost_matrix, merge_duplicates, solve_costs
 
 _MOST_ATOMS = 1024

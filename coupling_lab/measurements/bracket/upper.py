@@ -13,11 +13,11 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
+from coupling_lab.intervals import mean_limits
 from coupling_lab.measurements.bracket.batches import End, batch_limits, unseen_share
 from coupling_lab.measurements.bracket.couplings import Cell
 from coupling_lab.measurements.bracket.lower import LowerEnds
 from coupling_lab.measurements.bracket.rare import costly_pairs_are_rare, weighted_end
-from coupling_lab.measurements.intervals import mean_limits
 from coupling_lab.measurements.pairs import Pairs
 from coupling_lab.parallel import map_in_order
 
