@@ -48,6 +48,41 @@ def positive(name: str, value: Any, *, or_zero: bool = False) -> float:
     return number
 
 
+def decay_rate(name: str, value: Any) -> float:
+    rate = positive(name, value, or_zero=True)
+    if rate >= 1:
+        raise ValueError(f"{name} must be below 1, not {value}")
+    return rate
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def position(name: str, value: Any, steps: int, highest: int) -> int:
+    """A number of steps into an epoch, given as such or as a fraction of the epoch's `steps`."""
+    if not isinstance(value, float | np.floating):
+        return integer(name, value, 0, highest)
+    if not 0 <= value < 1:
+        raise ValueError(
+            f"{name} must be an integer, or a fraction of the epoch from 0 to below 1, not {value}"
+        )
+    return min(math.floor(float(value) * steps + 1e-9), steps - 1)
+
+
+def is_built_in(part: object) -> bool:
+    return type(part).__module__.startswith("coupling_lab.")
+
+
+def label(part: object) -> str:
+    """What to call a user's function or object in messages and settings."""
+    if type(part).__repr__ is object.__repr__ or " at 0x" in repr(part):
+        return getattr(part, "__name__", type(part).__name__)
+    return repr(part)
+
+
 def one_of(name: str, value: Any, options: Collection[T]) -> T:
     if np.ndim(value) == 0 and not isinstance(value, bool):
         for option in options:

@@ -8,11 +8,11 @@ import pytest
 import truth
 from scipy import stats
 
-from coupling_lab.measurements.bracket.couplings import pooled_orders, stratified_orders
-from coupling_lab.measurements.bracket.mixture import Mixture
-from coupling_lab.measurements.bracket.sample_dual import Atoms, sample_dual
-from coupling_lab.measurements.bracket.witnesses import mean_shift, projections
-from coupling_lab.measurements.pairs import Pairs
+from coupling_lab.coupling.designs import pooled_orders, stratified_orders
+from coupling_lab.coupling.mixture import Mixture
+from coupling_lab.coupling.pairs import Pairs
+from coupling_lab.coupling.sample_dual import Atoms, sample_dual
+from coupling_lab.coupling.witnesses import mean_shift, projections
 
 OTHERS, COMPONENT, LENGTH = np.array([3, 0, 4, 1], dtype=np.int32), 2, 3
 
@@ -41,7 +41,7 @@ def test_each_pair_has_exactly_the_two_laws(free, count, row):
 
 
 def as_pairs(without, within):
-    return Pairs(without, within, *np.zeros((2, len(without)), dtype=int), 0.0)
+    return Pairs(without, within, *np.zeros((2, len(without)), dtype=int))
 
 
 @pytest.mark.parametrize("p", [1, 2])
@@ -52,15 +52,15 @@ def test_a_witness_is_a_lower_bound_even_for_laws_that_it_was_not_fitted_to(p, d
     without = random.normal(size=(24, d))
     fit = as_pairs(without, without * 1.5 + random.normal(size=(24, d)) + 1)
     witnesses = [
-        mean_shift((fit.within - fit.without).sum(axis=0), mixture.q),
+        mean_shift(fit.moves.sum(axis=0), mixture.q),
         projections(fit, mixture, p),
         sample_dual(Atoms.of(fit, mixture.q), mixture, p),
     ]
     for noise in (0.0, 0.02, 0.3, 5.0):
         law = as_pairs(
-            *(x + noise * random.normal(size=x.shape) for x in (fit.without, fit.within))
+            *(x + noise * random.normal(size=x.shape) for x in (fit.avoiding, fit.using))
         )
-        exact = truth.transport(np.vstack([law.without, law.without, law.within]), law.without, p)
+        exact = truth.transport(np.vstack([law.avoiding, law.avoiding, law.using]), law.avoiding, p)
         for witness in witnesses:
             assert witness.score(law).mean() <= exact**witness.power * (1 + 1e-9)
             assert noise or witness.score(law).mean() > 0

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import truth
 from numpy.testing import assert_allclose
+from truth import ORDERINGS
 
 import coupling_lab as cl
-from coupling_lab.simulation.orderings import ORDERINGS
 
 X, Y = truth.data("least_squares", 3, 2)
 SMALL = cl.least_squares(X, Y, l2=0.2, radius=2.0)

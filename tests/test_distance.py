@@ -67,7 +67,7 @@ def test_it_tells_a_position_from_its_neighbours(batch_size):
 
 def test_pooled_batches_hold_the_distance_between_subset_sums(monkeypatch):
     # As in a large problem, whose law no sample covers.
-    monkeypatch.setattr("coupling_lab.measurements.bracket.lower.relative_gap", lambda _: 1.0)
+    monkeypatch.setattr("coupling_lab.coupling.lower.relative_spacing", lambda _: 1.0)
     # With constant gradients only the set of used components matters, and the sets can be listed.
     b = np.random.default_rng(0).normal(size=(14, 4))
     sets = np.array([k for k in range(2**14) if k.bit_count() == 11])[:, None] >> np.arange(14) & 1
@@ -104,7 +104,11 @@ def test_the_mean_shift_has_its_closed_form_in_high_dimension():
     shift = (1 - 0.99**20) * np.linalg.norm(centres[5] - centres.mean(axis=0)) / 199
     assert result.lower_method == "mean shift"
     assert 0.97 * shift < result.lower <= shift
-    assert len(result.assumed) == 2
+    assert [words.split(":")[0] for words in result.assumed] == [
+        "convexity",
+        "smoothness",
+        "rare events",
+    ]
 
 
 def test_on_a_line_the_ends_nearly_meet(example):
@@ -168,7 +172,7 @@ def test_the_concave_instance_breaks_the_bound():
     ("step_size", "options", "words"),
     [
         (8.0, {}, "above 2/L"),
-        (lambda epoch, position: 0.01 * (1 + position), {}, "increases"),
+        (lambda epoch, position: 0.02 * (1 + position), {}, "above 2/L"),
         (0.1, {"G": 0.01}, "above G"),
     ],
 )

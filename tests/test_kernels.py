@@ -12,11 +12,11 @@ from scipy import sparse, stats
 from scipy.special import expit
 
 import coupling_lab as cl
-from coupling_lab.simulation.orderings import prefixes
+from coupling_lab.orderings.draws import prefixes
 
 COUNT_COMPILATIONS = """
 from coupling_lab.kernels.shuffling import draw_orders
-from coupling_lab.simulation.orderings import prefixes
+from coupling_lab.orderings.draws import prefixes
 import coupling_lab, os
 assert coupling_lab.__file__.startswith(os.getcwd())
 print(sorted(prefixes(0, range(1), 3, 3)[0].tolist()), len(draw_orders.stats.cache_misses))

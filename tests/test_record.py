@@ -9,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from truth import ORDERINGS
 
 import coupling_lab as cl
-from coupling_lab.simulation import engine
-from coupling_lab.simulation.orderings import ORDERINGS, Replay
-from coupling_lab.simulation.steppers import PLAIN, Method, Sums
+from coupling_lab.orderings.replay import Replay
+from coupling_lab.simulation.setup import Simulation
+from coupling_lab.simulation.stored_gradients import StoredGradients
+from coupling_lab.simulation.walk import Walk
 
 FORMS = ("dense", "sparse", "custom")
 
@@ -73,14 +75,17 @@ def test_running_sums_and_variance_reduced_methods(loss, form, batch_size, metho
     problem, model = build(loss, form, radius=0.7)
     x0 = np.full(problem.d, 0.1)
     orders = np.random.default_rng(0).integers(problem.n, size=(9, 2, problem.n), dtype=np.int32)
-    simulator = engine.Simulator(problem, 0.3, x0, 2, batch_size)
-    x = simulator.starts(9)
-    sums, how = Sums.like(x), PLAIN if method == "sgd" else Method(method, model.gradients(x0))
-    next(simulator.walk(x, Replay(orders), range(9), [2 * simulator.steps], sums, how))
+    options = {"x0": x0, "ordering": Replay(orders, problem.n), "batch_size": batch_size}
+    simulation = Simulation(problem, 0.3, epochs=2, **options)
+    walk = Walk(simulation, 0, range(9))
+    if method != "sgd":
+        walk.source = StoredGradients(problem, model.gradients(x0), refreshes=method == "saga")
+    iterate_sum, gradient_sum = walk.keep_sums()
+    x = walk.advance_to(2 * simulation.steps)
     path, estimates = truth.sgd(model, 0.3, orders, x0, batch_size, method)
     assert_allclose(x, path[:, -1], atol=1e-13)
-    assert_allclose(sums.iterates, path[:, :-1].sum(axis=1), atol=1e-12)
-    assert_allclose(sums.gradients, estimates.sum(axis=1), atol=1e-12)
+    assert_allclose(iterate_sum, path[:, :-1].sum(axis=1), atol=1e-12)
+    assert_allclose(gradient_sum, estimates.sum(axis=1), atol=1e-12)
 
 
 @pytest.mark.parametrize("form", ["dense", "sparse"])
@@ -137,7 +142,7 @@ def test_bits_depend_on_the_seed_alone(loss, form, batch_size, monkeypatch):
     assert_array_equal(iterates(threads=3), expected)
     assert_array_equal(iterates(replicas=7), expected[:7])
     assert not np.array_equal(iterates(rng=6), expected)
-    monkeypatch.setattr(engine, "CHUNK_ELEMENTS", 7000)
+    monkeypatch.setattr("coupling_lab.simulation.walk.CHUNK_ELEMENTS", 7000)
     assert_array_equal(iterates(threads=2), expected)
 
 

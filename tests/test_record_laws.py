@@ -5,9 +5,10 @@ import pytest
 import truth
 from scipy import stats
 from scipy.spatial import KDTree
+from truth import ORDERINGS
 
 import coupling_lab as cl
-from coupling_lab.simulation.orderings import ORDERINGS, prefixes
+from coupling_lab.orderings.draws import prefixes
 
 LEVEL = 1e-4
 

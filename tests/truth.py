@@ -10,6 +10,7 @@ from scipy.optimize import linprog
 
 SMOOTH_LOSSES = ("logistic", "least_squares", "huber")
 LOSSES = (*SMOOTH_LOSSES, "hinge", "absolute")
+ORDERINGS = ("reshuffle", "replacement", "shuffle_once", "cyclic", "flip_flop")
 
 _VALUES = {
     "logistic": lambda m, y: np.logaddexp(0, -y * m),

@@ -82,3 +82,39 @@ def draw_orders(
             else:
                 for slot in range(n):
                     deck[slot] = slot
+
+
+@compiled
+def draw_buffered(
+    seed: np.uint64,
+    first_replica: int,
+    epochs: Integers,
+    size: int,
+    placed: Integers,
+    out: Integers,
+) -> None:
+    """Fill out[replica, epoch, :] from a shuffle buffer. placed[replica] is (epoch, slot, row):
+    that row is held back until that slot."""
+    n = out.shape[2]
+    buffer = np.empty(size, np.int32)
+    for replica in range(len(out)):
+        for index in range(len(epochs)):
+            stream = _stream(seed, first_replica + replica, epochs[index])
+            row = placed[replica, 2] if placed[replica, 0] == epochs[index] else -1
+            kept = row if row < size else -1  # the place of that row, while it is in the buffer
+            for place in range(size):
+                buffer[place] = place
+            for slot in range(n):
+                held = min(size, n - slot)
+                uniform = (_mix(stream + _GOLDEN * np.uint64(slot + 1)) >> np.uint64(11)) * 2.0**-53
+                if kept < 0:
+                    place = int(uniform * held)
+                elif slot == placed[replica, 1] or held == 1:
+                    place, kept = kept, -1
+                else:
+                    place = int(uniform * (held - 1))
+                    place += place >= kept
+                out[replica, index, slot] = buffer[place]
+                buffer[place] = slot + size if slot + size < n else buffer[held - 1]
+                if slot + size == row or (slot + size >= n and kept == held - 1):
+                    kept = place

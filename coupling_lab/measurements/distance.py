@@ -1,161 +1,224 @@
 """The distance between the iterate's law and its conditional law, as an interval."""
 
-import inspect
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
 
 from coupling_lab import checks, seeds
+from coupling_lab.coupling.interval import Bracket, bracket_to_precision, brackets
+from coupling_lab.coupling.local import LocalBound
+from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
+from coupling_lab.coupling.pairs import Place
+from coupling_lab.coupling.sampler import PairSampler
+from coupling_lab.coupling.worst import worst_row
 from coupling_lab.intervals import FEWEST_REPLICAS
-from coupling_lab.measurements import bounds
-from coupling_lab.measurements.bracket.couplings import Cell
-from coupling_lab.measurements.bracket.rounds import Bracket, bracket_to_precision, brackets
-from coupling_lab.measurements.pairs import scout, share_already_used
+from coupling_lab.measurements.distance_result import CouplingDistance
+from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import Problem
-from coupling_lab.simulation.engine import Simulator
+from coupling_lab.simulation.pilot import Pilot
 from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.theory import bounds, predictions
+from coupling_lab.theory.premises import GradientBound, checked_G, premises
+
+WORST = "worst"
+# The worst row's upper limit is the least of three: its local bound, the search's, and its own.
+_TAIL_OF_THE_SEARCH, _TAIL_OF_THE_FINAL = 0.48, 0.48
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class CouplingDistance(bounds.BoundedResult):
-    """`lower` and `upper` hold the true W_p with the stated confidence.
+@dataclass(frozen=True)
+class _Found:
+    component: int
+    bracket: Bracket
+    local_bound: float
 
-    `estimate` is the transport distance on the coupled sample, which errs on the high side. The
-    interval's width is `sampling_error`, which more replicas reduce, plus the `gap` between the two
-    bounds as measured, which they may not. `precision_met` is None unless `rtol` was given.
-    """
 
-    step_size: float
-    estimate: float
-    lower: float
-    upper: float
-    bound: float
-    sharp_bound: float
-    verdict: str
-    lower_method: str
-    upper_method: str
-    sampling_error: float
-    gap: float
-    replicas: int
-    precision_met: bool | None
+@dataclass(frozen=True)
+class _Request:
+    place: Place
+    pilot: Pilot
+    observe: Observe
+    effort: Effort
+    rtol: float | None
+    max_replicas: int
 
-    def _columns(self) -> dict[str, Any]:
-        where = {name: self.settings[name] for name in ("p", "epoch", "position", "component")}
-        names = ["estimate", "lower", "upper", "bound", "sharp_bound", "verdict"]
-        names += ["sampling_error", "gap", "lower_method", "upper_method", "replicas"]
-        names += [] if self.precision_met is None else ["precision_met"]
-        numbers = {name: getattr(self, name) for name in names}
-        return {"step_size": self.step_size, **where, **numbers, **self._premise_columns()}
+    def _brackets(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
+        seen = observable(self.observe, self.place.simulation.problem, component)
+        sampler = PairSampler(self.place, component, self.pilot, seen)
+        replicas, seed = self.effort.replicas, self.effort.seed
+        if self.rtol is None:
+            return brackets(sampler, ps, replicas, tail, seed)
+        precision = replicas, self.rtol, self.max_replicas, tail, seed
+        return {p: bracket_to_precision(sampler, p, *precision) for p in ps}
 
-    def _lines(self) -> list[str]:
-        level = f"{100 * self.settings['confidence']:g}%"
-        spent = ["the budget was spent before rtol was met"] if self.precision_met is False else []
-        return [
-            f"W_{self.settings['p']} is in [{self.lower:.4g}, {self.upper:.4g}] with {level} "
-            f"confidence; transport on the sample gave {self.estimate:.4g}",
-            f"below: {self.lower_method}; above: {self.upper_method}",
-            f"width: sampling error {self.sampling_error:.2g} + gap {self.gap:.2g}, "
-            f"from {self.replicas} replicas",
-            *spent,
-            f"bound {self.bound:.4g}: {self.verdict}; sharp bound {self.sharp_bound:.4g}",
-            *self._premise_lines(),
-        ]
+    def _local(self, p: int) -> LocalBound:
+        return LocalBound(self.place, self.pilot, p, self.effort.tail, self.effort.seed)
+
+    def of_row(self, component: int, ps: list[int]) -> dict[int, _Found]:
+        found, local = self._brackets(component, ps, self.effort.tail), dict.fromkeys(ps, math.nan)
+        if observable_name(self.observe) == ITERATE:
+            with self.place.simulation.unobserved():
+                local = {p: self._local(p).of_row(component, self.effort.replicas) for p in ps}
+        return {p: _Found(component, found[p], local[p]) for p in ps}
+
+    def of_worst_row(self, p: int) -> _Found:
+        """The chosen row is measured afresh, so the choice does not bias its lower end."""
+        replicas, tail, seed = self.effort.replicas, self.effort.tail, self.effort.seed
+        self.place.require_resolved(self.pilot.largest_norm)
+        local = self._local(p).of_all_rows(replicas)
+        search_tail = _TAIL_OF_THE_SEARCH * tail
+        search = worst_row(self.place, self.pilot, p, local, replicas, search_tail, seed)
+        own = self._brackets(search.component, [p], _TAIL_OF_THE_FINAL * tail)[p]
+        others = float(np.delete(search.uppers, search.component).max())
+        if others > own.upper:
+            method = "the limit of another row, which may be the worst"
+            own = replace(own, upper=others, gap=own.gap + others - own.upper, upper_method=method)
+        return _Found(search.component, own, float(local.max()))
 
 
 @serial_blas()
-def _measure(
-    problem: Problem, step_size: StepSize, p: Sequence[int], rng: seeds.Rng, **given: Any
+def coupling_distances(
+    problem: Problem,
+    step_size: StepSize,
+    *,
+    position: float,
+    component: int | Literal["worst"],
+    epoch: int = 0,
+    p: Sequence[int] = (1, 2),
+    observe: Observe = None,
+    replicas: int = 4096,
+    rtol: float | None = None,
+    max_replicas: int = 2**18,
+    x0: Start = None,
+    optimizer: Optimizer = PLAIN_SGD,
+    ordering: OrderingLike = "reshuffle",
+    batch_size: int = 1,
+    confidence: float = 0.95,
+    G: GradientBound = None,
+    rng: seeds.Rng = None,
 ) -> list[CouplingDistance]:
-    ps = [checks.one_of("p", each, (1, 2)) for each in p]
-    epoch, ordering = checks.integer("epoch", given["epoch"], 0), given["ordering"]
-    simulator = Simulator(problem, step_size, given["x0"], epoch + 1, given["batch_size"])
-    position = checks.integer("position", given["position"], 0, simulator.steps - 1)
-    component = checks.integer("component", given["component"], 0, problem.n - 1)
-    replicas = checks.integer("replicas", given["replicas"], FEWEST_REPLICAS)
-    rtol = budget = None
-    if given["rtol"] is not None:
-        rtol = checks.positive("rtol", given["rtol"])
-        budget = checks.integer("max_replicas", given["max_replicas"], FEWEST_REPLICAS)
-    confidence, G = checks.confidence_level(given["confidence"]), bounds.optional_G(given["G"])
-    tail, seed = (1 - confidence) / 2, seeds.resolve_seed(rng)
-
-    orders = sorted(set(ps))
-    if share_already_used(simulator, ordering, epoch, position):
-        where = simulator, epoch, position, component, ordering, seed
-        if rtol is None or budget is None:
-            found = brackets(Cell(*where), orders, replicas, tail, seed)
-        else:
-            precision = replicas, rtol, budget, tail, seed
-            found = {each: bracket_to_precision(Cell(*where), each, *precision) for each in orders}
-    else:
-        # Nothing is left to estimate, but a run that diverges still has no law to speak of.
-        found = dict.fromkeys(
-            ps, Bracket.zero(scout(simulator, epoch, position, ordering, seed)[1])
-        )
-
-    step_sizes = simulator.schedule.of_epoch(epoch)
-    place = {"epoch": epoch, "position": position, "component": component, "ordering": ordering}
-    effort = {"replicas": replicas, "rtol": rtol, "max_replicas": budget, "confidence": confidence}
-
-    def result(order: int) -> CouplingDistance:
-        bracket = found[order]
-        premises = bounds.premises(simulator, step_sizes, bracket.largest_gradient, G)
-        bound, sharp = bounds.coupling_bounds(
-            simulator, step_sizes[0], premises["G"], position, order
-        )
-        return CouplingDistance(
-            settings={**simulator.settings, "p": order, **place, **effort, "G": G},
-            seed=seed,
-            step_size=float(step_sizes[0]),
-            estimate=bracket.estimate,
-            lower=bracket.lower,
-            upper=bracket.upper,
-            bound=float(bound),
-            sharp_bound=float(sharp),
-            verdict=bounds.verdict(bracket.lower, bracket.upper, bound),
-            lower_method=bracket.lower_method,
-            upper_method=bracket.upper_method,
-            sampling_error=bracket.sampling_error,
-            gap=bracket.gap,
-            replicas=bracket.replicas,
-            precision_met=None if rtol is None else bracket.error_ratio <= rtol,
-            **premises,
-        )
-
-    return [result(order) for order in ps]
-
-
-def coupling_distances(*args: Any, **options: Any) -> list[CouplingDistance]:
     """`coupling_distance` for each p in a list, from shared samples."""
-    arguments = inspect.signature(coupling_distance).bind(*args, **options)
-    arguments.apply_defaults()
-    return _measure(**arguments.arguments)
+    ps, epoch = [checks.one_of("p", each, (1, 2)) for each in p], checks.integer("epoch", epoch, 0)
+    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
+    simulation = Simulation(problem, step_size, epochs=epoch + 1, x0=x0, **parts)
+    place = Place(simulation, epoch, simulation.position(position))
+    row = None
+    if isinstance(component, str):
+        checks.one_of("component", component, [WORST])
+    else:
+        row = checks.integer("component", component, 0, problem.n - 1)
+    observed = observable_name(observe)
+    if row is None and observed != ITERATE:
+        raise ValueError(
+            'observe needs a named component: "worst" ranks the rows by the iterate itself. Find '
+            "the worst row first, and pass its result's component."
+        )
+    effort, G = Effort.checked(replicas, confidence, rng), checked_G(simulation, G)
+    if rtol is not None:
+        rtol = checks.positive("rtol", rtol)
+        max_replicas = checks.integer("max_replicas", max_replicas, FEWEST_REPLICAS)
+    q = place.share_already_used()
+
+    # Where nothing is left to estimate, the pilot still shows whether the run diverges.
+    pilot = Pilot(simulation, place.time, place.position, effort.seed, row)
+    request = _Request(place, pilot, observe, effort, rtol, max_replicas)
+    if not q:
+        found = dict.fromkeys(ps, _Found(row or 0, Bracket.zero(), 0.0))
+    elif row is None:
+        found = {each: request.of_worst_row(each) for each in set(ps)}
+    else:
+        found = request.of_row(row, sorted(set(ps)))
+
+    given = premises(pilot, place.step_size, G)
+    # The loss is G-Lipschitz. Of a user's function nothing is known.
+    lipschitz = {ITERATE: 1.0, LOSS: given.G}.get(observed, math.nan)
+    deviation = pilot.start_deviations.max() if row is None else pilot.start_deviations[row]
+    prediction = predictions.mean_shift(simulation, epoch, place.position, deviation * bool(q))
+    settings = {**simulation.settings, "epoch": epoch, "position": place.position}
+    settings |= {"component": WORST if row is None else row, "observe": observed}
+    settings |= {**effort.settings, "rtol": rtol, "max_replicas": rtol and max_replicas, "G": G}
+
+    def result(p: int) -> CouplingDistance:
+        bracket, G = found[p].bracket, lipschitz * given.G_for_bounds
+        bound, sharp = bounds.coupling_bounds(simulation, place.step_size, G, place.position, p)
+        return CouplingDistance(
+            settings={**settings, "p": p},
+            seed=effort.seed,
+            step_size=place.step_size,
+            **bracket.fields(),
+            bound=bound,
+            sharp_bound=float(sharp),
+            verdict=given.verdict(bracket.lower, bracket.upper, bound),
+            precision_met=None if rtol is None else bool(bracket.error_ratio <= rtol),
+            worst_row=found[p].component if row is None else None,
+            local_bound=found[p].local_bound if simulation.is_plain else math.nan,
+            prediction=prediction if observed == ITERATE else math.nan,
+            L=bounds.smoothness(problem),
+            **given.fields(),
+        )
+
+    return [result(each) for each in ps]
 
 
-@measurement(version=2, for_each_p=coupling_distances)
+@measurement(version=3, for_each_p=coupling_distances)
 def coupling_distance(
     problem: Problem,
     step_size: StepSize,
     *,
-    position: int,
-    component: int,
+    position: float,
+    component: int | Literal["worst"],
     epoch: int = 0,
     p: int = 2,
+    observe: Observe = None,
     replicas: int = 4096,
     rtol: float | None = None,
     max_replicas: int = 2**18,
-    x0: Any = None,
-    ordering: str = "reshuffle",
+    x0: Start = None,
+    optimizer: Optimizer = PLAIN_SGD,
+    ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
     confidence: float = 0.95,
-    G: float | None = None,
+    G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> CouplingDistance:
     """Bracket W_p(law(x), law(x | `component` comes next)) at a position of an epoch.
 
-    Each end draws `replicas` coupled pairs. With `rtol`, that is only a pilot: sampling goes on
-    until the sampling error is at most rtol × estimate, or `max_replicas` are spent in all.
+    `component="worst"` brackets the largest such distance over the rows. `observe="loss"` takes the
+    distance of the component's loss in place of x, and a function from (m, d) to (m,) or (m, k)
+    that of its values.
+
+    Each end draws `replicas` coupled pairs. With `rtol`, that is only a first round: sampling goes
+    on until the sampling error is at most rtol × estimate, or `max_replicas` are spent in all.
+
+    >>> import coupling_lab as cl
+    >>> result = cl.coupling_distance(cl.example(), 1e-3, position=0.5, component=3, p=1, rng=0)
+    >>> print(f"[{result.lower:.1e}, {result.upper:.1e}] {result.verdict}")
+    [2.2e-04, 2.8e-04] holds
     """
-    return _measure(**{**locals(), "p": [p]})[0]
+    (result,) = coupling_distances(
+        problem,
+        step_size,
+        position=position,
+        component=component,
+        epoch=epoch,
+        p=[p],
+        observe=observe,
+        replicas=replicas,
+        rtol=rtol,
+        max_replicas=max_replicas,
+        x0=x0,
+        optimizer=optimizer,
+        ordering=ordering,
+        batch_size=batch_size,
+        confidence=confidence,
+        G=G,
+        rng=rng,
+    )
+    return result

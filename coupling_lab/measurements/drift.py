@@ -1,29 +1,43 @@
 """How far the iterate drifts within an epoch, against the bound that the coupling gives."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from coupling_lab import checks, seeds
+from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import mean_limits, square_estimate
-from coupling_lab.measurements import bounds
+from coupling_lab.intervals import square_estimate
+from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.measurements.replicas import replica_count
-from coupling_lab.measurements.variance import gap_and_distance, one_epoch_from
-from coupling_lab.parallel import map_in_order
+from coupling_lab.measurements.variance import above_optimum
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
 from coupling_lab.results import table_lines
-from coupling_lab.simulation.engine import Simulator
-from coupling_lab.simulation.orderings import ORDERINGS, Ordering
+from coupling_lab.simulation.guards import rounding
+from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.simulation.sampling import Measure, Sampler
 from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start
+from coupling_lab.simulation.walk import Walk
+from coupling_lab.theory import bounds, predictions
+from coupling_lab.theory.premises import (
+    BoundedResult,
+    GradientBound,
+    checked_G,
+    premises,
+    require_off_kinks,
+)
+
+_POSITIONS = 16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Drift(bounds.BoundedResult):
+class Drift(BoundedResult):
     """E‖x_i − x_0‖² at each position, against 5iα²G² + 2iα(F(x_0) − F*)."""
 
     table: pd.DataFrame
@@ -35,79 +49,62 @@ class Drift(bounds.BoundedResult):
         return [*table_lines(self.table), *self._premise_lines()]
 
 
-def _missed_outliers(
-    simulator: Simulator, source: Ordering, stops: Integers, replicas: int, confidence: float
-) -> Floats:
-    """What to add to each upper limit for rare, long gradients that the sample never met.
-
-    Near either end of an epoch a few rows make the drift. The sum of the used rows' squared
-    gradients has a known mean, so it shows what a sample has missed.
-    """
-    unit, used = simulator.typical_gradient, simulator.edges[stops]
-    if source.name == "cyclic" or not unit:
-        return np.zeros(len(stops))
-    squares = (simulator.problem.gradient_distances(simulator.x0) / unit) ** 2
-
-    def sums(chunk: range) -> Floats:
-        met = squares[source.draw(chunk, np.zeros(1, dtype=np.int64))[:, 0]]
-        return np.cumsum(met, axis=1)[:, used - 1] * (used > 0)
-
-    sample = np.concatenate(list(map_in_order(sums, simulator.chunks(replicas))))
-    _, lower, upper = mean_limits(sample, (1 - confidence) / 2)
-    missed = np.maximum(np.maximum(used - upper, lower - used) - 1e-10 * used, 0.0)
-    # Doubled, since the sum leaves out the cross terms and the gradients' change on the way.
-    return 2 * missed * (simulator.schedule.largest * unit / simulator.batch_size) ** 2
-
-
-@measurement(version=2)
+@measurement(version=3)
 def drift(
     problem: Problem,
     step_size: StepSize,
     *,
     positions: Any = None,
-    x0: Any = None,
+    x0: Start = None,
     replicas: int = 1024,
-    ordering: str = "reshuffle",
+    optimizer: Optimizer = PLAIN_SGD,
+    ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
     confidence: float = 0.95,
-    G: float | None = None,
+    G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> Drift:
-    """Measure E‖x_i − x_0‖² in one epoch from x0, which defaults to x*, at up to 16 positions."""
-    simulator = one_epoch_from(problem, step_size, x0, batch_size)
+    """Measure E‖x_i − x_0‖² in one epoch from x0, which defaults to x*, at up to 16 positions.
+
+    >>> import coupling_lab as cl
+    >>> row = cl.drift(cl.example(), 1e-4, positions=[284], rng=0).table.iloc[0]
+    >>> print(f"{row.prediction:.1e}", row.verdict)
+    5.3e-08 holds
+    """
+    effort = Effort.checked(replicas, confidence, rng, _POSITIONS)
+    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
+    simulation = Simulation(problem, step_size, x0=AT_OPTIMUM if x0 is None else x0, **parts)
     if positions is None:
-        positions = np.linspace(1, simulator.steps, 16).round().astype(int)
-    stops = np.unique(checks.integers("positions", positions, 0, simulator.steps))
-    replicas = replica_count(replicas, len(stops))
-    confidence, seed = checks.confidence_level(confidence), seeds.resolve_seed(rng)
-    source = Ordering(checks.one_of("ordering", ordering, ORDERINGS), problem.n, seeds.derive(seed))
-    G, step_sizes = bounds.optional_G(G), simulator.schedule.of_epoch(0)
+        positions = np.linspace(1, simulation.steps, _POSITIONS).round().astype(int)
+    stops, G = np.unique(simulation.positions(positions, or_end=True)), checked_G(simulation, G)
+    require_off_kinks(simulation)
 
-    def run(chunk: range) -> tuple[Floats, float]:
-        x = simulator.starts(len(chunk))
-        pauses = [
-            (row_norms(x - simulator.x0), met) for met in simulator.walk(x, source, chunk, stops)
-        ]
-        return np.array([lengths for lengths, _ in pauses]) ** 2, pauses[-1][1]
+    def measure_at(times: Integers) -> Measure:
+        def squared_drifts(walk: Walk) -> Floats:
+            start = walk.x.copy()
+            return np.column_stack([row_norms(walk.advance_to(t) - start) ** 2 for t in times])
 
-    squares, gradients = zip(*map_in_order(run, simulator.chunks(replicas)), strict=True)
-    premises = bounds.premises(simulator, step_sizes, max(gradients), G)
-    if ordering == "cyclic":
-        premises["unmet"] += ("ordering: the cyclic order is not random",)
-    gap, size = gap_and_distance(simulator)[0], float(np.linalg.norm(simulator.x0))
-    rows = []
-    allowances = _missed_outliers(simulator, source, stops, replicas, confidence)
-    for position, sample, allowance in zip(stops, np.hstack(squares), allowances, strict=True):
-        mean = square_estimate(sample, confidence, simulator.rounding(size, position))
-        bound = bounds.drift_bound(step_sizes[0], premises["G"], gap, position)
-        upper = mean.upper + allowance
-        verdict = bounds.verdict(mean.lower, upper, bound)
-        rows.append((step_sizes[0], position, mean.value, mean.lower, upper, bound, verdict))
-    columns = ["step_size", "position", "drift", "lower", "upper", "bound", "verdict"]
-    how = {"ordering": ordering, "replicas": replicas, "confidence": confidence, "G": G}
+        return squared_drifts
+
+    pilot = Pilot(simulation, stops[-1], stops[-1], effort.seed)
+    samples = Sampler(pilot, effort.replicas).sample_each(measure_at, stops, effort.seed)
+    largest_step = simulation.schedule.largest
+    given = premises(pilot, largest_step, G)
+    if cause := simulation.ordering.why_not_uniform(0, problem.n):
+        given = given.failing(f"ordering: {cause}")
+    suboptimality = above_optimum(simulation)[0] if simulation.is_plain else math.nan
+    predicted = predictions.drift(simulation, stops, float(np.mean(pilot.start_deviations**2)))
+    rows, size = [], float(np.linalg.norm(simulation.x0))
+    for position, sample, prediction in zip(stops, samples, predicted, strict=True):
+        mean = square_estimate(sample.limits(effort.tail), rounding(size, position))
+        bound = bounds.drift_bound(largest_step, given.G_for_bounds, suboptimality, position)
+        numbers = {"drift": mean.value, "lower": mean.lower, "upper": mean.upper}
+        theory = {"bound": bound, "verdict": given.verdict(mean.lower, mean.upper, bound)}
+        where = {"step_size": largest_step, "position": position}
+        rows.append({**where, **numbers, "prediction": prediction, **theory})
     return Drift(
-        settings={**simulator.settings, "positions": stops, **how},
-        seed=seed,
-        table=pd.DataFrame(rows, columns=columns),
-        **premises,
+        settings={**simulation.settings, "positions": stops, **effort.settings, "G": G},
+        seed=effort.seed,
+        table=pd.DataFrame(rows),
+        **given.fields(),
     )

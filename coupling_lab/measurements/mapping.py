@@ -1,33 +1,33 @@
 """The distance's interval at every position and component."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import limits_from_sums
-from coupling_lab.kernels.tallies import COST, PROXY, SHIFT
-from coupling_lab.measurements import bounds
-from coupling_lab.measurements.forks import Tile
-from coupling_lab.measurements.influence import slot_influence
+from coupling_lab.coupling.forks import Cells, Forks
+from coupling_lab.coupling.pairs import Place
+from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.parallel import map_in_order
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.simulation.engine import Simulator
+from coupling_lab.simulation.pilot import Pilot, gradient_deviations
 from coupling_lab.simulation.schedules import StepSize
-
-if TYPE_CHECKING:
-    import pandas as pd
+from coupling_lab.simulation.setup import Simulation, Start
+from coupling_lab.theory import bounds
+from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 _LARGEST_FULL_MAP = 2e7  # cells × d
+_LEAST_COST_OF_A_STEP = 20  # in coordinates: a shorter row is no faster
 _GRID_POSITIONS, _SAMPLED_COMPONENTS = 16, 32
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class CouplingMap(bounds.BoundedResult):
+class CouplingMap(BoundedResult):
     """`lower` and `upper`, shaped (positions, components), hold W_p cell by cell, not together.
 
     They are the confidence limits of `mean_shift` and `pair_cost`. The verdict is "violated" only
@@ -47,10 +47,8 @@ class CouplingMap(bounds.BoundedResult):
     sharp_bound: Floats  # for each of `positions`
     verdict: str
 
-    def top_rows(self, count: int = 10) -> "pd.DataFrame":
+    def top_rows(self, count: int = 10) -> pd.DataFrame:
         """The components that move the iterate most, with their cells' means over positions."""
-        import pandas as pd
-
         names = ("mean_shift", "lower", "upper")
         means = {name: getattr(self, name).mean(axis=0) for name in names}
         table = pd.DataFrame({"component": self.components, **means})
@@ -80,116 +78,85 @@ class CouplingMap(bounds.BoundedResult):
 
 
 def _cells(
-    simulator: Simulator, positions: Any, components: Any, deviations: Floats, seed: int
+    simulation: Simulation, positions: Any, components: Any, seed: int
 ) -> tuple[Integers, Integers]:
-    n, steps = simulator.problem.n, simulator.steps
-    # Every component has a twin that takes n/2 steps on average, whatever the positions.
-    small = n * n * max(simulator.problem.d, 20) <= _LARGEST_FULL_MAP
+    n, steps = simulation.problem.n, simulation.steps
+    small = n * n * max(simulation.problem.d, _LEAST_COST_OF_A_STEP) <= _LARGEST_FULL_MAP
     if positions is None:
         grid = np.linspace(0, steps - 1, _GRID_POSITIONS).round().astype(int)
         positions = np.arange(steps) if small else np.unique(grid)
     if components is None and (small or n <= _SAMPLED_COMPONENTS):
         components = np.arange(n)
     elif components is None:
-        ranked, half = np.argsort(-deviations, kind="stable"), _SAMPLED_COMPONENTS // 2
+        deviations, half = gradient_deviations(simulation, simulation.x0), _SAMPLED_COMPONENTS // 2
+        ranked = np.argsort(-deviations, kind="stable")
         sample = np.random.default_rng(seeds.derive(seed, "sample")).permutation(ranked[half:])
         components = np.sort(np.concatenate([ranked[:half], sample[:half]]))
-    return (
-        checks.integers("positions", positions, 0, steps - 1),
-        checks.integers("components", components, 0, n - 1),
-    )
+    return simulation.positions(positions), checks.integers("components", components, 0, n - 1)
 
 
-def _tilings(positions: Integers, count: int, d: int) -> Iterator[tuple[slice, slice]]:
-    stop = len(positions)
-    while stop and positions[stop - 1] > 0:
-        start = int(np.searchsorted(positions, positions[stop - 1] / 2))
-        width = max(1, min(144, 2**22 // ((stop - start) * d)))
-        yield from ((slice(start, stop), slice(k, k + width)) for k in range(0, count, width))
-        stop = start
-
-
-def _tile_limits(tile: Tile, tail: float, cells: int) -> Floats:
-    """(lower, upper, joint lower, mean shift, pair cost) for the tile's cells."""
-    simulator, p = tile.simulator, tile.p
-    step_size = simulator.schedule.of_epoch(0)[: tile.positions[0]].max()
-    simulator.require_resolved(step_size, tile.largest_norm, int(tile.positions[-1]))
-    rounding = 4 * simulator.rounding(tile.largest_norm, int(tile.positions[-1]))
-    shift, lower, _ = limits_from_sums(tile.sums[:, :, SHIFT], tail)
-    joint = limits_from_sums(tile.sums[:, :, SHIFT], tail / cells)[1]
-    cost, _, upper = limits_from_sums(tile.sums[:, :, COST], tail)
-    # A cell that missed the rare spares or slots that matter shows it in the proxy.
-    known, (seen, _, plausible) = tile.mean_proxy(), limits_from_sums(tile.sums[:, :, PROXY], tail)
-    weight = np.where(known > plausible, 2.0, cost / np.maximum(seen, 1e-300))
-    upper += weight * np.maximum(known - seen * (1 + 1e-9), 0.0)
-    q = (simulator.edges[tile.positions] / simulator.problem.n)[:, None]
-    lower, joint = (q * np.maximum(tile.unit * end - rounding, 0.0) for end in (lower, joint))
-    upper = q ** (1 / p) * (tile.unit * upper ** (1 / p) + rounding * (upper > 0))
-    return np.array([lower, upper, joint, q * tile.unit * shift, tile.unit * (q * cost) ** (1 / p)])
-
-
-@measurement(version=3)
+@measurement(version=4)
 def coupling_map(
     problem: Problem,
     step_size: StepSize,
     *,
     positions: Any = None,
     components: Any = None,
+    epoch: int = 0,
     p: int = 2,
     replicas: int = 128,
-    x0: Any = None,
+    x0: Start = None,
+    optimizer: Optimizer = PLAIN_SGD,
     batch_size: int = 1,
     confidence: float = 0.95,
-    G: float | None = None,
+    G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> CouplingMap:
-    """Bracket W_p in the first epoch, between the mean shift and the pairs' cost, for many cells.
+    """Bracket W_p in one epoch, between the mean shift and the pairs' cost, for many cells.
 
-    Every cell gets at least `replicas` pairs on average. By default a small problem gets the full
-    map. A large one gets 16 positions and 32 components: the 16 whose gradients deviate most, and
-    16 at random.
+    Every cell gets `replicas` pairs. By default a small problem gets the full map. A large one gets
+    16 positions and 32 components: the 16 whose gradients deviate most, and 16 at random.
+
+    >>> import coupling_lab as cl
+    >>> cl.coupling_map(cl.example("linear"), 0.1, rng=0).top_rows(1)["component"].item()
+    0
     """
-    simulator = Simulator(problem, step_size, x0, 1, batch_size)
-    p, replicas = checks.one_of("p", p, (1, 2)), checks.integer("replicas", replicas, 64)
-    tail, seed = (1 - checks.confidence_level(confidence)) / 2, seeds.resolve_seed(rng)
-    G, step_sizes = bounds.optional_G(G), simulator.schedule.of_epoch(0)
-    deviations = simulator.gradient_deviations()
-    positions, components = _cells(simulator, positions, components, deviations, seed)
+    p, epoch = checks.one_of("p", p, (1, 2)), checks.integer("epoch", epoch, 0)
+    simulation = Simulation(
+        problem, step_size, epochs=epoch + 1, x0=x0, optimizer=optimizer, batch_size=batch_size
+    )
+    effort = Effort.checked(checks.integer("replicas", replicas, 64), confidence, rng)
+    G = checked_G(simulation, G)
+    positions, components = _cells(simulation, positions, components, effort.seed)
     rows, row_of = np.unique(positions, return_inverse=True)
     columns, column_of = np.unique(components, return_inverse=True)
-    cells = len(positions) * len(components)
-    checks.fits_in_memory("the map", 100 * cells, "Choose fewer positions or components.")
-    typical = simulator.typical_gradient or 1.0
-    unit, scaled = step_sizes[0] * typical / batch_size, deviations / typical
-    influence = slot_influence(simulator, 0, int(rows[-1]), "reshuffle", seed) if rows[-1] else rows
-    memory = influence[::-batch_size] ** p
-    limits = np.zeros((5, len(rows), len(columns)))
+    numbers = len(positions) * (12 * len(components) + 8 * effort.replicas + problem.d)
+    checks.fits_in_memory("the map", 8 * numbers, "Choose fewer positions or components.")
 
-    def measure(place: tuple[slice, slice]) -> float:
-        tile = Tile(simulator, rows[place[0]], columns[place[1]], scaled, memory, unit, p)
-        limits[:, place[0], place[1]] = _tile_limits(tile.fill(replicas, seed), tail, cells)
-        return tile.largest_gradient
-
-    observed = max(map_in_order(measure, _tilings(rows, len(columns), problem.d)), default=0.0)
-    lower, upper, joint, shift, cost = limits[:, row_of][:, :, column_of]
-    premises = bounds.premises(simulator, step_sizes, observed, G)
-    bound, sharp = bounds.coupling_bounds(simulator, step_sizes[0], premises["G"], positions, p)
-    how = {"p": p, "replicas": replicas, "confidence": confidence, "G": G}
+    last = Place(simulation, epoch, int(rows[-1]))
+    pilot = Pilot(simulation, last.time, last.position, effort.seed)
+    limits = np.zeros((len(Cells._fields), len(rows), len(columns)))
+    if last.position:
+        Place(simulation, epoch, int(rows[rows > 0][0])).require_resolved(pilot.largest_norm)
+        last.require_resolved(pilot.largest_norm)
+        forks = Forks(last, rows[rows > 0], pilot, p)
+        limits[:, rows > 0] = forks.measure(columns, effort.replicas, effort.tail, effort.seed)
+    cells = Cells(*limits[:, row_of][:, :, column_of])
+    given = premises(pilot, last.step_size, G)
+    bound, sharp = bounds.coupling_bounds(
+        simulation, last.step_size, given.G_for_bounds, positions, p
+    )
     return CouplingMap(
-        settings={**simulator.settings, **how},
-        seed=seed,
-        step_size=float(step_sizes[0]),
+        settings={**simulation.settings, "epoch": epoch, "p": p, **effort.settings, "G": G},
+        seed=effort.seed,
+        step_size=last.step_size,
         positions=positions,
         components=components,
-        lower=lower,
-        upper=upper,
-        joint_lower=joint,
-        mean_shift=shift,
-        pair_cost=cost,
-        gradient_deviation=deviations[components],
-        bound=float(bound),
+        **cells._asdict(),
+        gradient_deviation=pilot.start_deviations[components],
+        bound=bound,
         sharp_bound=sharp,
         # "Holds" is wrong only if the one worst cell's limit fails, so it needs no correction.
-        verdict=bounds.verdict(joint.max(), upper.max(), bound),
-        **premises,
+        verdict=given.verdict(cells.joint_lower.max(), cells.upper.max(), bound),
+        **given.fields(),
     )

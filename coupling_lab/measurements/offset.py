@@ -7,22 +7,25 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks, seeds
+from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats
 from coupling_lab.errors import TooLargeError
-from coupling_lab.intervals import (
-    limits_from_sums,
-    mean_estimate,
-    power_sums,
-)
+from coupling_lab.intervals import estimate
+from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.measurements.replicas import replica_count
-from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem, require_problem
-from coupling_lab.problems.descent import solve_by_products
 from coupling_lab.problems.instances import PiecewiseQuadratic
 from coupling_lab.results import Estimate, Result
-from coupling_lab.simulation.engine import Simulator
-from coupling_lab.simulation.orderings import ORDERINGS, Ordering
+from coupling_lab.simulation.guards import rounding
+from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.simulation.sampling import Sampler
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
+from coupling_lab.simulation.walk import Walk
+from coupling_lab.theory import predictions
+from coupling_lab.theory.premises import (
+    optimum_hypotheses,
+    sampling_assumptions,
+)
 
 _RELAXATION_TIMES = 8
 _MOST_DEFAULT_STEPS = 2e10
@@ -43,6 +46,7 @@ class SettledOffset(Result):
     predicted: Floats
     ratio: Estimate
     unmet: tuple[str, ...]
+    assumed: tuple[str, ...] = ()
 
     def _columns(self) -> dict[str, Any]:
         return {
@@ -51,43 +55,42 @@ class SettledOffset(Result):
             **self.ratio.columns("ratio"),
             "epochs": self.settings["epochs"],
             "unmet": "; ".join(self.unmet),
+            "assumed": "; ".join(self.assumed),
         }
 
 
-def _unmet(simulator: Simulator, ordering: str, relaxation_times: float) -> tuple[str, ...]:
-    problem = simulator.problem
+def _unmet(simulation: Simulation, relaxation_times: float) -> tuple[str, ...]:
+    problem, ordering = simulation.problem, simulation.ordering
+    reshuffles = not (ordering.replaces or ordering.why_not_uniform(1, problem.n))
     failures = {
-        "ordering: the prediction is for reshuffling": ordering != "reshuffle",
-        "smoothness: the loss has a kink": math.inf == problem.L,
+        "ordering: the prediction is for reshuffling": not reshuffles,
         "smoothness: the Hessian jumps at x*": isinstance(problem, PiecewiseQuadratic),
-        "interior optimum: ∇F(x*) is not zero": math.inf != problem.L
-        and not problem.is_stationary(simulator.x0),
-        "equal batches: the last batch is short": problem.n % simulator.batch_size > 0,
+        "equal batches: the last batch is short": problem.n % simulation.batch_size > 0,
         "settling: the runs may be too short to have settled": relaxation_times < _RELAXATION_TIMES,
     }
-    return tuple(words for words, failed in failures.items() if failed)
+    return *optimum_hypotheses(simulation), *(words for words, fails in failures.items() if fails)
 
 
-def _predicted_offset(simulator: Simulator) -> Floats:
-    problem, optimum = simulator.problem, simulator.x0
-    if math.inf != problem.L:
-        hessian, pull = problem.hessian(optimum), problem.curvature_drift(optimum)
-        solution = solve_by_products(hessian, pull)
-        solved = np.isfinite(solution).all()
-        if solved and np.linalg.norm(hessian(solution) - pull) <= 1e-6 * np.linalg.norm(pull):
-            share = (simulator.steps - 1) / max(problem.n - 1, 1)
-            return -simulator.schedule.largest / 2 * share * solution
-    return np.full(problem.d, math.nan)
+def _default_epochs(problem: Problem, step_size: float, rate: float, replicas: int) -> int:
+    if not rate:
+        raise ValueError("epochs must be given, since without mu the time to settle is unknown")
+    epochs = 2 * max(8, math.ceil(min(_RELAXATION_TIMES / rate, 1e18)))
+    if epochs * problem.n * replicas > _MOST_DEFAULT_STEPS:
+        raise TooLargeError(
+            f"settling at step_size {step_size:g} takes {epochs:,} epochs. Use a larger "
+            "step_size, or pass epochs= to run that long."
+        )
+    return epochs
 
 
-@measurement(version=2)
+@measurement(version=3)
 def settled_offset(
     problem: Problem,
     step_size: float,
     *,
     epochs: int | None = None,
     replicas: int = 64,
-    ordering: str = "reshuffle",
+    ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
     confidence: float = 0.95,
     rng: seeds.Rng = None,
@@ -98,54 +101,41 @@ def settled_offset(
     """
     require_problem(problem)
     step_size = checks.positive("step_size", step_size)
-    replicas = replica_count(replicas)
-    confidence, seed = checks.confidence_level(confidence), seeds.resolve_seed(rng)
+    effort = Effort.checked(replicas, confidence, rng, problem.d // 2 + 1)
     steps = -(-problem.n // checks.integer("batch_size", batch_size, 1, problem.n))
     rate = step_size * steps * (problem.mu or 0.0)
     if epochs is None:
-        if not rate:
-            raise ValueError("epochs must be given, since without mu the time to settle is unknown")
-        epochs = 2 * max(8, math.ceil(min(_RELAXATION_TIMES / rate, 1e18)))
-        if epochs * problem.n * replicas > _MOST_DEFAULT_STEPS:
-            raise TooLargeError(
-                f"settling at step_size {step_size:g} takes {epochs:,} epochs. Use a larger "
-                "step_size, or pass epochs= to run that long."
-            )
+        epochs = _default_epochs(problem, step_size, rate, effort.replicas)
     epochs = checks.integer("epochs", epochs, 2)
-    source = Ordering(checks.one_of("ordering", ordering, ORDERINGS), problem.n, seeds.derive(seed))
-    optimum = problem.minimizer()
-    simulator = Simulator(problem, step_size, optimum, epochs, batch_size)
-    stops = range((epochs // 2 + 1) * steps, epochs * steps + 1, steps)
-    unit = step_size * (simulator.typical_gradient or 1.0) / batch_size
-    predicted = _predicted_offset(simulator)
+    simulation = Simulation(
+        problem, step_size, epochs=epochs, x0=AT_OPTIMUM, ordering=ordering, batch_size=batch_size
+    )
+    ends = range((epochs // 2 + 1) * steps, epochs * steps + 1, steps)
 
-    def settle(chunk: range) -> tuple[Floats, Floats]:
-        x = simulator.starts(len(chunk))
-        offsets = np.zeros(x.shape)
-        for _ in simulator.walk(x, source, chunk, stops):
-            offsets += x - optimum
-        offsets /= unit * len(stops)
-        return power_sums(offsets), offsets @ (predicted / unit)
+    def mean_offsets(walk: Walk) -> Floats:
+        return sum((walk.advance_to(t) - simulation.x0 for t in ends), np.zeros(1)) / len(ends)
 
-    sums, overlaps = np.zeros((problem.d, 4)), []
-    for part, overlap in map_in_order(settle, simulator.chunks(replicas)):
-        sums += part
-        overlaps.append(overlap)
-    limits = limits_from_sums(sums, (1 - confidence) / 2 / problem.d)
-    offset, lower, upper = (unit * limit for limit in limits)
-    rounding = simulator.rounding(float(np.linalg.norm(optimum)), epochs * steps)
-    ratio, length = Estimate(math.nan, math.nan, math.nan), float(np.linalg.norm(predicted / unit))
-    if length > 1e-8:
-        ratios = np.concatenate(overlaps) / length**2
-        ratio = mean_estimate(ratios, confidence, rounding / (unit * length))
-    how = {"epochs": epochs, "ordering": ordering, "replicas": replicas, "confidence": confidence}
+    # The runs start where they will stay, so two epochs show the pilot enough.
+    pilot = Pilot(simulation, 2 * steps, 2 * steps, effort.seed)
+    sample = Sampler(pilot, effort.replicas).sample(mean_offsets, ends, effort.seed)
+    coordinates = (sample[block] for block in blocks(problem.d, effort.replicas))
+    joint = [part.limits(effort.tail / problem.d, joint=True) for part in coordinates]
+    offset, lower, upper = np.concatenate(joint, axis=1)
+    noise = rounding(float(np.linalg.norm(simulation.x0)), epochs * steps)
+
+    predicted = predictions.settled_offset(simulation)
+    ratio, length = Estimate(math.nan, math.nan, math.nan), float(np.linalg.norm(predicted))
+    if length > 1e-8 * step_size * simulation.guard.typical_gradient / simulation.batch_size:
+        along = sample.transformed(lambda offsets: offsets @ (predicted / length) / length)
+        ratio = estimate(along.limits(effort.tail), noise / length)
     return SettledOffset(
-        settings={**simulator.settings, **how},
-        seed=seed,
+        settings={**simulation.settings, "epochs": epochs, **effort.settings},
+        seed=effort.seed,
         offset=offset,
-        lower=lower - rounding,
-        upper=upper + rounding,
+        lower=lower - noise,
+        upper=upper + noise,
         predicted=predicted,
         ratio=ratio,
-        unmet=_unmet(simulator, ordering, rate * (epochs // 2)),
+        unmet=_unmet(simulation, rate * (epochs // 2)),
+        assumed=sampling_assumptions(simulation),
     )

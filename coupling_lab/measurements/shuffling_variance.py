@@ -1,6 +1,5 @@
 """The shuffling variance of Mishchenko, Khaled and Richtárik, which needs only x*."""
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -8,17 +7,27 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks, seeds
-from coupling_lab.checks import ROUNDOFF, Floats, Integers
+from coupling_lab.blocks import blocks
+from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
 from coupling_lab.intervals import mean_limits
-from coupling_lab.measurements import bounds
+from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.measurements.replicas import replica_count
+from coupling_lab.orderings.draws import prefixes
 from coupling_lab.parallel import map_in_order, raise_if_stopped
-from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.problems.base import Problem
 from coupling_lab.results import Result
-from coupling_lab.simulation.engine import Simulator
-from coupling_lab.simulation.orderings import prefixes
+from coupling_lab.simulation.guards import rounding
+from coupling_lab.simulation.pilot import gradient_changes, gradient_deviations, shares
+from coupling_lab.simulation.setup import AT_OPTIMUM, Simulation
+from coupling_lab.simulation.tilting import TILTED, weights_from
+from coupling_lab.theory import bounds
+from coupling_lab.theory.premises import (
+    optimum_hypotheses,
+    require_off_kinks,
+    sampling_assumptions,
+    verdict,
+)
 
 _POSITIONS = 33
 _NEXT_COMPONENTS = 16
@@ -41,48 +50,96 @@ class ShufflingVariance(Result):
     positions: Integers
     profile: Floats
     unmet: tuple[str, ...]
+    assumed: tuple[str, ...] = ()
 
     def _columns(self) -> dict[str, Any]:
         names = ("estimate", "lower", "upper", "bound", "verdict", "sigma_squared")
         numbers = {name: getattr(self, name) for name in names}
-        return {"step_size": self.settings["step_size"], **numbers, "unmet": "; ".join(self.unmet)}
+        caveats = {"unmet": "; ".join(self.unmet), "assumed": "; ".join(self.assumed)}
+        return {"step_size": self.settings["step_size"], **numbers, **caveats}
 
 
-def _batch_variance(simulator: Simulator) -> float:
-    n, sizes = simulator.problem.n, np.diff(simulator.edges)
-    spread = np.mean(simulator.gradient_deviations() ** 2)
-    mean = simulator.problem.full_gradient(simulator.x0)
+def _batch_variance(simulation: Simulation) -> float:
+    n, sizes = simulation.problem.n, np.diff(simulation.edges)
+    spread = np.mean(gradient_deviations(simulation, simulation.x0) ** 2)
+    mean = simulation.problem.full_gradient(simulation.x0)
     return float(mean @ mean + spread * np.mean((n - sizes) / sizes) / max(n - 1, 1))
 
 
-def _at_optimum(problem: Problem, step_size: float, batch_size: int) -> Simulator:
-    require_problem(problem)
+def _at_optimum(problem: Problem, step_size: float, batch_size: int) -> Simulation:
     checks.positive("step_size", step_size)
-    checks.integer("batch_size", batch_size, 1, problem.n)
-    simulator = Simulator(problem, step_size, problem.minimizer(), 1, batch_size)
-    simulator.require_curvature_resolved()
-    return simulator
+    simulation = Simulation(problem, step_size, x0=AT_OPTIMUM, batch_size=batch_size)
+    simulation.guard.require_curvature_resolved()
+    require_off_kinks(simulation)
+    return simulation
+
+
+def _curvature_scores(simulation: Simulation) -> Floats:
+    """How each row's gradient changes along a few moves of the kind that the measurement makes."""
+    problem, optimum = simulation.problem, simulation.x0
+    halves = prefixes(0, range(3), problem.n, max(problem.n // 2, 1))
+    moves = (
+        simulation.schedule.largest
+        / simulation.batch_size
+        * problem.gradient_totals(optimum)(halves)
+    )
+    with np.errstate(over="ignore", invalid="ignore"):
+        norms = [simulation.guard.gradient_norms, *map(problem.gradient_distances, optimum - moves)]
+        return shares(np.nan_to_num(gradient_changes(norms), posinf=0.0))
+
+
+class _TiltedWindows:
+    """y_i does not depend on the rows to come, so each position can tilt its own window of them."""
+
+    def __init__(self, orders: Integers, scores: Floats, seed: int) -> None:
+        self.orders, self.chances = orders, scores / scores.sum()
+        self.random = np.random.default_rng(seed)
+        self.slot_of = np.empty_like(orders)
+        np.put_along_axis(self.slot_of, orders, np.arange(orders.shape[1]), axis=1)
+        self.used_chance = np.cumsum(self.chances[orders], axis=1)
+        self.ends = np.cumsum(self.chances)
+
+    def draw(self, start: int, width: int) -> tuple[Integers, Floats]:
+        window, (count, n) = self.orders[:, start : start + width].copy(), self.orders.shape
+        rows = np.searchsorted(self.ends, self.random.random(count) * self.ends[-1])
+        is_later = self.slot_of[np.arange(count), rows] >= start + width
+        swapped = is_later & (self.random.random(count) < TILTED)
+        window[swapped, 0] = rows[swapped]
+        # A row that was used already changes nothing, and leaves the window uniform.
+        inside = self.chances[window].sum(axis=1) * (n - start) / window.shape[1]
+        return window, weights_from(inside + self.used_chance[:, start - 1])
 
 
 def _divergences(
-    simulator: Simulator, positions: Integers, upcoming: int, replicas: int, seed: int
+    simulation: Simulation, positions: Integers, width: int, replicas: int, seed: int, tilt: bool
 ) -> Floats:
-    """B(y_i, x*)/α for each replica and position, averaged over the `upcoming` components."""
-    problem, step_size = simulator.problem, simulator.schedule.largest
-    totals, bregman = problem.gradient_totals(simulator.x0), problem.batch_bregman(simulator.x0)
-    starts = simulator.edges[positions]
+    """For each replica and position: B(y_i, x*)/α over the next `width` rows, and its weight."""
+    problem, step_size = simulation.problem, simulation.schedule.largest
+    totals, bregman = problem.gradient_totals(simulation.x0), problem.batch_bregman(simulation.x0)
+    starts, scores = simulation.edges[positions], _curvature_scores(simulation) if tilt else None
 
     def follow(chunk: range) -> Floats:
         orders = prefixes(seeds.derive(seed), chunk, problem.n, problem.n)
-        moves, sample = np.zeros((len(chunk), problem.d)), np.zeros((len(chunk), len(starts)))
+        tilted = (
+            None
+            if scores is None
+            else _TiltedWindows(orders, scores, seeds.derive(seed, chunk.start))
+        )
+        moves = np.zeros((len(chunk), problem.d))
+        sample, weights = np.zeros((len(chunk), len(starts))), np.ones((len(chunk), len(starts)))
         with np.errstate(over="ignore", invalid="ignore"):
             for index, (previous, start) in enumerate(pairwise(starts), start=1):
                 raise_if_stopped()
-                moves -= step_size / simulator.batch_size * totals(orders[:, previous:start])
-                sample[:, index] = bregman(moves, orders[:, start : start + upcoming]) / step_size
-        return sample
+                moves -= step_size / simulation.batch_size * totals(orders[:, previous:start])
+                window = orders[:, start : start + width]
+                if tilted:
+                    window, weights[:, index] = tilted.draw(start, width)
+                sample[:, index] = bregman(moves, window) / step_size
+        return np.array([sample, weights])
 
-    sample = np.concatenate(list(map_in_order(follow, simulator.chunks(replicas))))
+    # Chunks of their own, so that the tilt's draws do not depend on how the problem is stored.
+    parts = [range(part.start, part.stop) for part in blocks(replicas, problem.n + problem.d)]
+    sample = np.concatenate(list(map_in_order(follow, parts)), axis=1)
     if not np.isfinite(sample).all():
         raise DivergenceError(f"the divergences overflow: step_size {step_size:g} is too large")
     return sample
@@ -103,15 +160,16 @@ def plug_in_shuffling_variance(
     with 10 permutations, so use `shuffling_variance` for the quantity itself.
     """
     permutations, seed = checks.integer("permutations", permutations, 1), seeds.resolve_seed(rng)
-    simulator = _at_optimum(problem, step_size, batch_size)
+    simulation = _at_optimum(problem, step_size, batch_size)
     checks.fits_in_memory(
-        "the sample", 16 * permutations * simulator.steps, "Use fewer permutations."
+        "the sample", 16 * permutations * simulation.steps, "Use fewer permutations."
     )
-    sample = _divergences(simulator, np.arange(simulator.steps), batch_size, permutations, seed)
+    every = np.arange(simulation.steps)
+    sample, _ = _divergences(simulation, every, simulation.batch_size, permutations, seed, False)
     return float(sample.mean(axis=0).max())
 
 
-@measurement(version=2)
+@measurement(version=3)
 def shuffling_variance(
     problem: Problem,
     step_size: float,
@@ -126,37 +184,38 @@ def shuffling_variance(
     The largest of noisy means is too large. So each half of the replicas chooses the position at
     which the other half is measured.
     """
-    replicas = replica_count(replicas, _POSITIONS)
-    tail, seed = (1 - checks.confidence_level(confidence)) / 2, seeds.resolve_seed(rng)
-    simulator = _at_optimum(problem, step_size, batch_size)
-    positions = np.unique(np.linspace(0, simulator.steps - 1, _POSITIONS).round().astype(np.int64))
+    effort = Effort.checked(replicas, confidence, rng, 2 * _POSITIONS)
+    simulation = _at_optimum(problem, step_size, batch_size)
+    positions = np.unique(np.linspace(0, simulation.steps - 1, _POSITIONS).round().astype(np.int64))
     # Any unused component is as likely to come next, so several are averaged.
-    upcoming = max(_NEXT_COMPONENTS, problem.n // 256)
-    sample = _divergences(simulator, positions, upcoming, replicas, seed)
-    profile, _, uppers = mean_limits(sample, tail)
+    width = max(_NEXT_COMPONENTS, problem.n // 256)
+    sample, weights = _divergences(simulation, positions, width, effort.replicas, effort.seed, True)
+    profile, _, uppers = mean_limits(sample, effort.tail, weights)
+    joint_lowers = mean_limits(sample, effort.tail / len(positions), weights)[1]
     # A divergence known only from gradients carries their rounding, times the move.
-    blur = 16 * ROUNDOFF * simulator.typical_gradient**2 * math.sqrt(simulator.steps) / batch_size
-    lower = max(mean_limits(sample, tail / len(positions))[1].max() * (1 - 1e-12) - blur, 0.0)
-    upper = uppers.max() * (1 + 1e-12)
-    first, second = (half.mean(axis=0) for half in np.array_split(sample, 2))
-    sigma_squared = _batch_variance(simulator)
-    bound = step_size * bounds.smoothness(simulator) * simulator.steps * sigma_squared / 4
-    failures = {
-        "smoothness: the loss has a kink": math.inf == problem.L,
-        "convexity: some component is not convex": problem.convex is False,
-        "interior optimum: ∇F(x*) is not zero": math.inf != problem.L
-        and not problem.is_stationary(simulator.x0),
-    }
+    noise = (
+        16
+        * rounding(simulation.guard.typical_gradient**2, simulation.steps)
+        / simulation.batch_size
+    )
+    lower, upper = max(joint_lowers.max() * (1 - 1e-12) - noise, 0.0), uppers.max() * (1 + 1e-12)
+    first, second = (
+        np.average(sample[half::2], axis=0, weights=weights[half::2]) for half in (0, 1)
+    )
+    sigma_squared = _batch_variance(simulation)
+    bound = bounds.shuffling_variance_bound(simulation, sigma_squared)
+    concave = ("convexity: some component is not convex",) if problem.convex is False else ()
     return ShufflingVariance(
-        settings={**simulator.settings, "replicas": replicas, "confidence": confidence},
-        seed=seed,
+        settings={**simulation.settings, **effort.settings},
+        seed=effort.seed,
         estimate=float(first[second.argmax()] + second[first.argmax()]) / 2,
         lower=float(lower),
-        upper=float(upper + blur),
+        upper=float(upper + noise),
         bound=bound,
-        verdict=bounds.verdict(lower, upper, bound),
+        verdict=verdict(lower, upper, bound),
         sigma_squared=sigma_squared,
         positions=positions,
         profile=profile,
-        unmet=tuple(words for words, failed in failures.items() if failed),
+        unmet=(*optimum_hypotheses(simulation), *concave),
+        assumed=sampling_assumptions(simulation),
     )

@@ -40,7 +40,7 @@ def _from_each(
     )
 
 
-@measurement(version=1)
+@measurement(version=2)
 def variance_by_distance(
     problem: Problem,
     step_size: float,
@@ -74,7 +74,7 @@ def variance_by_distance(
     return _from_each(problem, step_size, starts, seeds.resolve_seed(rng), options, settings)
 
 
-@measurement(version=1)
+@measurement(version=2)
 def variance_along_run(
     problem: Problem,
     step_size: float,

@@ -7,11 +7,11 @@ import pandas as pd
 
 from coupling_lab import plots
 from coupling_lab.measurements.convergence import convergence
-from coupling_lab.measurements.rates import EXPONENT_OF_RULE, StepRule
 from coupling_lab.plots.tables import exponent, exponent_text
 from coupling_lab.report import prose
 from coupling_lab.report.bench import Bench, Exhibit, Panel, Unmeasurable
 from coupling_lab.report.prose import number
+from coupling_lab.theory.rates import EXPONENT_OF_RULE, StepRule
 
 _ORDERINGS = ("reshuffle", "replacement")
 _L_CONSTANT = 0.5

@@ -1,19 +1,26 @@
 """Instrumented runs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
+from coupling_lab.orderings.base import Condition, Ordering
+from coupling_lab.orderings.draws import Orders
+from coupling_lab.orderings.replay import Replay
+from coupling_lab.orderings.user import as_ordering, named_ordering
 from coupling_lab.parallel import map_in_order, serial_blas, thread_limit
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Result
-from coupling_lab.simulation.engine import Simulator
-from coupling_lab.simulation.orderings import ORDERINGS, Condition, Ordering, Orders, Replay
 from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.walk import Draw, Walk, chunks
 
 _DEFAULT_REPLICAS = 1024
 
@@ -25,12 +32,12 @@ class Run(Result):
     iterates: Floats
     at: tuple[tuple[int, int], ...]
     largest_gradient: float | None  # the observed G, if it was observed
-    replayed: Orders | None
+    replayed: Orders | None  # the orders, where the seed alone can't give them again
 
     def orders(self, replicas: range | None = None) -> Orders:
         """The orders of all replicas, or of a range of them: (replicas, epochs, n).
 
-        They are drawn again from the seed, so a run need not keep them.
+        Where they can be, they are drawn again from the seed, so that a run need not keep them.
         """
         count, epochs, n = len(self.iterates), self.settings["epochs"], self.settings["n"]
         chosen = range(count) if replicas is None else replicas
@@ -39,10 +46,10 @@ class Run(Result):
         checks.integer("the end of replicas", chosen.stop, chosen.start, count)
         advice = "Ask for a range of replicas."
         checks.fits_in_memory("the array of orders", 4 * len(chosen) * epochs * n, advice)
-        source = (
-            _ordering(self.settings, self.seed) if self.replayed is None else Replay(self.replayed)
-        )
-        return source.draw(chosen, np.arange(epochs))
+        if self.replayed is not None:
+            return self.replayed[chosen.start : chosen.stop].copy()
+        draw = _draw(as_ordering(self.settings["ordering"]), self.settings)
+        return draw(seeds.derive(self.seed, "orders"), chosen, np.arange(epochs), n)
 
     def _columns(self) -> dict[str, Any]:
         replicas, points, d = self.iterates.shape
@@ -55,21 +62,27 @@ class Run(Result):
         return [f"iterates of shape {self.iterates.shape}: (replicas, recorded points, d)"]
 
 
-def _ordering(settings: Any, seed: int) -> Ordering:
-    condition, n, size = None, settings["n"], settings["batch_size"]
-    if settings["given"] is not None:
-        epoch, position, component = settings["given"]
-        condition = Condition(epoch, position * size, min((position + 1) * size, n), component)
-    return Ordering(settings["ordering"], n, seeds.derive(seed, "orders"), condition)
+def _draw(ordering: Ordering, settings: Mapping[str, Any]) -> Draw:
+    if settings["given"] is None:
+        return ordering.draw
+    (epoch, position, component), size = settings["given"], settings["batch_size"]
+    stop = min((position + 1) * size, settings["n"])
+    return partial(ordering.draw_given, given=Condition(epoch, position * size, stop, component))
 
 
-def _indices(name: str, values: Any, limits: dict[str, int]) -> Any:
-    if np.ndim(values) != 1 or len(values) != len(limits):
-        raise ValueError(f"{name} must be ({', '.join(limits)}), not {values!r}")
-    return tuple(
-        checks.integer(f"the {part} in {name}", value, 0, highest)
-        for value, (part, highest) in zip(values, limits.items(), strict=True)
-    )
+def _checked_condition(simulation: Simulation, given: Any) -> tuple[int, int, int]:
+    if np.shape(given) != (3,):
+        raise ValueError(f"given must be (epoch, position, component), not {given!r}")
+    n, ordering = simulation.problem.n, simulation.ordering
+    epoch = checks.integer("the epoch in given", given[0], 0, simulation.epochs - 1)
+    if not ordering.can_place(epoch, n):
+        raise ValueError(
+            f"given can't condition the ordering {ordering} in epoch {epoch}, as its law is not "
+            "known. Pick the replicas that have the component there from orders(), or edit an "
+            "array and replay it."
+        )
+    position = simulation.position(given[1], "the position in given")
+    return epoch, position, checks.integer("the component in given", given[2], 0, n - 1)
 
 
 @serial_blas()
@@ -79,8 +92,9 @@ def record(
     *,
     epochs: int | None = None,
     replicas: int | None = None,
-    x0: Any = None,
-    ordering: str | Integers = "reshuffle",
+    x0: Start = None,
+    optimizer: Optimizer = PLAIN_SGD,
+    ordering: OrderingLike = "reshuffle",
     given: tuple[int, int, int] | None = None,
     at: Iterable[tuple[int, int]] | None = None,
     batch_size: int = 1,
@@ -88,68 +102,72 @@ def record(
     threads: int | None = None,
     rng: seeds.Rng = None,
 ) -> Run:
-    """Run many replicas of SGD and keep the iterates at the (epoch, position) pairs in `at`.
+    """Run many replicas and keep the iterates at the (epoch, position) pairs in `at`.
 
     `given=(epoch, position, component)` conditions on that component being used next there.
-    `ordering` is a name, or an integer array (replicas, epochs, n) to replay. By default one
-    epoch of 1024 replicas runs, or all of a replayed array, and only the end is kept.
-    The largest gradient norm met is kept where no formula bounds it, or with `observe_G`.
+    `ordering` may also be an integer array (replicas, epochs, n) to replay. By default one epoch
+    of 1024 replicas runs, or all of a replayed array, and only the end is kept. Under plain SGD the
+    largest gradient norm met is kept where no formula bounds it; `observe_G` always keeps it.
+
+    >>> import coupling_lab as cl
+    >>> run = cl.record(cl.example(), 0.1, optimizer=cl.adam(), replicas=8, at=[(0, 9)], rng=0)
+    >>> run.iterates.shape, run.orders().shape
+    ((8, 1, 30), (8, 1, 569))
     """
     require_problem(problem)
-    replay = None
-    if not isinstance(ordering, str):
-        replay = Replay.checked(ordering, problem.n)
-        if given is not None:
-            raise ValueError("given can't condition a replayed ordering: edit the array instead")
+    if np.ndim(ordering):  # type: ignore[arg-type]
+        ordering = replay = Replay(ordering, problem.n)
         shape = replay.orders.shape[:2]
         if replicas not in (None, shape[0]) or epochs not in (None, shape[1]):
             raise ValueError(f"ordering holds (replicas, epochs) = {shape}, not {replicas, epochs}")
         replicas, epochs = shape
-    epochs = checks.integer("epochs", 1 if epochs is None else epochs, 1)
     replicas = checks.integer("replicas", _DEFAULT_REPLICAS if replicas is None else replicas, 1)
-    simulator = Simulator(problem, step_size, x0, epochs, batch_size)
-    known_G = problem.gradient_bound(simulator.x0, simulator.schedule.largest)
-    simulator.observing = bool(observe_G) or known_G is None
-    steps, seed = simulator.steps, seeds.resolve_seed(rng)
-    if given is not None:
-        limits = {"epoch": epochs - 1, "position": steps - 1, "component": problem.n - 1}
-        given = _indices("given", given, limits)
-    points = tuple(
-        _indices("each entry of at", point, {"epoch": epochs - 1, "position": steps})
-        for point in ([(epochs - 1, steps)] if at is None else at)
+    simulation = Simulation(
+        problem,
+        step_size,
+        epochs=1 if epochs is None else epochs,
+        x0=x0,
+        optimizer=optimizer,
+        ordering=ordering,
+        batch_size=batch_size,
     )
-    if not points:
-        raise ValueError("at must list at least one (epoch, position)")
-    advice = "Use fewer replicas, or fewer entries in at."
-    checks.fits_in_memory("the recording", 8 * replicas * len(points) * problem.d, advice)
-    settings = {
-        **simulator.settings,
-        "n": problem.n,
-        "epochs": epochs,
-        "replicas": replicas,
-        "ordering": "replay" if replay else checks.one_of("ordering", ordering, ORDERINGS),
-        "given": given,
-    }
-    source = replay or _ordering(settings, seed)
-    times = np.array([epoch * steps + position for epoch, position in points])
-    by_time = np.argsort(times)
-    iterates = np.empty((replicas, len(points), problem.d))
+    if simulation.known_G is None:
+        simulation.observe_gradients()
+    simulation.observing |= bool(observe_G)
+    epochs, steps, seed = simulation.epochs, simulation.steps, seeds.resolve_seed(rng)
+    points = simulation.points([(epochs - 1, steps)] if at is None else at)
+    given = None if given is None else _checked_condition(simulation, given)
+    sizes = {"n": problem.n, "epochs": epochs, "replicas": replicas}
+    settings = {**simulation.settings, **sizes, "given": given}
 
-    def run(chunk: range) -> float:
-        x = simulator.starts(len(chunk))
-        pauses, largest = simulator.walk(x, source, chunk, times[by_time]), 0.0
-        for index in by_time:
-            largest = next(pauses)
-            iterates[chunk.start : chunk.stop, index] = x
-        return largest
+    source = simulation.ordering
+    keeps_orders = source.sees_gradients or named_ordering(repr(source)) != source
+    numbers = 2 * len(points) * problem.d + keeps_orders * epochs * problem.n
+    advice = "Use fewer replicas, or fewer entries in at."
+    checks.fits_in_memory("the recording", 4 * replicas * numbers, advice)
+    iterates = np.empty((replicas, len(points), problem.d))
+    kept = np.empty((replicas, epochs * keeps_orders, problem.n), dtype=np.int32)
+    times = np.array([epoch * steps + position for epoch, position in points])
+
+    def run(chunk: range) -> None:
+        def keep(loaded: Integers, orders: Orders) -> None:
+            kept[chunk.start : chunk.stop, loaded] = orders
+
+        draw, on_orders = _draw(source, settings), keep if keeps_orders else None
+        walk = Walk(simulation, seed, chunk, draw=draw, on_orders=on_orders)
+        for index in np.argsort(times):
+            iterates[chunk.start : chunk.stop, index] = walk.advance_to(times[index])
+        if keeps_orders and walk.time <= (epochs - 1) * steps:
+            walk.advance_to((epochs - 1) * steps)
+            walk.orders()
 
     with thread_limit(threads):
-        largest = max(map_in_order(run, simulator.chunks(replicas)))
+        list(map_in_order(run, chunks(simulation, replicas)))
     return Run(
         settings=settings,
         seed=seed,
         iterates=iterates,
         at=points,
-        largest_gradient=largest if simulator.observing else None,
-        replayed=replay.orders if replay else None,
+        largest_gradient=simulation.largest_gradient if simulation.observing else None,
+        replayed=kept if keeps_orders else None,
     )

@@ -1,0 +1,1 @@
+"""Coupled pairs of runs, and the interval for a distance that they give."""

@@ -1,1 +1,0 @@
-"""The interval behind `coupling_distance`: dual witnesses below, transport on couplings above."""

@@ -1,0 +1,55 @@
+"""Adam, with decoupled weight decay."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from coupling_lab import checks
+from coupling_lab.checks import Floats
+from coupling_lab.optimizers.base import Arrays
+
+
+@dataclass(frozen=True)
+class Adam:
+    betas: tuple[float, float]
+    eps: float
+    weight_decay: float
+
+    def init(self, x: Floats) -> Arrays:
+        """The moving averages of the gradient and of its square, and the steps taken."""
+        return np.zeros(x.shape), np.zeros(x.shape), np.zeros((len(x), 1))
+
+    def step(
+        self, x: Floats, gradient: Floats, state: Arrays, step_size: float
+    ) -> tuple[Floats, Arrays]:
+        (mean, square, count), (beta1, beta2) = state, self.betas
+        # In place: on a network, fresh arrays would cost as much as the gradient.
+        count += 1
+        mean *= beta1
+        mean += (1 - beta1) * gradient
+        square *= beta2
+        square += (1 - beta2) * gradient**2
+        scale = np.sqrt(square / (1 - beta2**count)) + self.eps
+        x *= 1 - step_size * self.weight_decay
+        x -= step_size / (1 - beta1**count) * mean / scale
+        return x, state
+
+    def __repr__(self) -> str:
+        return f"adam(betas={self.betas}, eps={self.eps!r}, weight_decay={self.weight_decay!r})"
+
+
+def adam(
+    betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0.0
+) -> Adam:
+    """x ← (1 − αλ)x − α m̂/(√v̂ + ε), with bias-corrected moving averages: torch.optim.AdamW.
+
+    Kingma and Ba (arXiv 1412.6980), with the decay of Loshchilov and Hutter (arXiv 1711.05101).
+
+    >>> adam(betas=(0.9, 0.8)).betas
+    (0.9, 0.8)
+    """
+    if np.shape(betas) != (2,):
+        raise ValueError(f"betas must be two numbers, not {betas!r}")
+    first, second = (checks.decay_rate("betas", beta) for beta in betas)
+    decay = checks.positive("weight_decay", weight_decay, or_zero=True)
+    return Adam((first, second), checks.positive("eps", eps), decay)

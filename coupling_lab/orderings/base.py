@@ -1,0 +1,104 @@
+"""What an ordering is. Only `name` and `draw` are required; the rest says what else it can do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from coupling_lab import seeds
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.orderings.draws import Orders, prefixes, swap_into
+
+BY_NAME: dict[str, type["Ordering"]] = {}
+
+
+@dataclass(frozen=True)
+class Placements:
+    """Replica k has component rows[k] in slots[k] of epochs[k]. An epoch of −1 leaves it alone."""
+
+    epochs: Integers
+    slots: Integers
+    rows: Integers
+
+    def of(self, replicas: range) -> "Placements":
+        part = slice(replicas.start, replicas.stop)
+        return Placements(self.epochs[part], self.slots[part], self.rows[part])
+
+    def swap(self, orders: Orders, epochs: Integers) -> Orders:
+        """Edit the orders of those epochs, shaped (replicas, epochs, n), by swaps."""
+        replicas, columns = np.nonzero(self.epochs[:, None] == epochs)
+        edited = orders[replicas, columns]
+        swap_into(edited, self.slots[replicas], self.rows[replicas])
+        orders[replicas, columns] = edited
+        return orders
+
+
+@dataclass(frozen=True)
+class Condition:
+    """One of the slots from `first` up to `stop` of an epoch's order holds `component`."""
+
+    epoch: int
+    first: int
+    stop: int
+    component: int
+
+
+class Ordering(ABC):
+    name: ClassVar[str]
+    replaces = False  # whether every slot is an independent draw
+    sees_gradients = False  # if so, `reorder` gives every epoch but the first
+    assumed: tuple[str, ...] = ()  # what its results take on trust
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls) and cls.__module__.startswith("coupling_lab."):
+            BY_NAME[cls.name] = cls
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    @abstractmethod
+    def draw(self, seed: int, replicas: range, epochs: Integers, n: int) -> Orders:
+        """Those replicas' orders in those epochs, shaped (replicas, epochs, n)."""
+
+    def reorder(
+        self, seed: int, replicas: range, epoch: int, last: Orders, gradients: Floats
+    ) -> Orders:
+        """The orders (replicas, n) of `epoch`, from the last epoch's and its gradients."""
+        raise NotImplementedError
+
+    def why_not_uniform(self, epoch: int, n: int) -> str | None:
+        """None if that epoch's order is uniform, and independent of the epochs before."""
+        return f"{self} does not declare itself uniform"
+
+    # Conditioning, which `record(given=...)` and the tilt need. The defaults serve uniform orders.
+
+    def can_place(self, epoch: int, n: int) -> bool:
+        return self.why_not_uniform(epoch, n) is None
+
+    def draw_placed(
+        self, seed: int, replicas: range, epochs: Integers, n: int, placements: Placements
+    ) -> Orders:
+        """As `draw`, but conditioned exactly on each replica's placement."""
+        return placements.swap(self.draw(seed, replicas, epochs, n), epochs)
+
+    def draw_given(
+        self, seed: int, replicas: range, epochs: Integers, n: int, given: Condition
+    ) -> Orders:
+        """As `draw`, but conditioned exactly on `given`."""
+        offsets = prefixes(seeds.derive(seed, "slot"), replicas, given.stop - given.first, 1)[:, 0]
+        same = np.ones(len(replicas), dtype=np.int64)
+        placements = Placements(given.epoch * same, given.first + offsets, given.component * same)
+        return self.draw_placed(seed, replicas, epochs, n, placements)
+
+    def slot_means(self, scores: Floats) -> Floats:
+        """For each slot, the mean score of the row that lands in it."""
+        return np.full(len(scores), scores.mean())
+
+    def draw_rows(self, scores: Floats, slots: Integers, random: np.random.Generator) -> Integers:
+        """A row for each slot, in proportion to its score times its chance of landing there."""
+        return random.choice(len(scores), len(slots), p=scores / scores.sum())

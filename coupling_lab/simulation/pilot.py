@@ -1,0 +1,133 @@
+"""A few trial runs, which show which rows and which slots a measurement will depend on.
+
+They only guide the sampling and its checks: an estimate stays unbiased whatever they show.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from coupling_lab import seeds
+from coupling_lab.blocks import row_norms
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.simulation.guards import rounding
+from coupling_lab.simulation.loop import Steps
+from coupling_lab.simulation.setup import Simulation
+from coupling_lab.simulation.walk import CHUNK_ELEMENTS, Walk
+
+_RUNS = 4
+
+
+def shares(sizes: Floats) -> Floats:
+    """Sizes scaled to a mean of 1, or all 1 if all are 0."""
+    scaled = sizes / (sizes.max() or 1.0)
+    return scaled / scaled.mean() if scaled.any() else np.ones(len(sizes))
+
+
+def gradient_deviations(simulation: Simulation, x: Floats) -> Floats:
+    """‖∇f_r(x) − ∇F(x)‖ for every r."""
+    return simulation.problem.gradient_distances(x, simulation.problem.full_gradient(x))
+
+
+def gradient_changes(norms: list[Floats]) -> Floats:
+    """How much each row's gradient norm varies between points: a sign of its curvature."""
+    spread = np.ptp(norms, axis=0)
+    return np.where(spread > 1e-12 * np.max(norms, axis=0), spread, 0.0)
+
+
+class Pilot:
+    """Runs until `time`. In the last `horizon` steps, twins fork off ever closer to the end, each
+    by using an outlying row (or `row`, in half of the runs) once."""
+
+    def __init__(
+        self, simulation: Simulation, time: int, horizon: int, seed: int, row: int | None = None
+    ) -> None:
+        self.simulation, self.time = simulation, time
+        problem, horizon = simulation.problem, int(min(horizon, time))
+        self.start_deviations = gradient_deviations(simulation, simulation.x0)
+        runs = int(np.clip(CHUNK_ELEMENTS // problem.d, 1, _RUNS))
+        # Rounded, here and below, so that the last bits of a kernel do not steer the sample.
+        swapped = np.full(runs, np.round(shares(self.start_deviations), 6).argmax())
+        swapped[1::2] = swapped[0] if row is None else row
+        self.lags = np.unique(np.minimum(2 ** np.arange(horizon.bit_length() + 1), horizon)) - 1
+        self.lags = self.lags[self.lags >= 0][::-1]  # steps between a swap and the end
+
+        walk = Walk(simulation, seeds.derive(seed, "pilot"), range(runs))
+        walk.tally.row_gradients = None  # an ordering that sees gradients keeps to its first law
+        forks = time - 1 - self.lags
+        differences: list[Floats] = []
+        self.points = [simulation.x0]
+        state = walk.state
+        for stop in np.unique([*forks, time // 2, time]):
+            for steps in walk.steps_until(stop):
+                first = steps.edges[0]
+                orders = np.tile(
+                    steps.orders[:, first : steps.edges[-1]], (len(differences) + 1, 1)
+                )
+                if walk.time - len(steps.sizes) in forks:
+                    orders[-runs:, 0] = swapped
+                state = simulation.advance(state, Steps(orders, steps.edges - first, steps.sizes))
+            x = state[0][:runs]
+            if stop == time // 2:
+                self.points.append(x[0].copy())
+            if stop in forks:
+                displaced = walk.orders()[:, simulation.edges[stop % simulation.steps]]
+                gradients = (problem.gradient(x, rows) for rows in (swapped, displaced))
+                differences.append(row_norms(np.subtract(*gradients)))
+                state = tuple(np.concatenate([part, part[:runs]]) for part in state)
+        self.ends, self._twins = state[0][:runs], state[0][runs:]
+        self.points += list(self.ends[:2])
+        self._differences = np.reshape(differences, (len(forks), runs))
+        self.largest_norm = max(float(np.linalg.norm(point)) for point in self.points)
+
+    def _moves(self, observe: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        twins = np.split(self._twins, len(self.lags)) if len(self.lags) else []
+        ends = observe(self.ends)
+        return np.reshape([row_norms(observe(x) - ends) for x in twins], self._differences.shape)
+
+    def gains(self, lags: Integers, observe: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        """How far a swap that many steps ago moves what is observed, for each unit of difference
+        between the two rows' gradients."""
+        telling = self._differences > 1e-6 * self._differences.max(initial=0.0)
+        ratios = np.where(telling, self._moves(observe), 0) / np.where(
+            telling, self._differences, 1
+        )
+        known = telling.any(axis=1)
+        if not ratios.any():
+            return np.full(len(lags), self.simulation.schedule.largest / self.simulation.batch_size)
+        largest = ratios.max()
+        means = np.sqrt(((ratios / largest) ** 2).sum(axis=1)[known] / telling.sum(axis=1)[known])
+        logs = np.log(np.maximum(np.round(means, 4), 1e-8))
+        return largest * np.exp(np.interp(lags, self.lags[known][::-1], logs[::-1]))
+
+    def slot_gains(self, position: int, observe: Callable[[Floats], Floats] = np.asarray) -> Floats:
+        """The gain of each slot that an epoch has used by `position`."""
+        slots = np.arange(self.simulation.edges[position])
+        return self.gains(position - 1 - slots // self.simulation.batch_size, observe)
+
+    @property
+    def twins_parted(self) -> bool:
+        """Whether later steps widened a swap's gap, which convex, stable steps can't."""
+        swaps = self.simulation.schedule.largest * self._differences
+        smallest_batch = self.simulation.edges[-1] - self.simulation.edges[-2]
+        noise = 100 * rounding(self.largest_norm, self.time)
+        return bool((self._moves() > 1.01 * swaps / smallest_batch + noise).any())
+
+    @cached_property
+    def gradient_norms(self) -> list[Floats]:
+        """Of every row, at each of `points`."""
+        later = map(self.simulation.problem.gradient_distances, self.points[1:])
+        return [self.simulation.guard.gradient_norms, *later]
+
+    @cached_property
+    def row_scores(self) -> Floats:
+        """Each row's share of the gradients' variance, with a mean of 1."""
+        later = (gradient_deviations(self.simulation, point) for point in self.points[1:])
+        deviations = np.array([self.start_deviations, *later])
+        return shares(np.mean((deviations / (deviations.max() or 1.0)) ** 2, axis=0))
+
+    @cached_property
+    def curvature_scores(self) -> Floats:
+        """The same for the gradients' changes from point to point."""
+        return shares(shares(gradient_changes(self.gradient_norms)) ** 2)

@@ -1,0 +1,156 @@
+"""The set-up that every run and measurement shares: its arguments, checked once."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from coupling_lab import checks, seeds
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
+from coupling_lab.optimizers.user import as_optimizer
+from coupling_lab.orderings.base import Ordering
+from coupling_lab.orderings.reshuffle import Reshuffle
+from coupling_lab.orderings.user import as_ordering
+from coupling_lab.parallel import raise_if_stopped
+from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.simulation.accelerators import run_kernel
+from coupling_lab.simulation.guards import Guard
+from coupling_lab.simulation.loop import Gradients, State, Steps, Tally, run_steps
+from coupling_lab.simulation.schedules import Schedule, StepSize
+
+Start = ArrayLike | Callable[[np.random.Generator], ArrayLike] | None
+OrderingLike = str | Ordering | Callable[[np.random.Generator, int, int], ArrayLike] | object
+AT_OPTIMUM: Any = object()  # as x0: x*, which is sought only once the other arguments are checked
+
+
+class Simulation:
+    """Position i of an epoch is the iterate after i steps, and a time counts steps from the start.
+    A short last batch takes the mean of the rows that it has.
+
+    With a random start, `x0` is one draw of it, which only sets scales.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        step_size: StepSize,
+        *,
+        epochs: int = 1,
+        x0: Start = None,
+        optimizer: Optimizer = PLAIN_SGD,
+        ordering: OrderingLike = Reshuffle.name,
+        batch_size: int = 1,
+    ) -> None:
+        require_problem(problem)
+        self.problem, self.epochs = problem, checks.integer("epochs", epochs, 1)
+        self.ordering = as_ordering(ordering)
+        self.batch_size = checks.integer("batch_size", batch_size, 1, problem.n)
+        self.edges = np.append(np.arange(0, problem.n, self.batch_size), problem.n)
+        self.steps = len(self.edges) - 1
+        self.schedule = Schedule(step_size, self.epochs, self.steps)
+        self.random_start = x0 if callable(x0) else None
+        if callable(x0):
+            self.x0 = self.starts(0, range(1))[0]
+        else:
+            self.x0 = problem.start(problem.minimizer() if x0 is AT_OPTIMUM else x0)
+        largest_step, total_steps = self.schedule.largest, self.epochs * self.steps
+        self.optimizer = as_optimizer(optimizer, self.x0, largest_step)
+        self.is_plain = self.optimizer == PLAIN_SGD
+        self.guard = Guard(problem, self.x0, largest_step, total_steps, self.batch_size)
+
+        # A formula for G follows plain steps from one start. A G that the user gave claims more.
+        is_given = problem.constants_source == "given"
+        applies = is_given or (self.is_plain and not self.random_start)
+        self.known_G = problem.gradient_bound(self.x0, largest_step) if applies else None
+        self.observing = False
+        self.largest_gradient, self._lock = 0.0, threading.Lock()
+
+    def observe_gradients(self) -> None:
+        """Note the largest norm of a row's gradient in every run, where a bound could rest on it.
+
+        A network's bounds don't hold anyway, and its rows' gradients cost far more than a batch's.
+        """
+        is_network = self.problem.convex is False and self.problem.constants_source == "given"
+        self.observing = self.is_plain and not (is_network and self.batch_size > 1)
+
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        observing, self.observing = self.observing, False
+        try:
+            yield
+        finally:
+            self.observing = observing
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """As a result remembers them."""
+        return {
+            "problem": repr(self.problem),
+            "step_size": self.schedule.setting,
+            "x0": f"random: {checks.label(self.random_start)}" if self.random_start else self.x0,
+            "batch_size": self.batch_size,
+            "optimizer": repr(self.optimizer),
+            "ordering": repr(self.ordering),
+        }
+
+    def position(self, value: Any, name: str = "position", *, or_end: bool = False) -> int:
+        return checks.position(name, value, self.steps, self.steps - (not or_end))
+
+    def positions(self, values: Any, *, or_end: bool = False) -> Integers:
+        if np.ndim(values) != 1 or len(values) == 0:
+            raise ValueError(f"positions must be a non-empty list, not {values!r}")
+        return np.array([self.position(each, "positions", or_end=or_end) for each in values])
+
+    def points(self, at: Iterable[Any]) -> tuple[tuple[int, int], ...]:
+        """Check the (epoch, position) pairs of `at`."""
+        points = []
+        for point in at:
+            if np.shape(point) != (2,):
+                raise ValueError(f"each entry of at must be (epoch, position), not {point!r}")
+            epoch = checks.integer("the epoch in each entry of at", point[0], 0, self.epochs - 1)
+            name = "the position in each entry of at"
+            points.append((epoch, self.position(point[1], name, or_end=True)))
+        if not points:
+            raise ValueError("at must list at least one (epoch, position)")
+        return tuple(points)
+
+    def starts(self, seed: int, replicas: range) -> Floats:
+        if self.random_start is None:
+            return np.tile(self.x0, (len(replicas), 1))
+        seed, name = seeds.derive(seed, "start"), "x0, as its function returned it,"
+        draws = [self.random_start(np.random.default_rng([seed, replica])) for replica in replicas]
+        # None would stand for the default start.
+        return np.array([self.problem.start(np.nan if x is None else x, name) for x in draws])
+
+    def initial_state(self, seed: int, replicas: range) -> State:
+        x = self.starts(seed, replicas)
+        return (x, *self.optimizer.init(x))
+
+    def part_of_epoch(self, orders: Integers, epoch: int, begin: int, end: int) -> Steps:
+        """The steps from position `begin` to `end`. `orders` may stop there."""
+        return Steps(orders, self.edges[begin : end + 1], self.schedule.of_epoch(epoch)[begin:end])
+
+    def advance(
+        self,
+        state: State,
+        steps: Steps,
+        tally: Tally | None = None,
+        source: Gradients | None = None,
+    ) -> State:
+        """The state after the steps, by a kernel or the loop. The one passed in is used up."""
+        raise_if_stopped()
+        if len(steps.sizes) == 0 or len(state[0]) == 0:
+            return state
+        tally = tally or Tally()
+        tally.largest_gradient = 0.0 if self.observing and source is None else None
+        run = source or self.problem, self.optimizer, state, steps, tally
+        state = state if run_kernel(*run) else run_steps(*run)
+        self.guard.require_stable(state[0], tally.largest_gradient or 0.0)
+        with self._lock:
+            self.largest_gradient = max(self.largest_gradient, tally.largest_gradient or 0.0)
+        return state

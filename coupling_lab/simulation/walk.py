@@ -1,0 +1,109 @@
+"""A chunk of replicas on its way through the epochs: where the ordering meets the loop."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+
+from coupling_lab import checks, seeds
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.orderings.draws import Orders
+from coupling_lab.simulation.accelerators import has_kernel
+from coupling_lab.simulation.loop import Gradients, Steps, Tally
+from coupling_lab.simulation.setup import Simulation
+
+CHUNK_ELEMENTS = 2**19
+_SLOTS_IN_A_BLOCK = 2048  # short epochs are drawn together, to spare calls from Python
+_KERNEL_GROUP, _CHUNKS_FOR_THREADS = 64, 8
+_GRADIENTS_IN_A_CHUNK = 2**23  # numbers kept for an ordering that sees them
+
+Draw = Callable[[int, range, Integers, int], Orders]
+
+
+def chunks(simulation: Simulation, replicas: int, extra: int = 0) -> list[range]:
+    """Cut replicas into ranges whose orders, iterates and `extra` numbers each stay small."""
+    n, d = simulation.problem.n, simulation.problem.d
+    each = max(n, min(n * simulation.epochs, _SLOTS_IN_A_BLOCK)) + d + extra
+    size = max(1, CHUNK_ELEMENTS // each)
+    if simulation.ordering.sees_gradients:
+        advice = f"The ordering {simulation.ordering} needs them all."
+        checks.fits_in_memory("one epoch's table of gradients", 16 * n * d, advice)
+        size = max(1, min(size, _GRADIENTS_IN_A_CHUNK // (n * d)))
+    elif has_kernel(simulation.problem, simulation.optimizer):
+        size = min(size, max(_KERNEL_GROUP // 2, replicas // _CHUNKS_FOR_THREADS))
+        size -= size % _KERNEL_GROUP if size > _KERNEL_GROUP else 0
+        # Even with long orders, a few replicas side by side hide the wait for memory.
+        size = max(size, min(8, 8 * CHUNK_ELEMENTS // each))
+    return [range(start, min(start + size, replicas)) for start in range(0, replicas, size)]
+
+
+class Walk:
+    """`draw` replaces the ordering's own. `on_orders(epochs, orders)` sees, and may edit, each
+    block of orders before it runs. `source` replaces the problem's gradients."""
+
+    source: Gradients | None = None
+    _orders: Orders
+
+    def __init__(
+        self,
+        simulation: Simulation,
+        seed: int,
+        replicas: range,
+        *,
+        draw: Draw | None = None,
+        on_orders: Callable[[Integers, Orders], object] | None = None,
+    ) -> None:
+        self.simulation, self.replicas, self.on_orders = simulation, replicas, on_orders
+        self.state, self.time = simulation.initial_state(seed, replicas), 0
+        self.tally = Tally()
+        self._seed, self._loaded = seeds.derive(seed, "orders"), range(0)
+        self._draw = partial(draw or simulation.ordering.draw, self._seed, replicas)
+        if simulation.ordering.sees_gradients:
+            problem = simulation.problem
+            self.tally.row_gradients = np.empty((len(replicas), problem.n, problem.d))
+
+    @property
+    def x(self) -> Floats:
+        return self.state[0]
+
+    def keep_sums(self) -> tuple[Floats, Floats]:
+        """From now on, add up the iterates before each step, and the gradients of all rows used."""
+        self.tally.iterate_sum, self.tally.gradient_sum = np.zeros((2, *self.x.shape))
+        return self.tally.iterate_sum, self.tally.gradient_sum
+
+    def orders(self) -> Orders:
+        """Those of the epoch that the next step belongs to, shaped (replicas, n)."""
+        simulation, n = self.simulation, self.simulation.problem.n
+        epoch, gradients = self.time // simulation.steps, self.tally.row_gradients
+        if epoch not in self._loaded:
+            count = min(_SLOTS_IN_A_BLOCK // n, simulation.epochs - epoch)
+            self._loaded = range(epoch, epoch + (max(count, 1) if gradients is None else 1))
+            if gradients is not None and epoch:
+                last = self._seed, self.replicas, epoch, self._orders[:, 0], gradients
+                self._orders = simulation.ordering.reorder(*last)[:, None]
+            else:
+                self._orders = np.ascontiguousarray(self._draw(np.array(self._loaded), n))
+            if self.on_orders:
+                self.on_orders(np.array(self._loaded), self._orders)
+        return self._orders[:, epoch - self._loaded.start]
+
+    def steps_until(self, stop: int) -> Iterator[Steps]:
+        """Hand out the steps up to time `stop`, a block of epochs at a time."""
+        simulation, n = self.simulation, self.simulation.problem.n
+        while self.time < stop:
+            self.orders()
+            epochs = np.array(self._loaded)
+            starts = n * np.arange(len(epochs))[:, None] + simulation.edges[:-1]
+            edges = np.append(starts, n * len(epochs))
+            sizes = simulation.schedule.sizes(epochs).ravel()
+            first = self._loaded.start * simulation.steps
+            begin, end = self.time - first, min(stop - first, len(sizes))
+            self.time = first + end
+            orders = self._orders.reshape(len(self.replicas), -1)
+            yield Steps(orders, edges[begin : end + 1], sizes[begin:end])
+
+    def advance_to(self, stop: int) -> Floats:
+        """Run until time `stop`, and return x."""
+        for steps in self.steps_until(stop):
+            self.state = self.simulation.advance(self.state, steps, self.tally, self.source)
+        return self.x

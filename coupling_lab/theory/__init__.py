@@ -1,0 +1,1 @@
+"""Hypotheses, bounds, predictions and verdicts, each stated once."""

@@ -1,0 +1,115 @@
+"""What plain SGD does to leading order in the step size. Each is NaN where it does not apply."""
+
+import math
+
+import numpy as np
+
+from coupling_lab.blocks import blocks, row_norms
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.problems.base import Problem
+from coupling_lab.problems.descent import solve_by_products
+from coupling_lab.problems.instances import PiecewiseQuadratic
+from coupling_lab.simulation.setup import Simulation
+from coupling_lab.theory.bounds import smoothness
+
+_LARGEST_CURVATURE_MET = 0.5  # αL times the steps; the neglected terms are of that relative size
+_MOST_HESSIAN_PRODUCTS = 1000
+_PAIRS_OF_ROWS = 2**15
+
+
+def _is_simple(simulation: Simulation, steps: int) -> bool:
+    """Plain SGD, row by row, at a constant step, from one start, on a smooth loss."""
+    is_constant = np.ptp(simulation.schedule.of_epoch(0)[: max(steps, 1)]) == 0
+    is_smooth = math.inf != simulation.problem.L
+    one_by_one = simulation.is_plain and simulation.batch_size == 1
+    return bool(one_by_one and is_constant and is_smooth and not simulation.random_start)
+
+
+def _small_step(simulation: Simulation, steps: int) -> float:
+    """The step size, if that many steps meet little curvature and no constraint. Otherwise NaN."""
+    problem, step_size = simulation.problem, float(simulation.schedule.of_epoch(0)[0])
+    is_small = step_size * smoothness(problem) * steps <= _LARGEST_CURVATURE_MET
+    if not (is_small and _is_simple(simulation, steps)):
+        return math.nan
+    # Try the mean path, with the longest gradients added as far as noise could add them.
+    longest = np.argsort(simulation.guard.gradient_norms)[-8:]
+    noise = problem.gradient(np.tile(simulation.x0, (len(longest), 1)), longest) * math.sqrt(steps)
+    path = steps * problem.full_gradient(simulation.x0)
+    ends = simulation.x0 - step_size * np.vstack([path + noise, path - noise, noise])
+    return step_size if np.array_equal(problem.project(ends.copy()), ends) else math.nan
+
+
+def mean_shift(simulation: Simulation, epoch: int, position: int, deviation: float) -> float:
+    """α · i/(n−1) · ‖g_r − ḡ‖ in the first epoch, given that `deviation`. No W_p is below it."""
+    step_size = math.nan if epoch else _small_step(simulation, position)
+    return float(step_size * position / max(simulation.problem.n - 1, 1) * deviation)
+
+
+def drift(simulation: Simulation, positions: Integers, variance: float) -> Floats:
+    """α² (i²‖ḡ‖² + σ² · i(n−i)/(n−1)), given the `variance` σ² of the gradients at x0."""
+    n, ordering, i = simulation.problem.n, simulation.ordering, positions.astype(float)
+    if ordering.why_not_uniform(0, n):
+        return np.full(len(i), math.nan)
+    mean = simulation.problem.full_gradient(simulation.x0)
+    unused = 1.0 if ordering.replaces else (n - i) / max(n - 1, 1)
+    step_sizes = np.array([_small_step(simulation, position) for position in positions])
+    return step_sizes**2 * (i**2 * (mean @ mean) + variance * i * unused)
+
+
+def _mean_squared_product(problem: Problem, x: Floats) -> float:
+    """The mean over r of ‖H g_r‖², from the rows or, if fewer, their covariance's axes."""
+    if problem.d < problem.n:
+        variances, axes = np.linalg.eigh(sum(block.T @ block for block in problem.gradients_at(x)))
+        vectors = iter([axes.T * np.sqrt(np.maximum(variances, 0.0))[:, None]])
+    else:
+        vectors = problem.gradients_at(x)
+    hessian = problem.hessian(x)
+    return sum(float(np.sum(hessian(v) ** 2)) for block in vectors for v in block) / problem.n
+
+
+def _mean_squared_commutator(problem: Problem, x: Floats) -> float:
+    """The mean of ‖H_r g_s − H_s g_r‖². Its relative size is 1/n, so at large n a few s do."""
+    n = problem.n
+    offsets = np.random.default_rng(0).permutation(n - 1)[: max(1, _PAIRS_OF_ROWS // n)] + 1
+    total = 0.0
+    for block in blocks(n * len(offsets), problem.d):
+        which, r = np.divmod(np.arange(block.start, block.stop), n)
+        s, at = (r + offsets[which]) % n, np.tile(x, (len(r), 1))
+        forward = problem.hessian_products(x, problem.gradient(at, s), r)
+        total += np.sum(
+            row_norms(forward - problem.hessian_products(x, problem.gradient(at, r), s)) ** 2
+        )
+    return total * (n - 1) / (n * n * max(len(offsets), 1))
+
+
+def epoch_errors(simulation: Simulation) -> tuple[float, float, float]:
+    """From x*: SGDo's epoch error, that with replacement, and the step size at which they meet.
+
+    The first is α² [(n/12) mean‖H g_r‖² + ¼ ‖mean H_r g_r‖² + (1/24) mean‖H_r g_s − H_s g_r‖²], and
+    the second σ*²/n.
+    """
+    problem, x = simulation.problem, simulation.x0
+    is_affordable = min(problem.n, problem.d) <= _MOST_HESSIAN_PRODUCTS
+    if not (_is_simple(simulation, problem.n) and problem.is_stationary(x)):
+        return math.nan, math.nan, math.nan
+    constant = math.nan
+    if is_affordable and not isinstance(problem, PiecewiseQuadratic):
+        constant = problem.n / 12 * _mean_squared_product(problem, x)
+        constant += np.sum(problem.curvature_drift(x) ** 2) / 4
+        constant += _mean_squared_commutator(problem, x) / 24
+    step_size, replaced = _small_step(simulation, problem.n), simulation.guard.typical_gradient**2
+    meeting = math.sqrt(replaced / problem.n / constant) if constant else math.nan
+    return float(constant * step_size**2), replaced / problem.n + 0 * step_size, meeting
+
+
+def settled_offset(simulation: Simulation) -> Floats:
+    """αb, with b = −½ (Σ H_r)⁻¹ Σ H_r g_r at x* (Gürbüzbalaban, Ozdaglar and Parrilo)."""
+    problem, optimum = simulation.problem, simulation.x0
+    if math.inf != problem.L:
+        hessian, target = problem.hessian(optimum), problem.curvature_drift(optimum)
+        solution = solve_by_products(hessian, target)
+        solved = np.isfinite(solution).all()
+        if solved and np.linalg.norm(hessian(solution) - target) <= 1e-6 * np.linalg.norm(target):
+            share = (simulation.steps - 1) / max(problem.n - 1, 1)
+            return -simulation.schedule.largest / 2 * share * solution
+    return np.full(problem.d, math.nan)

@@ -1,0 +1,83 @@
+"""The step-size rules of the three convergence theorems, and what they guarantee."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from coupling_lab import checks
+from coupling_lab.checks import Floats
+from coupling_lab.problems.base import Problem
+from coupling_lab.simulation.schedules import Decreasing, StepSize
+from coupling_lab.theory.bounds import smoothness
+
+Rule = str | float | Decreasing | Sequence[float] | Floats | Callable[[int, int], StepSize]
+# The exponent in K of each rule's guarantee, without its logarithms.
+EXPONENT_OF_RULE = {"convex": -0.5, "few_epochs": -1.0, "many_epochs": -2.0}
+
+
+@dataclass(frozen=True)
+class StepRule:
+    """A named rule, a step size or schedule, or a function of (steps in an epoch, epochs)."""
+
+    rule: Any
+    l: float
+    D: float | None
+    G: float | None
+
+    @property
+    def name(self) -> str:
+        is_named = isinstance(self.rule, str)
+        return checks.one_of("rule", self.rule, EXPONENT_OF_RULE) if is_named else "own"
+
+    def constants(self, problem: Problem, x0: Floats) -> tuple[float, float]:
+        """D and G, which the convex rule needs before any run."""
+        D = self.D or (None if problem.radius is None else 2 * problem.radius)
+        G = self.G or problem.gradient_bound(x0, min(problem.step_limit, 1e300))
+        if D is None or not G:
+            raise ValueError(
+                "the convex rule needs D and G: give the problem a radius, or pass them, or pass a "
+                "step size as rule="
+            )
+        return D, G
+
+    def step_size(self, problem: Problem, x0: Floats, steps: int, epochs: int) -> Any:
+        if self.name == "own":
+            own = self.rule(steps, epochs) if callable(self.rule) else self.rule
+            if np.ndim(own):
+                return own[:epochs]  # one table serves runs of every length
+            is_schedule = callable(own) or isinstance(own, Decreasing)
+            return own if is_schedule else checks.positive("the step size from rule", own)
+        total = steps * epochs
+        if self.name == "convex":
+            D, G = self.constants(problem, x0)
+            return min(problem.step_limit, D / (G * math.sqrt(total)))
+        if not problem.mu:
+            raise ValueError(
+                f'rule "{self.rule}" needs strong convexity, but mu is {problem.mu}: '
+                'set l2 or mu, or use rule="convex"'
+            )
+        if total == 1:
+            raise ValueError(f'epochs must allow two steps: rule "{self.rule}" has log(nK) = 0')
+        step_size = 4 * self.l * math.log(total) / (problem.mu * total)
+        return min(problem.step_limit, step_size) if self.name == "few_epochs" else step_size
+
+    def convex_bound(self, problem: Problem, x0: Floats, total_steps: int) -> float:
+        D, G = self.constants(problem, x0)
+        return smoothness(problem) * D**2 / (4 * total_steps) + 3 * G * D / math.sqrt(total_steps)
+
+
+def default_rule(problems: Sequence[Problem], batch_size: int, epochs: list[int], l: float) -> str:
+    """The sharpest theorem whose steps are all stable."""
+    if not all(problem.mu for problem in problems):
+        return "convex"
+    uncapped = StepRule("many_epochs", l, None, None)
+    is_stable = all(
+        uncapped.step_size(problem, np.zeros(0), -(-problem.n // batch_size), count)
+        <= problem.step_limit
+        for problem in problems
+        for count in epochs
+    )
+    return "many_epochs" if is_stable else "few_epochs"
