@@ -142,3 +142,34 @@ def test_a_wrong_given_minimiser_is_refused():
     wrong = cl.custom(MODEL.gradient, n=3, d=2, mu=0.2, minimizer=SMALL.minimizer() + 0.1)
     with pytest.raises(cl.NoMinimizerError, match="not the minimiser"):
         cl.convergence(wrong, epochs=[200], replicas=32, rng=0)
+
+
+@pytest.mark.parametrize(
+    "rule, formula",
+    [
+        (0.4, lambda k, i: 0.4),
+        (cl.decreasing(0.4), lambda k, i: 0.4 / (1 + k)),
+        ([0.4, 0.1, 0.3, 9.0], lambda k, i: [0.4, 0.1, 0.3][k]),
+        (lambda n, K: lambda k, i: 1 / (K + k + i), lambda k, i: 1 / (3 + k + i)),
+    ],
+)
+def test_a_step_or_a_schedule_as_the_rule_and_the_gradient_as_the_error(rule, formula):
+    ends = truth.sgd(MODEL, formula, truth.all_orders(3, 3))[0][:, -1]
+    exact = (MODEL.full_gradient(ends) ** 2).sum(axis=1).mean()
+    options = {"quantity": "squared_gradient", "replicas": 2048, "confidence": 0.9999, "rng": 0}
+    row = cl.convergence(SMALL, epochs=3, rule=rule, orderings="reshuffle", **options).table.iloc[0]
+    assert 0.8 * exact < row["lower"] <= exact <= row["upper"]
+
+
+def test_the_gradient_needs_no_minimiser():
+    separable = cl.logistic(X, np.sign(X[:, 0]))
+    result = cl.convergence(separable, epochs=[8, 64], rule=1.0, quantity="squared_gradient", rng=0)
+    assert result.exponent().upper < 0
+
+
+def test_the_default_rule_is_stable_on_badly_conditioned_least_squares():
+    rows, targets = truth.data("least_squares", 200, 3)
+    problem = cl.least_squares(rows * [30, 1, 0.1], targets)
+    result = cl.convergence(problem, epochs=[8, 16], replicas=32, rng=0)
+    assert result.settings["rule"] == "few_epochs"
+    assert (result.table["step_size"] <= problem.step_limit).all()

@@ -4,6 +4,7 @@ import json
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 import truth
 
@@ -70,3 +71,15 @@ def test_too_many_orders_are_refused_at_once(n, where):
 def test_a_distance_with_few_digits_left_is_refused():
     with pytest.raises(cl.ResolutionError):
         cl.exact_distance(cl.example("linear"), 1e-13, position=3, component=0, x0=[1.0])
+
+
+def test_the_exact_laws_are_those_of_enumeration():
+    X, y = truth.data("least_squares", 5, 2)
+    X[1], y[1] = X[0], y[0]
+    x, upcoming = truth.iterates_and_next_batch(truth.linear("least_squares", X, y), 0.3, 3)
+    laws = cl.exact_laws(cl.least_squares(X, y), 0.3, position=3, component=2)
+    for atoms, weights, cloud in ((*laws[:2], x), (*laws[2:], x[upcoming[:, 0] == 2])):
+        assert len(atoms) == len(np.unique(cloud.round(12), axis=0))
+        np.testing.assert_allclose(weights @ np.exp(atoms), np.exp(cloud).mean(axis=0))
+    distance = cl.wasserstein(laws[0], laws[2], x_weights=laws[1], y_weights=laws[3])
+    assert distance == pytest.approx(truth.transport(x, x[upcoming[:, 0] == 2], 2))

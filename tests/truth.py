@@ -100,7 +100,27 @@ def random_quadratic(n, d, seed=0):
     return roots @ roots.transpose(0, 2, 1), random.normal(size=(n, d))
 
 
-def sgd(model, step_size, orders, x0=None, batch_size=1, method="sgd"):
+def heavy_ball(beta, nesterov=False):
+    """An update rule, from the whole history of gradients rather than from a state."""
+
+    def rule(x, gradients, size):
+        velocity = sum(beta**age * g for age, g in enumerate(reversed(gradients)))
+        return x - size * (gradients[-1] + beta * velocity if nesterov else velocity)
+
+    return rule
+
+
+def adam(first=0.9, second=0.999):
+    def rule(x, gradients, size):
+        ages = np.arange(len(gradients))[::-1]
+        mean = np.average(gradients, axis=0, weights=first**ages)
+        square = np.average(np.square(gradients), axis=0, weights=second**ages)
+        return x - size * mean / (np.sqrt(square) + 1e-8)
+
+    return rule
+
+
+def sgd(model, step_size, orders, x0=None, batch_size=1, method="sgd", rule=None):
     """Follow orders shaped (replicas, epochs, slots), with step sizes by (epoch, position).
 
     Return the iterates (replicas, steps + 1, d) and the gradient estimate of every slot.
@@ -108,7 +128,7 @@ def sgd(model, step_size, orders, x0=None, batch_size=1, method="sgd"):
     replicas, epochs, slots = orders.shape
     x = np.zeros((replicas, model.d)) + (0 if x0 is None else x0)
     rows, table = np.arange(replicas), np.tile(model.gradients(x[0]), (replicas, 1, 1))
-    path, estimates = [x], []
+    path, estimates, history = [x], [], []
     for epoch in range(epochs):
         for position, first in enumerate(range(0, slots, batch_size)):
             batch = orders[:, epoch, first : first + batch_size].T
@@ -120,7 +140,8 @@ def sgd(model, step_size, orders, x0=None, batch_size=1, method="sgd"):
                 for g, r in zip(fresh, batch, strict=True):
                     table[rows, r] = g
             size = step_size(epoch, position) if callable(step_size) else step_size
-            x = model.project(x - size * np.mean(used, axis=0))
+            history.append(np.mean(used, axis=0))
+            x = model.project(rule(x, history, size) if rule else x - size * history[-1])
             path.append(x)
             estimates += used
     return np.stack(path, axis=1), np.stack(estimates, axis=1)
@@ -141,6 +162,13 @@ def all_orders(n, epochs=1, ordering="reshuffle"):
     return np.array(list(itertools.product(singles, repeat=epochs)))
 
 
+def buffer_orders(n, size):
+    """Every order that a shuffle buffer can emit. Each is as likely as the next."""
+    return np.array(
+        [o for o in itertools.permutations(range(n)) if max(np.subtract(o, range(n))) < size]
+    )
+
+
 def transport(x, y, p):
     """W_p between equally weighted clouds, as a plain linear program."""
     (x, a), (y, b) = (np.unique(cloud, axis=0, return_counts=True) for cloud in (x, y))
@@ -158,10 +186,10 @@ def transport(x, y, p):
     return (max(answer.fun, 0) * costs.max() / (a.sum() * b.sum())) ** (1 / p)
 
 
-def iterates_and_next_batch(model, step_size, position, epoch=0, x0=None, batch_size=1):
+def iterates_and_next_batch(model, step_size, position, epoch=0, x0=None, batch_size=1, rule=None):
     """The iterate at (epoch, position) under every history, and the batch that comes next."""
     orders = all_orders(model.n, epoch + 1)
-    path, _ = sgd(model, step_size, orders, x0, batch_size)
+    path, _ = sgd(model, step_size, orders, x0, batch_size, rule=rule)
     steps, first = -(-model.n // batch_size), position * batch_size
     return path[:, epoch * steps + position], orders[:, epoch, first : first + batch_size]
 

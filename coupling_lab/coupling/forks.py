@@ -47,7 +47,7 @@ class SlotLaw:
         slots: Integers, windows: Integers, before: int, used: int, random: np.random.Generator
     ) -> Integers:
         """From slots uniform on their windows when `before` were used, to the same for `used`."""
-        fresh = random.integers(np.minimum(windows, used))
+        fresh = (random.random(len(slots)) * np.minimum(windows, used)).astype(np.int64)
         slots = np.where(
             fresh >= before, fresh, slots
         )  # reservoir sampling, until a window is full
@@ -115,7 +115,7 @@ class Forks:
             edges = simulation.edges[begin : end + 1] - before
             state = simulation.advance(state, Steps(part, edges, step_sizes[begin:end]))
             moves = state[0][-count:] - state[0][-2 * count : -count]
-            yield moves / self.unit, partner_weights * law.weights(slots, used)
+            yield moves, partner_weights * law.weights(slots, used)
             begin = end
 
     def _chunks(
@@ -144,7 +144,8 @@ class Forks:
         shifts, costs, all_weights = np.empty((3, replicas, *shape))
         for index, part, moves, weights in self._chunks(components, replicas, seed):
             shifts[part, index] = np.einsum("kcj,cj->kc", moves, directions[index])
-            costs[part, index], all_weights[part, index] = row_norms(moves) ** self.p, weights
+            costs[part, index], all_weights[part, index] = row_norms(moves), weights
+        shifts, costs = shifts / self.unit, (costs / self.unit) ** self.p
         shift, lower, _ = mean_limits(shifts, tail, all_weights)
         joint = mean_limits(shifts, joint_tail, all_weights, joint=True)[1]
         cost, _, upper = mean_limits(costs, tail, all_weights)

@@ -10,18 +10,19 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.intervals import mean_limits
-from coupling_lab.orderings.base import Placements
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.parallel import map_in_order
+from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.pilot import Pilot, shares
 from coupling_lab.simulation.tilting import TILTED, Tilt, weights_from
 from coupling_lab.simulation.walk import Walk, chunks
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
-_ENOUGH_HITS = 32  # of the orders that matter, for a Student interval on their mean
+_ENOUGH_HITS = 48  # of the orders that matter, for a Student interval on their mean
 _SCALE_FREE = 0.1  # the tilt's share that trusts no pilot, and spreads evenly over log(lag)
 _MOST_AIMS = 16  # times aimed at, where none needs it
 _FORCED_RUNS = 16
+_MOST_EXTRA_WORK, _COST_OF_A_STEP = 1e9, 20  # in coordinates: about a second
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Sampler:
         self._gains = pilot.gains(np.arange(2 * self.simulation.steps))
         self._gains /= self._gains.max()
         self._slot_means = self.simulation.ordering.slot_means(self.row_scores)
+        self._squared_means = self.simulation.ordering.slot_means(self.row_scores**2)
 
     def _contrast(self, effects: Floats) -> Floats:
         """In a permutation every row lands somewhere, so only differences between slots matter."""
@@ -136,25 +138,32 @@ class Sampler:
                 return Walk(simulation, seed, chunk, draw=draw, on_orders=weigh)
 
             return Sample(self._run(measure, count, seed, tilted), weights_from(densities))
-        if not ordering.is_random and not simulation.random_start:
-            count = 2
-        values, forced = self._run(measure, count, seed, partial(Walk, simulation)), None
         if tilt and not ordering.assumed:
-            placements = tilt.placements(_FORCED_RUNS, seeds.derive(seed, "tilt"), tilted=1.0)
-            walk_of = partial(self._forced_walk, placements)
-            forced = self._run(measure, _FORCED_RUNS, seeds.derive(seed, "forced"), walk_of)
-        return Sample(values, np.ones(count), forced)
+            return self._sample_and_force(measure, tilt, max(times), seed)
+        count = count if ordering.is_random or simulation.random_start else 2
+        return Sample(self._run(measure, count, seed, partial(Walk, simulation)), np.ones(count))
 
-    def _forced_walk(self, placements: Placements, seed: int, chunk: range) -> Walk:
-        def force(epochs: Integers, orders: Orders) -> None:
-            placements.of(chunk).swap(orders, epochs)
+    def _sample_and_force(self, measure: Measure, tilt: Tilt, time: int, seed: int) -> Sample:
+        """For a built-in ordering whose law is not known: as many more replicas as rare rows call
+        for and time allows, and a few runs that show how large the rest of those events may be."""
+        simulation, placements = self.simulation, tilt.placements(_FORCED_RUNS, seed, tilted=1.0)
+        work = simulation.epochs * simulation.problem.n * (simulation.problem.d + _COST_OF_A_STEP)
+        affordable = _MOST_EXTRA_WORK / work * has_kernel(simulation.problem, simulation.optimizer)
+        count = max(self.replicas, int(min(_ENOUGH_HITS * self._rarity(time), affordable)))
 
-        return Walk(self.simulation, seed, chunk, on_orders=force)
+        def forced(seed: int, chunk: range) -> Walk:
+            def force(epochs: Integers, orders: Orders) -> None:
+                placements.of(chunk).swap(orders, epochs)
 
-    def _needs_a_tilt(self, time: int) -> bool:
-        """Whether untilted replicas would meet too few of the orders that matter at that time."""
-        squares = self.simulation.ordering.slot_means(self.row_scores**2)
-        return bool(self.replicas < 2 * _ENOUGH_HITS * np.sum(self._aim(time)[1] ** 2 @ squares))
+            return Walk(simulation, seed, chunk, on_orders=force)
+
+        values = self._run(measure, count, seed, partial(Walk, simulation))
+        extremes = self._run(measure, _FORCED_RUNS, seeds.derive(seed, "forced"), forced)
+        return Sample(values, np.ones(count), extremes)
+
+    def _rarity(self, time: int) -> float:
+        """About one in this many untilted replicas has an order that matters at that time."""
+        return float(np.sum(self._aim(time)[1] ** 2 @ self._squared_means))
 
     def sample_each(
         self, measure_at: Callable[[Integers], Measure], times: Integers, seed: int
@@ -165,7 +174,8 @@ class Sampler:
         """
         ordering = self.simulation.ordering
         is_tilted = ordering.is_random and ordering.can_place(1, self.simulation.problem.n)
-        needy = np.array([time for time in times if is_tilted and self._needs_a_tilt(time)], int)
+        rarest = self.replicas / _ENOUGH_HITS  # that untilted replicas can serve
+        needy = np.array([time for time in times if is_tilted and self._rarity(time) > rarest], int)
         capacity = max(1, int(self.replicas * TILTED / _ENOUGH_HITS))
         groups = np.array_split(needy, max(1, math.ceil(len(needy) / capacity)))
         samples: dict[int, Sample] = {}

@@ -1,0 +1,183 @@
+"""Shuffle buffers, GraB and users' orderings, and the exactness of the tilt under each ordering."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+import truth
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+import coupling_lab as cl
+from coupling_lab.orderings.user import as_ordering
+from coupling_lab.simulation.tilting import Tilt, weights_from
+
+X, Y = truth.data("least_squares", 5, 2)
+SMALL, MODEL = cl.least_squares(X, Y, l2=0.1), truth.linear("least_squares", X, Y, 0.1)
+
+
+def fit(orders, possible):
+    counts = Counter(map(tuple, orders))
+    assert set(counts) <= set(map(tuple, possible))
+    return stats.chisquare([counts[tuple(order)] for order in possible]).pvalue
+
+
+def blocks(rng, epoch, n):
+    return np.concatenate([rng.permutation(block) for block in np.array_split(np.arange(n), 2)])
+
+
+def declared_uniform(rng, epoch, n):
+    return rng.permutation(n)
+
+
+declared_uniform.uniform = True
+
+
+class LongestFirst:
+    def reorder(self, rng, epoch, rows, gradients):
+        return rows[np.argsort(-np.linalg.norm(gradients, axis=1))]
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 9])
+def test_the_buffer_has_its_law(size):
+    orders = cl.record(
+        SMALL, 0.1, epochs=2, replicas=6000, ordering=cl.buffer_shuffle(size), rng=0
+    ).orders()
+    assert fit(orders.reshape(-1, 5), truth.buffer_orders(5, size)) > 1e-4
+    assert (
+        stats.chi2_contingency(stats.contingency.crosstab(*orders[:, :, 0].T).count).pvalue > 1e-4
+    )
+
+
+@pytest.mark.parametrize(
+    "batch_size, position, component", [(1, 3, 0), (1, 2, 4), (2, 1, 1), (2, 0, 3)]
+)
+def test_the_buffer_has_its_conditional_law(batch_size, position, component):
+    options = {"given": (0, position, component), "batch_size": batch_size, "replicas": 8000}
+    orders = cl.record(SMALL, 0.1, ordering=cl.buffer_shuffle(3), rng=0, **options).orders()
+    every, first = truth.buffer_orders(5, 3), position * batch_size
+    assert (
+        fit(orders[:, 0], every[(every[:, first : first + batch_size] == component).any(axis=1)])
+        > 1e-4
+    )
+
+
+def test_a_buffer_of_one_is_the_stored_order():
+    assert (cl.record(SMALL, 0.1, ordering=cl.buffer_shuffle(1)).orders() == np.arange(5)).all()
+    for size, given in ((1, (0, 2, 1)), (2, (0, 0, 2))):
+        with pytest.raises(ValueError, match="impossible"):
+            cl.record(SMALL, 0.1, ordering=cl.buffer_shuffle(size), given=given)
+
+
+def balanced(order, gradients):
+    front, back, total = [], [], 0.0
+    for k in range(0, len(order) - 1, 2):
+        difference = gradients[k] - gradients[k + 1]
+        sign = 1 if np.sum(total * difference) <= 0 else -1
+        total = total + sign * difference
+        first, second = order[k : k + 2][::sign]
+        front, back = [*front, first], [second, *back]
+    return [*front, *order[2 * len(front) :], *back]
+
+
+@pytest.mark.parametrize("n, batch_size", [(12, 1), (13, 1), (13, 3)])
+@pytest.mark.parametrize("optimizer, rule", [(cl.sgd(), None), (cl.adam(), truth.adam())])
+def test_grab_matches_an_independent_implementation(n, batch_size, optimizer, rule):
+    rows, targets = truth.data("least_squares", n, 3)
+    options = {"epochs": 5, "replicas": 6, "batch_size": batch_size, "optimizer": optimizer}
+    run = cl.record(cl.least_squares(rows, targets), 0.1, ordering=cl.grab(), rng=0, **options)
+    orders, model = run.orders()[:, :1], truth.linear("least_squares", rows, targets)
+    for _ in range(4):
+        _, gradients = truth.sgd(model, 0.1, orders, batch_size=batch_size, rule=rule)
+        following = [balanced(*each) for each in zip(orders[:, -1], gradients[:, -n:], strict=True)]
+        orders = np.concatenate([orders, np.array(following)[:, None]], axis=1)
+    assert_array_equal(run.orders(), orders)
+
+
+@pytest.mark.parametrize("ordering", [cl.buffer_shuffle(3), cl.grab(), blocks, LongestFirst()])
+def test_orders_are_the_ones_that_ran_and_survive_saving(ordering, tmp_path):
+    run = cl.record(SMALL, 0.2, epochs=4, replicas=70, ordering=ordering, at=[(1, 2)], rng=0)
+    assert (np.sort(run.orders(), axis=2) == np.arange(5)).all()
+    assert_allclose(run.iterates[:, 0], truth.sgd(MODEL, 0.2, run.orders())[0][:, 7], atol=1e-13)
+    run.save(tmp_path / "run.zip")
+    assert_array_equal(cl.load(tmp_path / "run.zip").orders(range(3, 9)), run.orders()[3:9])
+
+
+def test_a_users_object_sees_the_last_epochs_gradients():
+    orders = cl.record(SMALL, 0.2, epochs=2, replicas=9, ordering=LongestFirst(), rng=0).orders()
+    norms = np.linalg.norm(truth.sgd(MODEL, 0.2, orders[:, :1])[1], axis=2)
+    assert_array_equal(orders[:, 1], np.take_along_axis(orders[:, 0], np.argsort(-norms), axis=1))
+
+
+def test_errors_under_labelled_orderings_match_enumeration():
+    every = truth.all_orders(5)
+    laws = {
+        "buffer": truth.buffer_orders(5, 2)[:, None],
+        "own": every[every[:, 0, :3].max(axis=1) < 3],
+    }
+    options = {"epochs": 1, "rule": 0.3, "replicas": 4096, "confidence": 0.9999, "rng": 0}
+    result = cl.convergence(
+        SMALL, orderings={"buffer": cl.buffer_shuffle(2), "own": blocks}, **options
+    )
+    for row in result.table.itertuples():
+        ends = truth.sgd(MODEL, 0.3, laws[row.ordering])[0][:, -1]
+        exact = MODEL.objective(ends).mean() - MODEL.objective(SMALL.minimizer())[0]
+        assert 0.8 * exact < row.lower <= exact <= row.upper
+    assert [words.split(":")[0] for words in result.assumed] == ["rare events"]
+
+
+@pytest.mark.parametrize("ordering", [cl.buffer_shuffle(4), cl.grab(), blocks, LongestFirst()])
+def test_the_pairs_refuse_an_ordering_that_is_not_declared_uniform(ordering):
+    with pytest.raises(ValueError, match="does not cover"):
+        cl.coupling_distance(SMALL, 0.1, position=2, component=0, ordering=ordering)
+    with pytest.raises(ValueError, match="does not cover"):
+        cl.iterate_bias(SMALL, 0.1, position=2, ordering=ordering)
+
+
+def test_the_pairs_take_one_that_is_on_trust():
+    result = cl.coupling_distance(
+        SMALL, 0.3, position=2, component=0, ordering=declared_uniform, rng=0
+    )
+    assert result.lower <= truth.distance(MODEL, 0.3, 2, 0, 2) <= result.upper
+    assert any("as it declares" in words for words in result.assumed)
+
+
+@pytest.mark.parametrize(
+    "answer, words",
+    [
+        ([0, 1, 2], "5 integers"),
+        ([0, 1, 2, 3, 5], "out of range"),
+        ([0, 1, 2, 3, np.nan], "5 integers"),
+    ],
+)
+def test_a_faulty_ordering_is_named(answer, words):
+    def mine(rng, epoch, n):
+        return answer
+
+    with pytest.raises(ValueError, match=f"ordering mine.*{words}"):
+        cl.record(SMALL, 0.1, ordering=mine)
+
+
+@pytest.mark.parametrize(
+    "name", ["reshuffle", "replacement", "shuffle_once", "flip_flop", "buffer_shuffle(2)"]
+)
+def test_weights_undo_any_tilt(name):
+    n, count, epochs, ordering = 3, 200_000, np.arange(2), as_ordering(name)
+    rows, slots = np.array([0.1, 0.2, 5.0]), np.array([0.1, 0.0, 3.0])
+    slots /= slots @ ordering.slot_means(rows)
+    tilt = Tilt(ordering, np.array([0.2, 0.8]), slots, rows)
+    orders = ordering.draw_placed(0, range(count), epochs, n, tilt.placements(count, 1))
+    weights, codes = (
+        weights_from(tilt.density(epochs, orders)),
+        orders.reshape(count, -1) @ n ** np.arange(6),
+    )
+    histories = (
+        len(truth.buffer_orders(n, 2)) ** 2
+        if "buffer" in name
+        else len(truth.all_orders(n, 2, name))
+    )
+    seen = np.unique(codes)
+    chances, squares = (np.bincount(codes, weights**k)[seen] / count for k in (1, 2))
+    assert len(seen) == histories
+    assert (np.abs(chances - 1 / histories) < 4.5 * np.sqrt(squares / count)).all()
+    assert weights.min() < 0.8 < 1.2 < weights.max() <= 2
