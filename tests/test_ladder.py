@@ -29,7 +29,9 @@ def test_the_local_bound_needs_no_convexity():
     result = cl.coupling_distance(
         cl.example("concave"), 3 / 400, position=399, component=0, p=1, rng=0
     )
-    assert result.bound < result.lower <= result.upper <= result.local_bound < 1.1 * result.upper
+    assert result.bound < result.lower <= result.local_bound
+    # Every pair's gradients differ by 400/399, and each later step widens the gap by 1 + α.
+    assert result.local_bound == pytest.approx(((1 + 3 / 400) ** 399 - 1) / 399)
 
 
 @pytest.mark.parametrize("p", [1, 2])

@@ -81,7 +81,9 @@ def test_twins_share_the_state_of_earlier_epochs(optimizer, rule):
     problem, model = cl.logistic(X[:4], Y[:4], l2=0.1), truth.linear("logistic", X[:4], Y[:4], 0.1)
     exact = [truth.distance(model, 0.3, i, 1, 1, epoch=1, rule=rule) for i in (1, 2, 3)]
     where = {"epoch": 1, "optimizer": optimizer, **SURE}
-    result = cl.coupling_distance(problem, 0.3, position=2, component=1, p=1, **where)
+    result = cl.coupling_distance(
+        problem, 0.3, position=2, component=1, p=1, replicas=2048, **where
+    )
     assert exact[0] < result.lower <= exact[1] <= result.upper < exact[2]
     cells = cl.coupling_map(problem, 0.3, components=[1], p=1, replicas=2048, **where)
     assert ((cells.lower[1:, 0] <= exact) & (exact <= cells.upper[1:, 0])).all()

@@ -176,8 +176,8 @@ def test_weights_undo_any_tilt(name):
         if "buffer" in name
         else len(truth.all_orders(n, 2, name))
     )
-    seen = np.unique(codes)
-    chances, squares = (np.bincount(codes, weights**k)[seen] / count for k in (1, 2))
-    assert len(seen) == histories
-    assert (np.abs(chances - 1 / histories) < 4.5 * np.sqrt(squares / count)).all()
+    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
+    assert len(counts) == histories
+    # A history's chance under the tilt is its plain chance over its weight.
+    assert stats.chisquare(counts, count / histories / weights[first]).pvalue > 1e-4
     assert weights.min() < 0.8 < 1.2 < weights.max() <= 2
