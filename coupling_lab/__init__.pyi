@@ -7,7 +7,7 @@ from .errors import NoMinimizerError as NoMinimizerError
 from .errors import NumericalError as NumericalError
 from .errors import ResolutionError as ResolutionError
 from .errors import TooLargeError as TooLargeError
-from .intervals import fit_exponent as fit_exponent
+from .exponents import fit_exponent as fit_exponent
 from .measurements.bias import iterate_bias as iterate_bias
 from .measurements.bias_result import IterateBias as IterateBias
 from .measurements.convergence import convergence as convergence

@@ -95,23 +95,3 @@ def square_estimate(limits: Limits, rounding: float = 0.0) -> Estimate:
     lower = max(math.sqrt(max(lower, 0.0)) - rounding, 0.0) ** 2
     upper = (math.sqrt(upper) + rounding) ** 2
     return Estimate(float(mean), float(min(lower, mean)), float(max(upper, mean)))
-
-
-def fit_exponent(x: Any, value: Any, lower: Any, upper: Any, confidence: float = 0.95) -> Estimate:
-    """The least-squares slope of log(value) against log(x), from independent estimates.
-
-    `lower` and `upper` are the estimates' limits at `confidence`. The interval carries their
-    sampling error, or the scatter about the line where that is larger.
-    """
-    x, value, lower, upper = (np.asarray(column, float) for column in (x, value, lower, upper))
-    if len(np.unique(x)) < 2 or not (x > 0).all() or not (value > 0).all():
-        raise ValueError("an exponent needs positive values at two or more positive x")
-    centred, logs = np.log(x) - np.log(x).mean(), np.log(value)
-    weights = centred / (centred @ centred)
-    slope = float(weights @ logs)
-    half_width = float(np.linalg.norm(weights * (upper - lower) / (2 * value)))
-    if (freedom := len(x) - 2) > 0:
-        scatter = np.linalg.norm(logs - logs.mean() - slope * centred) / np.sqrt(freedom)
-        quantile = stdtrit(freedom, (1 + confidence) / 2)
-        half_width = max(half_width, float(quantile * scatter * np.linalg.norm(weights)))
-    return Estimate(slope, slope - half_width, slope + half_width)

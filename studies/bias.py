@@ -5,7 +5,7 @@ Method: `iterate_bias` over step sizes and over positions, and `settled_offset`.
 Output: each bias under its chain of bounds, and the settled offset against its prediction αb.
 """
 
-from harness import LEVEL, options, publish, shared, show
+from harness import LEVEL, options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -30,10 +30,10 @@ how["replicas"] = 32 if args.quick else 256
 offsets = cl.sweep(cl.settled_offset, problem, grid={"step_size": settling_steps, **LEVEL}, **how)
 
 # Output
-figure, axes = plots.panels(3, 2)
+figure, axes = panels(3, 2)
 for column, kind in enumerate(["value", "gradient"]):
     plots.bias(by_step, axes[column], kind=kind, L=problem.L)
-    plots.bias(by_position, axes[3 + column], kind=kind, against="position")
+    plots.bias(by_position, axes[3 + column], kind=kind, x="position")
 plots.settled_offset(offsets, axes[2])
 axes[5].remove()
 publish(args, "bias", figure, by_step=by_step, by_position=by_position, offsets=offsets)

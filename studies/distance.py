@@ -5,7 +5,7 @@ Method: `coupling_distance` for p = 1 and 2, at step sizes up to 2/L.
 Output: the distance under both bounds, on log axes and as a share of the bound.
 """
 
-from harness import LEVEL, options, publish, shared, show
+from harness import LEVEL, options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -28,7 +28,7 @@ table = cl.sweep(
 )
 
 # Output
-figure, (left, right) = plots.panels(2)
+figure, (left, right) = panels(2)
 plots.distance(table, left, L=problem.L)
 plots.distance(table, right, L=problem.L, relative=True)
 publish(args, "distance", figure, table=table)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from harness import options, publish, shared, show
+from harness import options, panels, publish, shared, show
 from matplotlib.axes import Axes
 
 import coupling_lab as cl
@@ -61,21 +61,19 @@ tables = {name: measure(problem) for name, problem in problems.items()}
 
 # Output
 def draw(table: pd.DataFrame, ax: Axes, n: int) -> None:
-    labels = {
-        "coupled": "coupled; the band holds the true distance",
-        "replacement": "independent samples with replacement, where the truth is 0",
-        "reshuffle": "independent samples, reshuffled",
-    }
-    chart, exact = plots.Chart(ax), table[table["method"] == "exact"]
-    for (method, label), look in zip(labels.items(), plots.LOOKS, strict=False):
-        chart.estimate(table[table["method"] == method], "step_size", "value", label, look)
-    chart.reference(exact["step_size"], exact["value"], "exact", ":")
-    chart.reference(grid["step_size"], 2.0, "bound 2αG")
-    title = f"n = {n}, position {n // 2}, independent samples of {points} points"
-    chart.finish("step size α", "W₂ / (αG)", title, "bands: 95% interval")
+    rows = dict(list(table.groupby("method")))
+    ax.set_ylabel(r"$W_2$ / ($\alpha G$)")
+    ax.set_title(f"n = {n}, position {n // 2}, samples of {points} points", loc="left", fontsize=10)
+    plots.intervals(rows["coupled"], ax, label="coupled: holds the true distance")
+    plots.intervals(rows["replacement"], ax, y="value", label="independent, with replacement")
+    plots.intervals(rows["reshuffle"], ax, y="value", label="independent, reshuffled", marker="s")
+    if "exact" in rows:
+        ax.plot("step_size", "value", "k:", data=rows["exact"], label="exact")
+    ax.axhline(2, color="k", label=r"$2\alpha G$")
+    ax.legend()
 
 
-figure, axes = plots.panels(2)
+figure, axes = panels(2)
 for ax, (name, table) in zip(axes, tables.items(), strict=True):
     draw(table, ax, problems[name].n)
     show(table)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from coupling_lab import plots
@@ -32,10 +33,19 @@ def shared(args: argparse.Namespace) -> dict[str, Any]:
     return {"rng": args.seed, "store": args.store}
 
 
+def panels(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
+    return plots.panels(columns, rows, size=(5.2, 3.9))
+
+
 def publish(args: argparse.Namespace, name: str, figure: Figure, **tables: pd.DataFrame) -> None:
-    """Write `name`.pdf, `name`.png and, for each keyword, `name`_`keyword`.csv."""
+    """Write `name`.pdf, `name`.png and, for each keyword, `name`_`keyword`.csv.
+
+    The panels' captions are printed.
+    """
     args.out.mkdir(parents=True, exist_ok=True)
     plots.save(figure, args.out / name, dpi=args.dpi)
+    for number, caption in enumerate(filter(None, map(plots.caption, figure.axes)), 1):
+        print(f"Panel {number}. {caption}", end="\n\n")
     for keyword, table in tables.items():
         table.to_csv(args.out / f"{name}_{keyword}.csv", index=False)
 

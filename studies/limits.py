@@ -8,7 +8,7 @@ Output: F − F* against the epochs K, with fitted exponents.
 
 from typing import Any
 
-from harness import options, publish, shared, show
+from harness import options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -32,7 +32,7 @@ results = {
 }
 
 # Output
-figure, axes = plots.panels(3)
+figure, axes = panels(3)
 for ax, (name, result) in zip(axes, results.items(), strict=True):
     plots.convergence(result, ax).set_title(name, loc="left", fontsize=10)
     print(name, *result.unmet, sep="\n  unmet: ")

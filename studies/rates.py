@@ -8,7 +8,7 @@ Output: F − F* against the epochs K and against n, with fitted exponents.
 
 from typing import Any
 
-from harness import options, publish, shared, show
+from harness import options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -39,13 +39,11 @@ results = {
 }
 
 # Output
-figure, axes = plots.panels(3, 2)
+figure, axes = panels(3, 2)
 for ax, (name, result) in zip(axes, results.items(), strict=True):
     log_power = 2 if name == "piecewise" else 0
-    plots.convergence(
-        result, ax, against="n" if name == "against_n" else "epochs", log_power=log_power
-    )
-    ax.set_title(f"{name.replace('_', ' ')}: {ax.get_title('left')}", loc="left", fontsize=10)
+    plots.convergence(result, ax, x="n" if name == "against_n" else "epochs", log_power=log_power)
+    ax.set_title(name.replace("_", " "), loc="left", fontsize=10)
     print(name)
     show(result.exponents(log_power))
 publish(args, "rates", figure, **{name: result.to_frame() for name, result in results.items()})

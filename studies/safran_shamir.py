@@ -6,7 +6,7 @@ Output: F − F* against the epochs K, and a comparison with the authors' values
 """
 
 import pandas as pd
-from harness import LEVEL, options, publish, shared, show
+from harness import LEVEL, options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -46,7 +46,7 @@ measured = pd.concat(table.assign(problem=name) for name, table in tables.items(
 comparison = measured.merge(published).eval("ratio = suboptimality / published")
 
 # Output
-figure, axes = plots.panels(2)
+figure, axes = panels(2)
 for ax, (name, table) in zip(axes, tables.items(), strict=True):
     plots.convergence(table, ax).set_title(f"problem {name}", loc="left", fontsize=10)
 publish(args, "safran_shamir", figure, measured=measured, comparison=comparison)

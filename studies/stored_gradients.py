@@ -6,7 +6,7 @@ Method: the epoch error from points between x* and 0, and from the epoch starts 
 Output: the four methods' epoch errors, and the drift under its bound.
 """
 
-from harness import LEVEL, options, publish, shared, show
+from harness import LEVEL, options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -25,9 +25,9 @@ by_epoch = cl.sweep(cl.variance_along_run, problem, grid=grid, epochs=epochs, **
 drift = cl.sweep(cl.drift, problem, grid={**grid, "ordering": ["reshuffle", "replacement"]}, **how)
 
 # Output
-figure, (left, middle, right) = plots.panels(3)
-plots.epoch_error(by_distance, left, against="distance")
-plots.epoch_error(by_epoch, middle, against="epoch")
+figure, (left, middle, right) = panels(3)
+plots.epoch_error(by_distance, left, x="distance")
+plots.epoch_error(by_epoch, middle, x="epoch")
 plots.drift(drift, right)
 publish(args, "stored_gradients", figure, by_distance=by_distance, by_epoch=by_epoch, drift=drift)
 show(by_distance, "distance", "method", "error", "lower", "upper", "gradients", "memory")

@@ -5,7 +5,7 @@ Method: `variance_reduction` for SGDo and for SGD with replacement, and `shuffli
 Output: both against the step size, under their bounds.
 """
 
-from harness import LEVEL, options, publish, shared, show
+from harness import LEVEL, options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -23,7 +23,7 @@ errors = cl.sweep(cl.variance_reduction, problem, methods=["sgdo", "sgd"], **how
 shuffling = cl.sweep(cl.shuffling_variance, problem, **how)
 
 # Output
-figure, (left, right) = plots.panels(2)
+figure, (left, right) = panels(2)
 plots.epoch_error(errors, left, L=problem.L, fit_below=1e-3)
 plots.shuffling_variance(shuffling, right, L=problem.L)
 publish(args, "variance_at_optimum", figure, errors=errors, shuffling=shuffling)

@@ -8,7 +8,7 @@ Output: both against the step size, and their logarithms.
 """
 
 import numpy as np
-from harness import options, publish, shared, show
+from harness import options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -42,14 +42,9 @@ measured = cl.sweep(cl.shuffling_variance, problem, batch_size=batch_size, repli
 repeated = cl.sweep(protocol, problem, **how)
 
 # Output
-figure, (ax,) = plots.panels()
-chart, steps = plots.Chart(ax), measured["step_size"]
-chart.estimate(measured, "step_size", "estimate", "shuffling variance", plots.LOOKS[0])
-label = f"the 10-permutation protocol, mean of {repeats} repeats"
-chart.estimate(repeated, "step_size", "estimate", label, plots.LOOKS[2])
-chart.reference(steps, measured["sigma_squared"], "σ*²", "--", plots.LOOKS[1].color)
-chart.reference(steps, measured["bound"], "bound αLnσ*²/4")
-chart.finish("step size α", "variance at x*", f"batches of {batch_size}", "bands: 95% interval")
+figure, (ax,) = panels()
+plots.shuffling_variance(measured, ax)
+plots.intervals(repeated, ax, y="estimate", label="10-permutation protocol", marker="^")
 publish(args, "w8a", figure, measured=measured, protocol=repeated)
 for name, table in (("shuffling variance", measured), ("protocol", repeated)):
     logs = np.log(table.filter(["estimate", "lower", "upper", "least", "most", "sigma_squared"]))

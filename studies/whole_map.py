@@ -5,7 +5,7 @@ Method: `coupling_map` for W_1, at every position and component.
 Output: both ends of each cell's interval, and each component's shift against ‖∇f_r − ∇F‖.
 """
 
-from harness import options, publish, shared, show
+from harness import options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -22,7 +22,7 @@ problem = cl.example("breast-cancer", n=24 if args.quick else None)
 result = cell.result
 
 # Output
-figure, (left, middle, right) = plots.panels(3)
+figure, (left, middle, right) = panels(3)
 plots.coupling_map(result, left, end="lower")
 plots.coupling_map(result, middle, end="upper")
 plots.top_rows(result, right)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from coupling_lab import checks
 from coupling_lab.errors import ResolutionError
-from coupling_lab.intervals import fit_exponent
+from coupling_lab.exponents import fit_exponent
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.results import Estimate, Result, table_lines
 from coupling_lab.simulation.setup import OrderingLike

@@ -1,4 +1,6 @@
-"""The bias chain, and the offset at which the iterates settle."""
+"""The bias of the next component, and the offset at which the iterates settle."""
+
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
@@ -6,14 +8,22 @@ from matplotlib.axes import Axes
 
 from coupling_lab import checks
 from coupling_lab.plots import tables
-from coupling_lab.plots.chart import LOOKS, STEP_SIZE, Chart, settings_title
+from coupling_lab.plots.chart import Chart
+from coupling_lab.plots.options import Options, hue_columns
+
+_LOSSES = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
+
+
+def _with_limits(table: pd.DataFrame, name: str) -> pd.DataFrame:
+    return table.assign(
+        size=table[name], lower=table[f"{name}_lower"], upper=table[f"{name}_upper"]
+    )
 
 
 def bias_sizes(table: pd.DataFrame, kind: str) -> pd.DataFrame:
     """The table with the size of one bias as `size`, between `lower` and `upper`."""
     if kind == "gradient":
-        size, lower, upper = (table[f"gradient_norm{end}"] for end in ("", "_lower", "_upper"))
-        return table.assign(size=size, lower=lower, upper=upper)
+        return _with_limits(table, "gradient_norm")
     low, high = table["value_lower"], table["value_upper"]
     lower, upper = np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low)
     return table.assign(size=table["value_bias"].abs(), lower=lower, upper=upper)
@@ -23,43 +33,69 @@ def bias(
     source: tables.Source,
     ax: Axes | None = None,
     *,
+    x: str = "step_size",
     kind: str = "value",
-    against: str = "step_size",
     L: float | None = None,
+    **options: Unpack[Options],
 ) -> Axes:
-    """The "value" or "gradient" chain of `iterate_bias`, against "step_size" or "position"."""
-    kind = checks.one_of("kind", kind, ("value", "gradient"))
-    against = checks.one_of("against", against, ("step_size", "position"))
-    table = tables.measured_rows(source, [against, "value_bias", "gradient_norm"])
-    rows, chart = tables.series(bias_sizes(table, kind), against), Chart(ax)
-    name, constant = ("|value bias|", "G") if kind == "value" else ("‖gradient bias‖", "L")
+    """The "value" or "gradient" bias of `iterate_bias`, under its chain of bounds."""
+    constant = "G" if checks.one_of("kind", kind, ("value", "gradient")) == "value" else "L"
+    table = bias_sizes(tables.measured_rows(source, ["value_bias", "gradient_norm"], L=L), kind)
     # An estimate whose interval holds 0 may be only noise or rounding, so just its band is drawn.
-    rows = rows.assign(size=rows["size"].where(rows["lower"] > 0, 0.0))
-    chart.estimate(rows, against, "size", name, LOOKS[0], zero="not told apart from 0")
-    label = f"{constant} × mean W₁, at its upper limit"
-    chart.reference(rows[against], rows[f"{kind}_chain"], label, "--", LOOKS[2].color)
-    chart.reference(rows[against], rows[f"{kind}_bound"], f"{constant} × sharp bound")
-    chart.note("with replacement: exactly 0, by independence")
-    if rows[f"{kind}_bound"].isna().all():
-        chart.note("no bound without a finite L")
-    elif against == "step_size":
-        chart.mark_step_limit(L, rows[against])
-    x_label = STEP_SIZE if against == "step_size" else "position i"
-    title = settings_title(rows, "step_size", "position")
-    return chart.finish(x_label, name, title, f"band: {tables.interval_name(rows)}")
-
-
-def settled_offset(source: tables.Source, ax: Axes | None = None) -> Axes:
-    """`settled_offset` along its prediction αb, as a multiple of it, against the step size."""
-    table = tables.measured_rows(source, ["step_size", "ratio"])
-    rows = tables.series(table, "step_size")
-    rows = rows.assign(lower=rows["ratio_lower"], upper=rows["ratio_upper"])
-    chart = Chart(ax, log_y=False)
-    if rows["ratio"].isna().all():
-        chart.note("no ratio: the predicted offset is zero or undefined")
+    table["size"] = table["size"].where(table["lower"] > 0, 0.0)
+    chart = Chart(table, ax, x, options, f"{kind} bias")
+    chart.draw("size", zero="not told apart from 0")
+    chart.reference(f"{kind}_chain", rf"${constant}\,\times$ mean $W_1$", "--")
+    chart.reference(f"{kind}_bound", rf"${constant}\,\times$ sharp bound", "-")
+    if table[f"{kind}_chain"].notna().any():
+        chart.note("the mean of W₁ over the components is taken at its upper end")
+    if table[f"{kind}_bound"].isna().all():
+        chart.note("there is no bound without a finite L, or for optimisers other than plain SGD")
     else:
-        chart.estimate(rows, "step_size", "ratio", "measured", LOOKS[0])
-        chart.reference(rows["step_size"], 1.0, "prediction x* + αb, for small steps")
-        chart.reference(rows["step_size"], 0.0, "no offset", ":", "0.25")
-    y_label = "offset from x* along b / ‖αb‖"
-    return chart.finish(STEP_SIZE, y_label, "", f"band: {tables.interval_name(rows)}")
+        chart.mark_step_limit()
+    chart.note("with replacement the bias is exactly 0, by independence")
+    return chart.finish(f"size of the {kind} bias")
+
+
+def loss_curve(
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "epochs_elapsed",
+    show: str = "losses",
+    **options: Unpack[Options],
+) -> Axes:
+    """`loss_curve` along the run: both "losses", or one of "next_loss", "loss" and "bias"."""
+    show = checks.one_of("show", show, ("losses", *_LOSSES))
+    table = tables.measured_rows(source, ["step", "steps_per_epoch", *_LOSSES])
+    table["epochs_elapsed"] = table["step"] / table["steps_per_epoch"]
+    names = ["next_loss", "loss"] if show == "losses" else [show]
+    parts = (_with_limits(table, name).assign(quantity=_LOSSES[name]) for name in names)
+    options["hue"] = hue_columns(options) + ["quantity"] * (show == "losses")
+    chart = Chart(
+        pd.concat(parts, ignore_index=True), ax, x, options, _LOSSES[names[0]], log_y=False
+    )
+    chart.draw("size")
+    if show == "bias":
+        chart.level(0.0, "no bias", ":")
+    y_label = "next batch's loss $-$ $F$" if show == "bias" else "mean loss"
+    return chart.finish(y_label, log_x=chart.x not in ("epochs_elapsed", "step", "epoch"))
+
+
+def settled_offset(
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "step_size",
+    **options: Unpack[Options],
+) -> Axes:
+    """`settled_offset` along its prediction αb, as a multiple of it."""
+    table = _with_limits(tables.measured_rows(source, ["ratio"]), "ratio")
+    chart = Chart(table, ax, x, options, "measured", log_y=False)
+    chart.draw("size")
+    chart.level(1.0, "prediction", ":")
+    chart.level(0.0, "no offset", "--")
+    chart.note("the offset from x* is taken along b; the prediction, x* + αb, is for small steps")
+    if table["ratio"].isna().any():
+        chart.note("there is no ratio where the predicted offset is zero or undefined")
+    return chart.finish(r"offset / $\Vert\alpha b\Vert$")

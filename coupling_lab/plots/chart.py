@@ -1,179 +1,171 @@
-"""What the line figures share: curves with bands, bounds, marks, and their legend."""
+"""What the figures with curves share: one colour and legend entry for each, bands, and bounds."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
-from matplotlib.transforms import offset_copy
 
-from coupling_lab.plots.figures import axes_or_new
-from coupling_lab.plots.tables import exponent_text, shared
-from coupling_lab.plots.ticks import label_log_axis
-from coupling_lab.results import Estimate
+from coupling_lab.plots import artists, figures, tables, words
+from coupling_lab.plots.options import Options, hue_columns, styles
 
-
-@dataclass(frozen=True)
-class Look:
-    color: Any
-    linestyle: Any
-    marker: str
+_LONE_POINTS = {"-": "*", "--": "1", "-.": "+", ":": "x"}  # in place of each style of line
+_MOST_MARKERS = 20  # on one curve; more would hide its band
+_SETTINGS_STATED = ("step_size", "p", "epoch", "position", "component", "batch_size", "distance")
 
 
-_PALETTE = sns.color_palette("colorblind")
-LOOKS = (
-    Look(_PALETTE[0], "-", "o"),
-    Look(_PALETTE[3], "--", "s"),
-    Look(_PALETTE[2], "-.", "^"),
-    Look(_PALETTE[4], ":", "v"),
-    Look(_PALETTE[1], (0, (5, 1, 1, 1, 1, 1)), "D"),
-)
-ORDERINGS = {
-    "reshuffle": ("reshuffled (SGDo)", LOOKS[0]),
-    "replacement": ("with replacement", LOOKS[1]),
-    "shuffle_once": ("shuffled once", LOOKS[2]),
-    "cyclic": ("cyclic", LOOKS[3]),
-    "flip_flop": ("flip-flop", LOOKS[4]),
-}
-STEP_SIZE = "step size α"
-_TITLE_FORMS = {"step_size": "α = {:.3g}", "n": "n = {}", "epochs": "K = {}"}
-
-
-def with_exponent(label: str, fit: Estimate | None, where: str = "") -> str:
-    return label if fit is None else f"{label}: exponent {exponent_text(fit)}{where}"
-
-
-def settings_title(table: pd.DataFrame, *names: str) -> str:
-    """The named settings that all rows share."""
-    values = {name: value for name in names if (value := shared(table, name)) is not None}
-    return ", ".join(_TITLE_FORMS.get(name, name + " {}").format(v) for name, v in values.items())
+@dataclass(frozen=True, eq=False)
+class Curve:
+    rows: pd.DataFrame
+    label: str
+    style: dict[str, Any]
 
 
 class Chart:
-    """One panel. What a log axis can't show is said in the legend rather than dropped."""
+    """One call's drawing on one axes. What a log axis can't show is said in the caption."""
 
-    def __init__(self, ax: Axes | None, *, log_x: bool = True, log_y: bool = True) -> None:
-        self.ax, self.log_x, self.log_y = axes_or_new(ax), log_x, log_y
-        self._entries: list[tuple[Any, str]] = []
-        self._has_positive = False
-
-    def _visible(self, x: Any, y: Any) -> Any:
-        on_axes = ((x > 0) | (not self.log_x)) & ((y > 0) | (not self.log_y))
-        self._has_positive |= bool((on_axes & np.isfinite(y)).any())
-        return on_axes & np.isfinite(y)
-
-    def estimate(
-        self, rows: pd.DataFrame, x: str, y: str, label: str, look: Look, *, zero: str = "0"
+    def __init__(
+        self,
+        table: pd.DataFrame,
+        ax: Axes | None,
+        x: str,
+        options: Options,
+        name: str,
+        *,
+        log_y: bool = True,
     ) -> None:
-        """A curve, with a band from `lower` to `upper`. `zero` says what a zero value means."""
-        is_shown = self._visible(rows[x], rows[y])
-        shown, stretches = rows[is_shown], (~is_shown).cumsum()[is_shown]
-        zeros = int((rows[y] == 0).sum()) if self.log_y else 0
-        if zeros == len(rows):
-            label = f"{label}: {zero}"
-        elif zeros:
-            label = f"{label} ({zero} at {zeros} of {len(rows)} points)"
-        banded = rows[self._visible(rows[x], rows["upper"])]
-        if banded.empty and shown.empty:
-            self.note(label)
-            return
-        limits = banded[x], banded["lower"], banded["upper"]
-        if len(banded) > 1:
-            self.ax.fill_between(*limits, color=look.color, alpha=0.22, linewidth=0)
-        else:
-            self.ax.vlines(*limits, color=look.color, alpha=0.35, linewidth=8)
-        style = {**vars(look), "markersize": 4.5, "markeredgewidth": 0, "linewidth": 1.4}
-        if not shown.empty:
-            sns.lineplot(
-                x=shown[x], y=shown[y], units=stretches, estimator=None, ax=self.ax, **style
+        """`name` labels a lone curve."""
+        if unknown := options.keys() - Options.__optional_keys__:
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        self.x, self.options, self.log_y = options.get("against", x), options, log_y
+        self.table = tables.with_x(table, self.x, hue_columns(options))
+        parts = tables.curves(self.table, self.x, hue_columns(options))
+        self.ax = figures.axes_or_new(ax)
+        self.is_numeric = pd.api.types.is_numeric_dtype(self.table[self.x])
+        self._is_alone = len(parts) == 1 and not options.get("label") and not self.ax.has_data()
+        self._ceiling = self.ax.dataLim.y1
+        self.curves = []
+        for (settings, rows), style in zip(
+            parts, styles(self.ax, options, len(parts)), strict=True
+        ):
+            names = [options.get("label"), *(words.value_name(*pair) for pair in settings.items())]
+            self.curves.append(Curve(rows, ", ".join(filter(None, names)) or name, style))
+
+    def note(self, text: str, curve: Curve | None = None) -> None:
+        about = curve.label if curve else self.options.get("label")
+        words.note(self.ax, f"{about}: {text}." if about else f"{text[0].upper()}{text[1:]}.")
+
+    def _drawable(self, values: pd.Series) -> pd.Series:
+        return values.where(np.isfinite(values) & ((values > 0) | (not self.log_y)))
+
+    def _raise_ceiling(self, values: pd.Series) -> None:
+        """One very wide interval must not flatten every curve, so bands alone count only so far."""
+        self._ceiling = np.fmax(self._ceiling, 100 * values.max())
+
+    def _band(self, curve: Curve, label: str | None) -> None:
+        upper = self._drawable(curve.rows["upper"])
+        lower = curve.rows["lower"].where(upper.notna())
+        artists.band(self.ax, curve.rows[self.x], lower, upper, curve.style, label)
+        self._raise_ceiling(tables.numbers(curve.rows, "estimate").fillna(lower))
+        if np.isinf(curve.rows["upper"]).any():
+            self.note("no band is drawn where the upper end is infinite", curve)
+        if self.log_y and (lower <= 0).any():
+            words.note(self.ax, "A band that reaches the bottom of the axes includes 0.")
+
+    def draw(self, y: str | None, *, zero: str = "0") -> None:
+        """Each curve's band, around the column `y` if there is one. `zero` says what 0 means."""
+        for curve in self.curves:
+            rows, x, style = curve.rows, curve.rows[self.x], curve.style
+            values = self._drawable(rows[y or "upper"])
+            if y is None or values.isna().all():
+                self._band(curve, curve.label)
+            elif x.isna().all():  # x has no meaning for this curve
+                self.ax.axhline(values.item(), label=curve.label, **{**style, "marker": ""})
+                ends = rows["lower"].item(), rows["upper"].item()
+                self.ax.axhspan(*ends, fc=style["color"], alpha=artists.BAND_OPACITY, lw=0)
+            else:
+                style = style if self.is_numeric else style | {"linestyle": ""}
+                every = math.ceil(len(rows) / _MOST_MARKERS)
+                self.ax.plot(x, values, label=curve.label, markevery=every, **style)
+                self._band(curve, None)
+            if y:
+                self._raise_ceiling(values)
+            if self.log_y and (zeros := (rows[y or "upper"] <= 0).sum()):
+                where = "every point" if zeros == len(rows) else f"{zeros} of {len(rows)} points"
+                self.note(f"{zero} at {where}", curve)
+
+    def reference(self, column: str, label: str, linestyle: str) -> None:
+        """Each curve's bound or prediction, drawn only where it has one."""
+        for curve in self.curves:
+            x, y = curve.rows[self.x], self._drawable(tables.numbers(curve.rows, column))
+            if y.isna().all():
+                continue
+            joined = artists.is_joined(x, y)
+            alone = y.notna() & ~joined
+            (line,) = self.ax.plot(
+                x,
+                y,
+                # A prediction lies on its curve, where that curve's colour would hide it.
+                color=artists.ink()
+                if self._is_alone or column == "prediction"
+                else curve.style["color"],
+                linestyle=linestyle if joined.any() else "",
+                marker=_LONE_POINTS[linestyle] if alone.any() else "",
+                markevery=alone.tolist(),
+                markersize=6,
             )
-        band = Patch(color=look.color, alpha=0.22, linewidth=0)
-        self._entries.append(((band, Line2D([], [], **style)), label))
+            artists.share_entry(self.ax, line, label)
+            self._raise_ceiling(y)
 
-    def reference(
-        self, x: Any, y: Any, label: str, linestyle: Any = "-", color: Any = "black"
-    ) -> None:
-        """A bound or a prediction. Nothing is drawn where there is none."""
-        x, y = np.broadcast_arrays(np.asarray(x, float), np.asarray(y, float))
-        if (shown := self._visible(x, y)).any():
-            style = {"linestyle": linestyle, "color": color, "linewidth": 1.1}
-            marker = "_" if shown.sum() == 1 else ""
-            (line,) = self.ax.plot(x[shown], y[shown], marker=marker, markersize=16, **style)
-            self._entries.append((line, label))
+    def level(self, y: float, label: str, linestyle: str) -> None:
+        line = self.ax.axhline(y, color=artists.ink(), linestyle=linestyle)
+        artists.share_entry(self.ax, line, label)
+        self._raise_ceiling(pd.Series([y]))
 
-    def mark(self, name: str, value: float, among: Any) -> None:
-        """A vertical line if `value` is near the points `among`, and otherwise a note."""
-        if not math.isfinite(value):
-            return
-        label = f"{name} = {value:,.0f}" if 100 <= value < 1e7 else f"{name} = {value:.3g}"
-        if min(among) / 2 <= value <= 2 * max(among):
-            line = self.ax.axvline(value, color="0.45", linestyle=(0, (1, 2)), linewidth=1.4)
-            self._entries.append((line, label))
-        else:
-            self.note(f"{label}, off the axis to the {'right' if value > max(among) else 'left'}")
+    def mark(self, values: pd.Series, label: str, linestyle: Any = (0, (1, 3))) -> None:
+        """A note of each curve's value, and a vertical line if that is near the data."""
+        low, high = self.table[self.x].min(), self.table[self.x].max()
+        for curve in self.curves:
+            value = tables.shared(values[curve.rows.index].to_frame("value"), "value")
+            if not isinstance(value, float) or not 0 < value < math.inf:
+                continue
+            text = f"{label} at {value:,.0f}" if 100 <= value < 1e7 else f"{label} at {value:.3g}"
+            if low / 2 <= value <= 2 * high:
+                color = artists.ink() if self._is_alone else curve.style["color"]
+                artists.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
+            else:
+                text += f", off the axis to the {'right' if value > high else 'left'}"
+            self.note(text, curve if values.nunique() > 1 else None)
 
-    def mark_step_limit(self, L: float | None, step_sizes: Any) -> None:
-        if math.inf == L:
-            self.note("not smooth: L = ∞, so the theorem covers no step size")
-        elif L:
-            self.mark("2/L", 2 / L, step_sizes)
+    def mark_step_limit(self) -> None:
+        L = tables.numbers(self.table, "L")
+        if self.x in tables.STEP_AXES and self.is_numeric:
+            self.mark(2 / L if self.x == "step_size" else 2 * L / L, "$2/L$")
+        if np.isinf(L).any():
+            self.note("where the loss is not smooth, L = ∞, and the theorem covers no step size")
 
-    def note(self, text: str) -> None:
-        self._entries.append((Line2D([], [], linestyle=""), text))
-
-    def _cut_towering_bands(self) -> None:
-        """One very wide interval must not flatten every curve."""
-        curves = [line for line in self.ax.lines if line.get_transform() is self.ax.transData]
-        ceiling = 100 * max((np.max(line.get_ydata(), initial=0) for line in curves), default=0)
-        if self.log_y and 0 < ceiling < self.ax.dataLim.ymax:
-            self.ax.set_ylim(self.ax.dataLim.minposy / 2, ceiling)
-
-    def finish(self, x_label: str, y_label: str, title: str, bands: str) -> Axes:
-        ax = self.ax
-        label_axes(ax, x_label, y_label, title)
-        if self._has_positive:
-            ax.set_xscale("log" if self.log_x else "linear")
-            ax.set_yscale("log" if self.log_y else "linear")
-            ax.autoscale()
-            self._cut_towering_bands()
-            for axis in (ax.xaxis, ax.yaxis):
-                if axis.get_scale() == "log":
-                    label_log_axis(axis)
-            ax.grid(color="0.92")
-            ax.set_axisbelow(True)
-        else:
-            ax.set(xticks=[], yticks=[])
-            ax.text(0.5, 0.5, "no value to draw", ha="center", transform=ax.transAxes)
-        sns.despine(ax=ax)
-        legend_below(ax, self._entries, bands)
-        return ax
-
-
-def label_axes(ax: Axes, x_label: str, y_label: str, title: str) -> None:
-    ax.set(xlabel=x_label, ylabel=y_label)
-    ax.set_title(title, loc="left", y=1.0, fontsize=10)
-
-
-def legend_below(ax: Axes, entries: list[tuple[Any, str]], title: str) -> None:
-    """Under the axes, where it can hide no data."""
-    handles, labels = zip(*entries, strict=True)
-    figure: Any = ax.figure
-    ax.legend(
-        handles,
-        labels,
-        title=title,
-        loc="upper left",
-        bbox_to_anchor=(0, 0),
-        bbox_transform=offset_copy(ax.transAxes, figure, -28, -34, "points"),
-        alignment="left",
-        frameon=False,
-        fontsize=9,
-        title_fontsize=9,
-        handlelength=3,
-        labelspacing=0.3,
-    )
+    def finish(
+        self, y_label: str, *, log_x: bool = True, stated: Sequence[str] = _SETTINGS_STATED
+    ) -> Axes:
+        ax, limits = self.ax, self.ax.dataLim
+        if log_x and self.is_numeric and ax.has_data():
+            figures.use_log_x(ax, is_count=bool((self.table[self.x].dropna() % 1 == 0).all()))
+        elif not self.is_numeric:
+            ax.set_xmargin(0.2)
+        if self.log_y and limits.y1 > 0:
+            if 0 < self._ceiling < limits.y1:
+                limits.y1 = self._ceiling
+                self.note("a band runs off the top of the axes")
+            ax.set_yscale("log")
+        ax.autoscale_view()
+        shared = {name: tables.shared(self.table, name) for name in stated if name != self.x}
+        if settings := [words.value_name(k, v) for k, v in shared.items() if v is not None]:
+            self.note(f"measured with {', '.join(settings)}")
+        level = tables.shared(self.table, "confidence")
+        percent = f"{100 * level:g}% " if isinstance(level, float) else ""
+        words.note(ax, f"Bands and bars are {percent}confidence intervals.")
+        legend = self.options.get("legend", True)
+        return figures.label_axes(ax, words.axis_name(self.x), y_label, legend=legend)

@@ -1,126 +1,143 @@
-"""The coupling distance: against the step size, and over positions and components."""
+"""The coupling distance, under the bounds that account for it."""
+
+import re
+from collections.abc import Sequence
+from typing import Unpack
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from coupling_lab import checks
-from coupling_lab.measurements.mapping import CouplingMap
-from coupling_lab.plots import tables
-from coupling_lab.plots.chart import (
-    LOOKS,
-    STEP_SIZE,
-    Chart,
-    label_axes,
-    legend_below,
-    settings_title,
-    with_exponent,
-)
-from coupling_lab.plots.figures import axes_or_new
-from coupling_lab.plots.ticks import distance_name, power_of_ten
+from coupling_lab.exponents import exponent_text, small_step_limit, upper_end_exponent
+from coupling_lab.plots import tables, words
+from coupling_lab.plots.chart import Chart
+from coupling_lab.plots.options import Options
 
-_VALUES = ["estimate", "lower", "upper", "bound", "sharp_bound"]
-_DEVIATION = "‖∇fᵣ − ∇F‖"
+_RUNGS = {"bound": "-", "sharp_bound": "--", "local_bound": "-.", "prediction": ":"}
 
 
 def distance(
     source: tables.Source,
     ax: Axes | None = None,
     *,
+    x: str = "step_size",
     L: float | None = None,
     fit_below: float | None = None,
     relative: bool = False,
+    **options: Unpack[Options],
 ) -> Axes:
-    """`coupling_distance` against the step size, with a curve for each p.
+    """`coupling_distance`'s interval, under the bound and the sharp bound.
 
-    With `L`, the limit 2/L is marked and an exponent is fitted where α·L·position ≤ 0.1, or up to
-    the step size `fit_below`. `relative` divides by the bound, which shows the bands' widths.
+    `relative` divides by the bound. `L` defaults to the table's. The limit 2/L is marked, and an
+    exponent is fitted where α·L·position ≤ 0.1, or up to the step size `fit_below`.
     """
-    table = tables.measured_rows(source, ["step_size", "p", "position", "G", *_VALUES])
-    if fit_below is None:
-        fit_below = tables.small_step_limit(L, table["position"].max())
-    # The bound is 2αG/b, and a table need not state b.
-    is_batched = not np.allclose(table["bound"], 2 * table["step_size"] * table["G"], atol=0)
-    bound_name = "2αG/b" if is_batched else "2αG"
-    if relative:
-        table = table.assign(**{name: table[name] / table["bound"] for name in _VALUES})
-    chart = Chart(ax)
-    curves = {p: tables.series(table[table["p"] == p], "step_size") for p in sorted({*table["p"]})}
-    for p, rows in curves.items():
-        fit = None if relative else tables.distance_exponent(rows, fit_below)
-        fitted = rows["step_size"][rows["step_size"] <= fit_below].max()
-        label = with_exponent(distance_name(p), fit, f" for α ≤ {fitted:.3g}")
-        chart.estimate(rows, "step_size", "estimate", label, LOOKS[int(2 - p)], zero="exactly 0")
-    chart.reference(rows["step_size"], rows["bound"], f"bound {bound_name}")
-    for p, rows in curves.items():
-        style = ":" if p == 1 else "-."
-        label = f"sharp bound on {distance_name(p)}"
-        chart.reference(rows["step_size"], rows["sharp_bound"], label, style, "0.25")
-    chart.note("with replacement: exactly 0, by independence")
-    chart.mark_step_limit(L, table["step_size"])
-    y_label = f"Wasserstein distance / ({bound_name})" if relative else "Wasserstein distance"
-    bands = f"bands: {tables.interval_name(table)} for the true distance; points err high"
-    return chart.finish(STEP_SIZE, y_label, settings_title(table, "position", "component"), bands)
+    table = _rows(source, L)
+    bound = _bound_name(table)
+    unit = (table["bound"], bound) if relative else None
+    chart = _draw(table, ax, x, options, unit, ["bound", "sharp_bound"])
+    for curve in chart.curves if chart.x in tables.STEP_AXES and not relative else []:
+        rows = curve.rows.assign(step_size=tables.numbers(curve.rows, "step_size"))
+        largest = (tables.numbers(rows, name).max() for name in ("L", "position"))
+        limit = small_step_limit(*largest) if fit_below is None else fit_below
+        if fit := upper_end_exponent(rows, limit):
+            fitted = rows["step_size"][rows["step_size"] <= limit].max()
+            text = f"the upper end has exponent {exponent_text(fit)} for α ≤ {fitted:.3g}"
+            chart.note(text, curve)
+    return chart.ax
 
 
-def _require_map(result: object) -> None:
-    if not isinstance(result, CouplingMap):
-        raise TypeError(f"result must come from coupling_map, not {type(result).__name__}")
+def ladder(
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "step_size",
+    L: float | None = None,
+    relative: bool = False,
+    show: str | Sequence[str] = tuple(_RUNGS),
+    **options: Unpack[Options],
+) -> Axes:
+    """`coupling_distance`'s interval, with its prediction, local bound, sharp bound and 2αG.
+
+    `relative` divides by αG. `show` names the columns to draw beside the interval.
+    """
+    rungs = [checks.one_of("show", s, _RUNGS) for s in ([show] if isinstance(show, str) else show)]
+    table = _rows(source, L)
+    unit = tables.numbers(table, "step_size") * table["G"], r"$\alpha G$"
+    return _draw(table, ax, x, options, unit if relative else None, rungs).ax
 
 
-def coupling_map(result: CouplingMap, ax: Axes | None = None, *, end: str = "upper") -> Axes:
-    """One end of every cell's interval, "upper" or "lower". Both ends get one colour scale."""
-    _require_map(result)
-    end, ax = checks.one_of("end", end, ("lower", "upper")), axes_or_new(ax)
-    rows, columns = np.argsort(result.positions), np.argsort(result.gradient_deviation)
-    unit = result.bound or 1.0
-    cells = pd.DataFrame(getattr(result, end) / unit, result.positions, result.components)
-    largest = result.upper[np.isfinite(result.upper)].max(initial=0.0) / unit
-    p, level = result.settings["p"], 100 * result.settings["confidence"]
-    sns.heatmap(
-        cells.iloc[rows, columns],
-        vmin=0,
-        vmax=largest or 1.0,
-        cmap="viridis",
-        cbar_kws={"label": f"{end} limit on {distance_name(p)} / bound"},
-        xticklabels=-(-len(columns) // 8),
-        yticklabels=-(-len(rows) // 8),
-        rasterized=True,
-        ax=ax,
+def intervals(
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "step_size",
+    y: str | None = None,
+    **options: Unpack[Options],
+) -> Axes:
+    """Any table's `lower` and `upper` as bands on log axes, around the column `y` if given."""
+    table = tables.measured_rows(source, ["lower", "upper", *filter(None, [y])])
+    chart = Chart(table, ax, x, options, words.axis_name(y or "interval"))
+    chart.draw(y, zero="0 or less")
+    return chart.finish(words.axis_name(y or ""))
+
+
+def _rows(source: tables.Source, L: float | None) -> pd.DataFrame:
+    needed = ["step_size", "p", "position", "G", "estimate", "lower", "upper", "bound"]
+    table = tables.measured_rows(source, needed, L=L)
+    if "worst" in table:
+        # The row that was found is an outcome, and no setting.
+        table["component"] = (
+            table["component"].astype(object).mask(table["worst"].eq(True), "worst")
+        )
+    return table
+
+
+def _bound_name(table: pd.DataFrame) -> str:
+    """A table need not state the batch size b."""
+    rows = table[table["bound"].notna()]
+    if np.allclose(rows["bound"], 2 * tables.numbers(rows, "step_size") * rows["G"], atol=0):
+        return r"$2\alpha G$"
+    is_observable = "observe" in rows and (rows["observe"].fillna("iterate") != "iterate").any()
+    return "bound" if is_observable else r"$2\alpha G/b$"
+
+
+def _draw(
+    table: pd.DataFrame,
+    ax: Axes | None,
+    x: str,
+    options: Options,
+    unit: tuple[pd.Series, str] | None,
+    rungs: Sequence[str],
+) -> Chart:
+    bound = _bound_name(table)
+    if unit:
+        scaled = ("estimate", "lower", "upper", *_RUNGS)
+        table = table.assign(**{name: tables.numbers(table, name) / unit[0] for name in scaled})
+    p = tables.shared(table, "p")
+    name = "$W_p$" if p is None else words.value_name("p", p)
+    chart = Chart(table, ax, x, options, name)
+    chart.draw(None, zero="exactly 0")
+    words.note(chart.ax, "The true distance may lie anywhere between a band's two ends.")
+    if unit and not (unit[0] > 0).all():
+        chart.note(f"nothing is drawn where {unit[1]} is 0 or unknown")
+    for rung in rungs:
+        label = bound if rung == "bound" else words.axis_name(rung)
+        values = tables.numbers(table, rung)
+        if unit and rung == "bound" and np.allclose(values, values[0]):
+            chart.level(values[0], label, _RUNGS[rung])
+        else:
+            chart.reference(rung, label, _RUNGS[rung])
+    if "prediction" in rungs and tables.numbers(table, "prediction").notna().any():
+        words.note(chart.ax, "The prediction is the shift of the mean, for small steps.")
+    if table["bound"].notna().any():
+        chart.mark_step_limit()
+    words.note(chart.ax, "With replacement the distance is exactly 0, by independence.")
+    # An earlier call's label may name another p.
+    chart.ax.set_ylabel(
+        re.sub(r"\$W_\d\$", lambda old: name if old[0] == name else "$W_p$", chart.ax.get_ylabel())
     )
-    ax.tick_params(axis="y", rotation=0)
-    ax.invert_yaxis()
-    title = f"α = {result.step_size:.3g}: {end} end of each cell's {level:g}% interval"
-    label_axes(ax, f"component r, in rising order of {_DEVIATION}", "position i", title)
-    return ax
-
-
-def top_rows(result: CouplingMap, ax: Axes | None = None, *, count: int = 3) -> Axes:
-    """How far each component moves the iterate, against ‖∇f_r − ∇F‖, naming the top `count`."""
-    _require_map(result)
-    ax, rows = axes_or_new(ax), result.top_rows(len(result.components))
-    top, x = result.top_rows(count), rows["gradient_deviation"]
-    bars = ax.vlines(x, rows["lower"], rows["upper"], color=LOOKS[0].color, alpha=0.3)
-    entries: list[tuple[Artist, str]] = [
-        (bars, "from the mean lower limit to the mean upper limit")
-    ]
-    names = ", ".join(map(str, top["component"]))
-    for part, look, size, label in (
-        (rows, LOOKS[0], 9, "shift of the mean, for each component"),
-        (top, LOOKS[1], 30, f"the largest shifts: components {names}"),
-    ):
-        style = {"color": look.color, "marker": look.marker, "s": size, "linewidth": 0}
-        sns.scatterplot(part, x="gradient_deviation", y="mean_shift", ax=ax, zorder=3, **style)
-        entries.append((ax.collections[-1], label))
-    title = f"α = {result.step_size:.3g}, mean over {len(result.positions)} positions"
-    label_axes(ax, f"{_DEVIATION} at the start", distance_name(result.settings["p"]), title)
-    ax.update_datalim([(0, 0)])
-    ax.autoscale()
-    ax.yaxis.set_major_formatter(power_of_ten)
-    sns.despine(ax=ax)
-    legend_below(
-        ax, entries, f"bars: the cells' {100 * result.settings['confidence']:g}% intervals"
-    )
-    return ax
+    observed = tables.shared(table, "observe")
+    y_label = f"distance {name}" if observed in (None, "iterate") else f"{name} of {observed}"
+    chart.finish(f"{y_label} / ({unit[1]})" if unit else y_label)
+    return chart

@@ -1,17 +1,36 @@
-"""Making figures, and saving them for print."""
+"""Making figures, setting up their axes, and saving them for print."""
 
 import os
+from pathlib import Path
+from typing import Any
 
 import matplotlib as mpl
+import seaborn as sns
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-PANEL_INCHES = (5.2, 4.8)
+# rcParams for one column of a two-column paper.
+PAPER: dict[Any, Any] = {
+    "figure.figsize": (3.25, 2.4),
+    "figure.constrained_layout.use": True,
+    "savefig.dpi": 300,
+    "font.size": 8,
+    "legend.fontsize": 7,
+    "legend.labelspacing": 0.25,
+    "lines.linewidth": 1.0,
+    "lines.markersize": 3,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=sns.color_palette("colorblind")),
+}
 
 
-def panels(columns: int = 1, rows: int = 1) -> tuple[Figure, list[Axes]]:
-    """A figure that pyplot does not track, and its axes, row by row."""
-    width, height = PANEL_INCHES
+def panels(
+    columns: int = 1, rows: int = 1, *, size: tuple[float, float] | None = None
+) -> tuple[Figure, list[Axes]]:
+    """A figure that pyplot does not track, and its axes, row by row, each `size` inches."""
+    width, height = size or mpl.rcParams["figure.figsize"]
     figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
@@ -21,11 +40,47 @@ def axes_or_new(ax: Axes | None) -> Axes:
         return ax
     import matplotlib.pyplot as plt
 
-    return plt.figure(figsize=PANEL_INCHES, layout="constrained").subplots()
+    return plt.figure(layout="constrained").subplots()
 
 
-def save(figure: Figure, stem: str | os.PathLike[str], *, dpi: int = 200) -> None:
-    """Write `stem`.pdf and `stem`.png. The PDF embeds TrueType fonts, as publishers ask."""
-    with mpl.rc_context({"pdf.fonttype": 42}):
-        figure.savefig(f"{stem}.png", dpi=dpi)
-        figure.savefig(f"{stem}.pdf", dpi=dpi, metadata={"CreationDate": None})
+def use_log_x(ax: Axes, *, is_count: bool) -> None:
+    """Unless the data include 0, or span too little for two labelled ticks."""
+    low, high = ax.dataLim.intervalx
+    if not 0 < low <= high or low < high < low * (2 if is_count else 10):
+        ax.set_xscale("linear")
+        return
+    ax.set_xscale("log")
+    # Below two decades the minor ticks get labels too, and labels like 4×10⁰ would collide.
+    if is_count and high < 100 * low:
+        ax.xaxis.set(major_formatter=ticker.LogFormatter(), minor_formatter=ticker.LogFormatter())
+    elif high < 100 * low:
+        ax.xaxis.set_minor_locator(ticker.LogLocator(subs=[3]))
+
+
+def label_axes(ax: Axes, x_label: str, y_label: str, *, legend: bool) -> Axes:
+    """Labels that the axes already have are kept."""
+    ax.set(xlabel=ax.get_xlabel() or x_label, ylabel=ax.get_ylabel() or y_label)
+    for axis in (ax.xaxis, ax.yaxis):
+        if isinstance(formatter := axis.get_major_formatter(), ticker.ScalarFormatter):
+            formatter.set_useMathText(True)  # cmr10 has no minus sign of its own
+    if legend and ax.get_legend_handles_labels()[0]:
+        ax.legend()
+    return ax
+
+
+def save(figure: Figure | Axes, path: str | os.PathLike[str], *, dpi: float | None = None) -> None:
+    """Write `path` if its suffix names a format, and otherwise `path`.pdf and `path`.png.
+
+    Fonts are embedded as TrueType, as publishers ask. `dpi` defaults to `savefig.dpi`, or 200.
+    """
+    if not isinstance(figure, Figure | Axes):
+        raise TypeError(f"figure must be a Figure or an Axes, not {type(figure).__name__}")
+    whole: Figure = figure.figure.figure  # type: ignore[assignment]  # axes may be in a subfigure
+    if dpi is None and mpl.rcParams["savefig.dpi"] == "figure":
+        dpi = 200
+    has_format = Path(path).suffix[1:].lower() in whole.canvas.get_supported_filetypes()
+    with mpl.rc_context({"pdf.fonttype": 42, "ps.fonttype": 42}):
+        for suffix in [""] if has_format else [".png", ".pdf"]:
+            name = os.fspath(path) + suffix
+            undated = {"metadata": {"CreationDate": None}} if name.endswith(".pdf") else {}
+            whole.savefig(name, dpi=dpi, **undated)  # type: ignore[arg-type]

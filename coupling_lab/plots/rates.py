@@ -1,48 +1,76 @@
-"""Suboptimality against the number of epochs or of components."""
+"""The final error, against the number of epochs, of components, or the size of a buffer."""
+
+from typing import Unpack
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
-from coupling_lab import checks
-from coupling_lab.plots import tables
-from coupling_lab.plots.chart import ORDERINGS, Chart, settings_title, with_exponent
+from coupling_lab.exponents import curve_exponent, exponent_text
+from coupling_lab.plots import tables, words
+from coupling_lab.plots.chart import Chart
+from coupling_lab.plots.options import Options, hue_columns
 
-_VALUES = ["suboptimality", "lower", "upper", "bound"]
-_OUTPUTS = {
-    "last": "last iterate",
-    "average": "mean of all iterates",
-    "tail_average": "mean of the later iterates",
-    "tail_epoch_starts": "mean of the later epoch starts",
+_ERRORS = {
+    "suboptimality": r"$\mathrm{E}\,F - F^*$",
+    "squared_gradient": r"$\mathrm{E}\,\Vert\nabla F\Vert^2$",
 }
+_STATED = ("n", "epochs", "batch_size", "output")
+
+
+def _errors(source: tables.Source, x: str, options: Options) -> tuple[pd.DataFrame, str]:
+    """The rows at each problem's largest n and K, unless the figure varies them, and y's name."""
+    table = tables.measured_rows(source, ["ordering", "n", "epochs", "steps", "lower", "upper"])
+    names = [name for name in _ERRORS if tables.numbers(table, name).notna().any()]
+    if len(names) != 1:
+        raise ValueError(f"source must hold exactly one of {' and '.join(_ERRORS)}")
+    for held in sorted({"n", "epochs"} - {options.get("against", x), *hue_columns(options)})[::-1]:
+        problems = tables.keys(table.get("problem", pd.Series(0, table.index)))
+        table = table[table[held] == table[held].groupby(problems).transform("max")]
+    # The upper limit of a zero error is only the size of rounding.
+    error = table[names[0]]
+    return table.assign(error=error, upper=table["upper"].where(error > 0)), _ERRORS[names[0]]
 
 
 def convergence(
-    source: tables.Source, ax: Axes | None = None, *, against: str = "epochs", log_power: float = 0
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "epochs",
+    log_power: float = 0,
+    **options: Unpack[Options],
 ) -> Axes:
-    """`convergence` against "epochs" or "n", with the other held at its largest value.
+    """`convergence`, with a curve for each ordering. n and K are at their largest, unless varied.
 
     Values are divided by log(nK)^`log_power` before they are drawn and fitted.
     """
-    other = "n" if checks.one_of("against", against, ("epochs", "n")) == "epochs" else "epochs"
-    table = tables.measured_rows(source, ["ordering", "n", "epochs", "steps", *_VALUES])
-    table = table[table[other] == table[other].max()]
-    table = table.assign(**{v: table[v] / np.log(table["steps"]) ** log_power for v in _VALUES})
-    # The upper limit of a zero gap is only the size of rounding.
-    table = table.assign(upper=table["upper"].where(table["suboptimality"] > 0))
-    chart = Chart(ax)
-    for ordering in table["ordering"].unique():
-        name, look = ORDERINGS[ordering]
-        rows = tables.series(table[table["ordering"] == ordering], against)
-        label = with_exponent(name, tables.exponent(rows, against, "suboptimality"))
-        chart.estimate(rows, against, "suboptimality", label, look, zero="0 to within rounding")
-    bounded = table.sort_values(against)
-    chart.reference(bounded[against], bounded["bound"], "SGDo's bound LD²/(4nK) + 3GD/√(nK)")
-    if against == "epochs":
-        chart.mark("κ²", table["kappa_squared"].max(), table[against])
-    y_label = "E F − F*"
+    table, y_label = _errors(source, x, options)
+    for name in ("error", "lower", "upper", "bound"):
+        table[name] = tables.numbers(table, name) / np.log(table["steps"]) ** log_power
+    chart = Chart(table, ax, x, options, words.value_name("ordering", table["ordering"].iloc[0]))
+    chart.draw("error", zero="0 to within rounding")
+    for curve in chart.curves if chart.is_numeric else []:
+        if fit := curve_exponent(curve.rows, chart.x, "error"):
+            chart.note(f"the estimates have exponent {exponent_text(fit)}", curve)
+    chart.reference("bound", "bound", "--")
+    if table["bound"].notna().any():
+        chart.note("the bound is reshuffling's, LD²/(4nK) + 3GD/√(nK)")
+    if chart.x == "epochs":
+        chart.mark(tables.numbers(table, "kappa_squared"), r"$\kappa^2$")
     if log_power:
-        y_label = f"({y_label}) / log(nK)^{log_power:g}"
-    output = _OUTPUTS.get(str(tables.shared(table, "output")))
-    title = ", ".join(filter(None, [settings_title(table, other), output]))
-    x_label = "epochs K" if against == "epochs" else "components n"
-    return chart.finish(x_label, y_label, title, f"bands: {tables.interval_name(table)}")
+        y_label = rf"({y_label}) / $\log^{{{log_power:g}}}(nK)$"
+    return chart.finish(y_label, stated=_STATED)
+
+
+def buffer_sizes(source: tables.Source, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
+    """`convergence` at the largest K against the buffer size, and other orderings as levels."""
+    table, y_label = _errors(source, "buffer_size", options)
+    is_buffered = tables.numbers(table, "buffer_size").notna()
+    if not is_buffered.any():
+        raise ValueError("source has no buffer_size: give convergence buffer_shuffle orderings")
+    table["ordering"] = tables.keys(table["ordering"]).astype(object).mask(is_buffered, "buffer")
+    chart = Chart(
+        table.sort_values("buffer_size", kind="stable"), ax, "buffer_size", options, "buffer"
+    )
+    chart.draw("error", zero="0 to within rounding")
+    return chart.finish(y_label, stated=_STATED)

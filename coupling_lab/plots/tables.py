@@ -1,25 +1,29 @@
-"""The rows behind a figure, and the power laws fitted to them."""
+"""The rows behind a figure, and the curves that they make."""
 
-import math
 from collections.abc import Sequence
+from numbers import Real
 from typing import TypeAlias
 
+import numpy as np
 import pandas as pd
 
-from coupling_lab.intervals import fit_exponent
-from coupling_lab.results import Estimate, Result
+from coupling_lab.results import Result
 
 Source: TypeAlias = Result | pd.DataFrame
-SMALL_STEP = 0.1  # of α·L·steps: below it, the steps barely contract a difference
-_SETTINGS_SHOWN = ("confidence", "ordering", "output")
+STEP_AXES = ("step_size", "step_size_times_L")
+# Rows that differ in one of these are never joined, even if no two are at the same x.
+KINDS = ("problem", "optimizer", "ordering", "method", "observe", "p")
 
 
-def measured_rows(source: Source, columns: Sequence[str]) -> pd.DataFrame:
+def measured_rows(
+    source: Source, columns: Sequence[str], *, L: float | None = None
+) -> pd.DataFrame:
     """A result's or a sweep's table, without its failed cells. It must have these columns."""
     if isinstance(source, Result):
         table = source.to_frame()
-        known = (name for name in _SETTINGS_SHOWN if name in source.settings and name not in table)
-        table = table.assign(**{name: source.settings[name] for name in known})
+        for name, value in source.settings.items():
+            if name not in table and (isinstance(value, str | Real) or name in KINDS):
+                table[name] = [value] * len(table)
     elif isinstance(source, pd.DataFrame):
         table = source
     else:
@@ -30,52 +34,58 @@ def measured_rows(source: Source, columns: Sequence[str]) -> pd.DataFrame:
         raise ValueError("source has no measured row")
     if missing := [name for name in columns if name not in table]:
         raise ValueError(f"source is not of this measurement: it lacks {', '.join(missing)}")
-    return table
+    return (table if L is None else table.assign(L=L)).reset_index(drop=True)
 
 
-def series(table: pd.DataFrame, against: str) -> pd.DataFrame:
-    """The rows of one curve, in order."""
-    if table[against].duplicated().any():
-        raise ValueError(
-            f"source has several rows at one {against}, so it varies another setting too. "
-            "Select the rows of one curve."
-        )
-    return table.sort_values(against)
+def numbers(table: pd.DataFrame, name: str) -> pd.Series:
+    """NaN if there is no such column. For a swept fraction or schedule, what the result used."""
+    column = table.get(f"result_{name}", table.get(name, np.nan))
+    return pd.Series(column, table.index, dtype=float)
+
+
+def keys(column: pd.Series) -> pd.Series:
+    """Numbers as they are, and any other setting by its name."""
+    column = column.infer_objects()
+    if pd.api.types.is_any_real_numeric_dtype(column):
+        return column
+    return column.astype(object).map(lambda value: getattr(value, "__name__", str(value)))
 
 
 def shared(table: pd.DataFrame, name: str) -> object:
     """A column's value if every row has the same, and otherwise None."""
-    return table[name].iloc[0] if name in table and table[name].nunique() == 1 else None
+    values = keys(table[name]).unique() if name in table else []
+    return values[0] if len(values) == 1 and pd.notna(values[0]) else None
 
 
-def interval_name(table: pd.DataFrame) -> str:
-    level = shared(table, "confidence")
-    return f"{100 * level:g}% interval" if isinstance(level, float) else "confidence interval"
+def with_x(table: pd.DataFrame, x: str, hue: Sequence[str]) -> pd.DataFrame:
+    if x == "step_size_times_L" and x not in table:
+        if not np.isfinite(L := numbers(table, "L")).all():
+            raise ValueError(f"x={x!r} needs a finite L in every row. Pass L, or add that column")
+        table = table.assign(**{x: numbers(table, "step_size") * L})
+    if missing := [name for name in (x, *hue) if name not in table]:
+        columns = ", ".join(map(str, table))
+        raise ValueError(f"x and hue must name columns, and {missing[0]!r} is not among {columns}")
+    return table.assign(**{name: keys(table[name]) for name in (x, *hue, *KINDS) if name in table})
 
 
-def small_step_limit(L: float | None, steps: float) -> float:
-    """The largest step size that counts as small, or 0 where L gives no scale."""
-    return SMALL_STEP / (L * max(steps, 1)) if L and math.isfinite(L) else 0.0
-
-
-def exponent(rows: pd.DataFrame, against: str, value: str) -> Estimate | None:
-    """The fitted exponent, or None unless there are three or more values, all positive."""
-    if len(rows) < 3 or not (rows[value] > 0).all():
-        return None
-    level = shared(rows, "confidence")
-    limits = rows["lower"], rows["upper"], level if isinstance(level, float) else 0.95
-    return fit_exponent(rows[against], rows[value], *limits)
-
-
-def distance_exponent(rows: pd.DataFrame, fit_below: float) -> Estimate | None:
-    """The estimate's exponent in α. `lower` comes from another statistic, so it is not used."""
-    small = rows[rows["step_size"] <= fit_below]
-    mirrored = small.assign(lower=2 * small["estimate"] - small["upper"])
-    return exponent(mirrored, "step_size", "estimate")
-
-
-def exponent_text(fit: Estimate) -> str:
-    """With enough decimals to show the interval's width."""
-    width = max(fit.upper - fit.lower, 1e-4)
-    decimals = max(2, math.ceil(-math.log10(width / 2)))
-    return f"{fit:.{min(decimals, 4)}f}".replace("-", "−")
+def curves(
+    table: pd.DataFrame, x: str, hue: Sequence[str]
+) -> list[tuple[dict[str, object], pd.DataFrame]]:
+    """For each curve, the settings that tell it from the others, and its rows in order."""
+    kinds = [name for name in KINDS if name != x and name in table and table[name].nunique() > 1]
+    if "problem" in kinds and x not in STEP_AXES:
+        is_property = table.groupby("problem")[x].nunique().max() == 1  # such as n
+        kinds = kinds[1:] if is_property else kinds
+    by = list(dict.fromkeys([*hue, *kinds]))
+    found = []
+    for values, rows in table.groupby(by, sort=False, dropna=False) if by else [((), table)]:
+        if rows[x].duplicated().any():
+            raise ValueError(
+                f"source has several rows at one {x}, so it varies another setting too. "
+                "Name that setting as hue or x, or select the rows of one curve."
+            )
+        is_ordered = pd.api.types.is_numeric_dtype(rows[x])
+        found.append(
+            (dict(zip(by, values, strict=True)), rows.sort_values(x) if is_ordered else rows)
+        )
+    return found

@@ -1,87 +1,84 @@
 """Variance reduction: the epoch error, the drift, and the shuffling variance."""
 
+from typing import Unpack
+
 from matplotlib.axes import Axes
 
-from coupling_lab import checks
-from coupling_lab.plots import tables
-from coupling_lab.plots.chart import (
-    LOOKS,
-    ORDERINGS,
-    STEP_SIZE,
-    Chart,
-    settings_title,
-    with_exponent,
-)
-
-METHODS = {
-    "sgdo": ORDERINGS["reshuffle"],
-    "sgd": ORDERINGS["replacement"],
-    "svrg": ("SVRG", LOOKS[2]),
-    "saga": ("SAGA", LOOKS[3]),
-}
-_X_LABELS = {"step_size": STEP_SIZE, "distance": "distance of the start from x*", "epoch": "epoch"}
+from coupling_lab.exponents import curve_exponent, exponent_text
+from coupling_lab.plots import tables, words
+from coupling_lab.plots.chart import Chart
+from coupling_lab.plots.options import Options
 
 
 def epoch_error(
     source: tables.Source,
     ax: Axes | None = None,
     *,
-    against: str = "step_size",
+    x: str = "step_size",
     L: float | None = None,
     fit_below: float = 0.0,
+    **options: Unpack[Options],
 ) -> Axes:
-    """Each method's epoch error against "step_size", "distance" from x*, or "epoch".
+    """Each method's epoch error, against the step size, "distance" from x*, "epoch" or the like.
 
     SGDo's exponent in α is fitted on the step sizes up to `fit_below`.
     """
-    against = checks.one_of("against", against, _X_LABELS)
-    table = tables.measured_rows(source, [against, "method", "error", "lower", "upper", "bound"])
+    table = tables.measured_rows(source, ["method", "error", "lower", "upper", "bound"], L=L)
     # The upper limit of a zero error is only the size of rounding.
-    table = table.assign(upper=table["upper"].where(table["error"] > 0))
-    chart = Chart(ax, log_x=against != "epoch" and bool((table[against] > 0).all()))
-    for method in table["method"].unique():
-        label, look = METHODS[method]
-        rows = tables.series(table[table["method"] == method], against)
-        if method == "sgdo" and against == "step_size":
-            small = rows[rows[against] <= fit_below]
-            fit = tables.exponent(small, against, "error")
-            label = with_exponent(label, fit, f" for α ≤ {small[against].max():.3g}")
-        chart.estimate(rows, against, "error", label, look, zero="0 to within rounding")
-    bounded = table[table["method"] == "sgdo"].sort_values(against)
-    chart.reference(bounded[against], bounded["bound"], "SGDo's bound: L² × mean drift bound")
-    if against == "step_size":
-        chart.mark_step_limit(L, table[against])
-    title = "from x*" if tables.shared(table, "distance") == 0 else ""
-    title = ", ".join(filter(None, [title, settings_title(table, "step_size")]))
-    y_label = "epoch error E‖ḡ − ∇F(x₀)‖²"
-    return chart.finish(_X_LABELS[against], y_label, title, f"bands: {tables.interval_name(table)}")
+    table["upper"] = table["upper"].where(table["error"] > 0)
+    table["bound"] = table["bound"].where(table["method"] == "sgdo")
+    chart = Chart(table, ax, x, options, words.value_name("method", table["method"][0]))
+    chart.draw("error", zero="0 to within rounding")
+    chart.reference("prediction", "prediction", ":")
+    chart.reference("bound", "bound", "--")
+    if chart.x in tables.STEP_AXES and chart.is_numeric:
+        for curve in chart.curves:
+            small = curve.rows.query("method == 'sgdo' and step_size <= @fit_below")
+            if fit := curve_exponent(small, "step_size", "error"):
+                where = f"for α ≤ {small['step_size'].max():.3g}"
+                chart.note(f"the estimates have exponent {exponent_text(fit)} {where}", curve)
+        scale = 1.0 if chart.x == "step_size" else tables.numbers(table, "L")
+        chart.mark(tables.numbers(table, "reduction_ends") * scale, "reduction ends", "-.")
+    chart.mark_step_limit()
+    if table["bound"].notna().any():
+        chart.note("the bound is SGDo's: L² times the mean of the drift's bound")
+    return chart.finish("epoch error", log_x=chart.x != "epoch")
 
 
-def drift(source: tables.Source, ax: Axes | None = None) -> Axes:
-    """`drift` along the epoch, with a curve for each ordering, under its bound."""
+def drift(
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "position",
+    **options: Unpack[Options],
+) -> Axes:
+    """`drift` along the epoch, with a curve for each ordering, its prediction and its bound."""
     table = tables.measured_rows(source, ["position", "drift", "lower", "upper", "bound"])
-    orderings = table["ordering"] if "ordering" in table else [""] * len(table)
-    chart, curves = Chart(ax, log_x=False), {}
-    for ordering, part in table.assign(ordering=orderings).groupby("ordering", sort=False):
-        curves[ordering] = rows = tables.series(part, "position")
-        chart.estimate(rows, "position", "drift", *ORDERINGS.get(ordering, ("drift", LOOKS[0])))
-    rows = curves.get("reshuffle", rows)
-    chart.reference(rows["position"], rows["bound"], "bound 5iα²G² + 2iα(F(x₀) − F*)")
-    y_label = "drift E‖xᵢ − x₀‖²"
-    title = settings_title(table, "step_size")
-    return chart.finish("position i", y_label, title, f"bands: {tables.interval_name(table)}")
+    if "ordering" in table and (is_reshuffled := table["ordering"] == "reshuffle").any():
+        table["bound"] = table["bound"].where(is_reshuffled)
+    chart = Chart(table, ax, x, options, "drift")
+    chart.draw("drift")
+    chart.reference("prediction", "prediction", ":")
+    chart.reference("bound", "bound", "--")
+    if table["bound"].notna().any():
+        chart.note("the bound is 5iα²G² + 2iα(F(x₀) − F*)")
+    return chart.finish(r"drift $\mathrm{E}\,\Vert x_i - x_0\Vert^2$", log_x=chart.x != "position")
 
 
 def shuffling_variance(
-    source: tables.Source, ax: Axes | None = None, *, L: float | None = None
+    source: tables.Source,
+    ax: Axes | None = None,
+    *,
+    x: str = "step_size",
+    L: float | None = None,
+    **options: Unpack[Options],
 ) -> Axes:
-    """`shuffling_variance` against the step size, beside the variance σ*² of plain SGD."""
-    table = tables.measured_rows(source, ["step_size", "estimate", "bound", "sigma_squared"])
-    rows, chart = tables.series(table, "step_size"), Chart(ax)
-    steps = rows["step_size"]
-    chart.estimate(rows, "step_size", "estimate", "shuffling variance", LOOKS[0])
-    label = "σ*², the variance with replacement"
-    chart.reference(steps, rows["sigma_squared"], label, "--", LOOKS[1].color)
-    chart.reference(steps, rows["bound"], "bound αLnσ*²/4")
-    chart.mark_step_limit(L, steps)
-    return chart.finish(STEP_SIZE, "variance at x*", "", f"band: {tables.interval_name(rows)}")
+    """`shuffling_variance`, beside the variance σ*² of plain SGD."""
+    table = tables.measured_rows(source, ["estimate", "bound", "sigma_squared"], L=L)
+    chart = Chart(table, ax, x, options, "shuffling")
+    chart.draw("estimate")
+    chart.reference("sigma_squared", r"$\sigma_*^2$", "-.")
+    chart.reference("bound", "bound", "--")
+    chart.note("the variance with replacement is σ*², and the bound is αLnσ*²/4")
+    chart.mark_step_limit()
+    return chart.finish("variance at $x^*$")

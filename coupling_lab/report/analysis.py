@@ -74,9 +74,11 @@ def analyze(args: argparse.Namespace) -> str:
         choices = {**subject.choices, **constants, **describe_plan(plan, subject, args)}
         bar.set_description_str("Drawing")
         with replacing_report(out) as staging:
-            for _ in writing.write_figures(staging, exhibits):
+            captions = {}
+            for name, caption in writing.write_figures(staging, exhibits):
+                captions[name] = caption
                 bar.update(0.5)
-            writing.write_page(staging, bench, exhibits, choices, args.quick)
+            writing.write_page(staging, bench, exhibits, captions, choices, args.quick)
             writing.write_settings(staging, bench, vars(args), choices)
         bar.update(total - bar.n)
     return "\n".join([*_summary(exhibits), f"Report: {out / PAGE}"])

@@ -49,7 +49,7 @@ def chain(bench: Bench) -> Exhibit:
     ]
     L = bench.subject.problem.L
     panels = {
-        f"{kind}_bias_by_{axis}": Panel(t, partial(plots.bias, t, kind=kind, against=axis, L=L))
+        f"{kind}_bias_by_{axis}": Panel(t, partial(plots.bias, t, kind=kind, x=axis, L=L))
         for axis, t in (("step_size", by_step), ("position", by_position))
         for kind in _KINDS
     }

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import plots
+from coupling_lab.exponents import exponent_text, small_step_limit, upper_end_exponent
 from coupling_lab.measurements.distance import coupling_distance
 from coupling_lab.measurements.mapping import CouplingMap, coupling_map
-from coupling_lab.plots.tables import distance_exponent, exponent_text, small_step_limit
-from coupling_lab.plots.ticks import distance_name
+from coupling_lab.plots.words import plain, value_name
 from coupling_lab.report import prose
 from coupling_lab.report.bench import CONFIDENCE, Bench, Exhibit, Panel, nearest_rows
 from coupling_lab.report.prose import number
@@ -32,7 +32,7 @@ def distance(bench: Bench) -> Exhibit:
     finding = [
         f"At α = {number(shown['step_size'])}, knowing that component {plan.component} comes next "
         f"at position {plan.position} moves the iterate's law by between {number(shown['lower'])} "
-        f"and {number(shown['upper'])} in {distance_name(shown['p'])}, where {bound} is "
+        f"and {number(shown['upper'])} in {plain(value_name('p', shown['p']))}, where {bound} is "
         f"{number(shown['bound'])} (G is {shown['G_source']}).",
         prose.tally("The bound", rows["verdict"], "setting").removesuffix(".")
         + " of step size and p.",
@@ -44,8 +44,8 @@ def distance(bench: Bench) -> Exhibit:
         f"Each step size has {plan.replicas:,} replicas.",
     ]
     fit_below = small_step_limit(bench.subject.curvature, plan.position)
-    if fit := distance_exponent(rows[rows["p"] == 2], fit_below):
-        finding.append(f"At small steps, W₂'s estimate has exponent {exponent_text(fit)} in α.")
+    if fit := upper_end_exponent(rows[rows["p"] == 2], fit_below):
+        finding.append(f"At small steps, W₂'s upper end has exponent {exponent_text(fit)} in α.")
     draw = partial(plots.distance, table, L=bench.subject.problem.L, fit_below=fit_below)
     panels = {
         "step_size": Panel(table, draw),

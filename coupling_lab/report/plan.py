@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab import checks
+from coupling_lab.exponents import small_step_limit
 from coupling_lab.intervals import FEWEST_REPLICAS
-from coupling_lab.plots.tables import small_step_limit
 from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.report.prose import number
 from coupling_lab.report.subject import Subject

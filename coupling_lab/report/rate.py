@@ -6,8 +6,8 @@ from functools import partial
 import pandas as pd
 
 from coupling_lab import plots
+from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.measurements.convergence import convergence
-from coupling_lab.plots.tables import exponent, exponent_text
 from coupling_lab.report import prose
 from coupling_lab.report.bench import Bench, Exhibit, Panel, Unmeasurable
 from coupling_lab.report.prose import number
@@ -48,7 +48,7 @@ def rate(bench: Bench) -> Exhibit:
     curves = [rows[rows["ordering"] == name].sort_values("epochs") for name in _ORDERINGS]
     gaps = [prose.estimate_in(curve.iloc[-1], "suboptimality") for curve in curves]
     finding = [f"After {plan.epochs:,} epochs, F − F* is {prose.against_replacement(*gaps)}."]
-    reshuffled, replaced = (exponent(curve, "epochs", "suboptimality") for curve in curves)
+    reshuffled, replaced = (curve_exponent(curve, "epochs", "suboptimality") for curve in curves)
     is_steeper = False
     if reshuffled and replaced:
         is_steeper = prose.order(reshuffled, replaced) == "smaller"

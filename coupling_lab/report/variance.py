@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import plots
+from coupling_lab.exponents import curve_exponent, exponent_text, small_step_limit
 from coupling_lab.measurements.drift import drift
 from coupling_lab.measurements.shuffling_variance import shuffling_variance
 from coupling_lab.measurements.variance import variance_reduction
 from coupling_lab.measurements.variance_profiles import variance_along_run, variance_by_distance
-from coupling_lab.plots.tables import exponent, exponent_text, small_step_limit
 from coupling_lab.report import prose
 from coupling_lab.report.bench import Bench, Exhibit, Panel, nearest_rows
 from coupling_lab.report.prose import number
@@ -69,7 +69,7 @@ def at_optimum(bench: Bench) -> Exhibit:
     details = [_bound_tally(rows, "step size"), *_stored_gradients(shown)]
     fit_below = small_step_limit(bench.subject.curvature, plan.steps)
     small = rows[(rows["method"] == "sgdo") & (rows["step_size"] <= fit_below)]
-    if fit := exponent(small, "step_size", "error"):
+    if fit := curve_exponent(small, "step_size", "error"):
         details.insert(
             0,
             f"At small steps, SGDo's epoch error has exponent {exponent_text(fit)} in α. "
@@ -103,7 +103,7 @@ def by_distance(bench: Bench) -> Exhibit:
         f"α = {number(plan.reference_step)} is {_compared(farthest)}."
     ]
     details = [_bound_tally(rows, "start"), f"Each start and method has {replicas:,} replicas."]
-    panel = Panel(table, partial(plots.epoch_error, table, against="distance"))
+    panel = Panel(table, partial(plots.epoch_error, table, x="distance"))
     return Exhibit(
         _lead("At x = 0", farthest), finding, details, {"epoch_error_by_distance": panel}
     )
@@ -128,7 +128,7 @@ def along_run(bench: Bench) -> Exhibit:
         f"error is {_compared(final)}."
     ]
     details = [_bound_tally(rows, "start"), f"Each start and method has {replicas:,} replicas."]
-    panel = Panel(table, partial(plots.epoch_error, table, against="epoch"))
+    panel = Panel(table, partial(plots.epoch_error, table, x="epoch"))
     lead = _lead(f"After {last} epochs", final)
     return Exhibit(lead, finding, details, {"epoch_error_by_epoch": panel})
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import matplotlib as mpl
 
 from coupling_lab import __version__, plots
 from coupling_lab.report.bench import CONFIDENCE, Bench, Exhibit
@@ -18,22 +19,29 @@ from coupling_lab.report.folder import FORMAT, FORMAT_VERSION, PAGE, SETTINGS
 from coupling_lab.report.outline import CHAPTERS
 
 _LIBRARIES = ("numpy", "scipy", "numba", "POT", "pandas", "scikit-learn", "matplotlib", "seaborn")
+_STYLE: dict[Any, Any] = {**plots.PAPER, "figure.figsize": (4.2, 3.1), "savefig.dpi": 250}
 
 
-def write_figures(folder: Path, exhibits: dict[str, Exhibit]) -> Iterator[str]:
-    """Yield each figure's name once it and its table are written."""
+def write_figures(folder: Path, exhibits: dict[str, Exhibit]) -> Iterator[tuple[str, str]]:
+    """Yield each figure's name and caption once it and its table are written."""
     for exhibit in exhibits.values():
         for name, panel in exhibit.panels.items():
-            figure, (ax,) = plots.panels()
-            panel.draw(ax)
-            plots.save(figure, folder / name)
+            with mpl.rc_context(_STYLE):
+                figure, (ax,) = plots.panels()
+                caption = plots.caption(panel.draw(ax))
+                plots.save(figure, folder / name)
             figure.clear()
             panel.table.to_csv(folder / f"{name}.csv", index=False)
-            yield name
+            yield name, caption
 
 
 def write_page(
-    folder: Path, bench: Bench, exhibits: dict[str, Exhibit], choices: dict[str, str], quick: bool
+    folder: Path,
+    bench: Bench,
+    exhibits: dict[str, Exhibit],
+    captions: dict[str, str],
+    choices: dict[str, str],
+    quick: bool,
 ) -> None:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("coupling_lab.report"),
@@ -48,6 +56,7 @@ def write_page(
         chapters=CHAPTERS,
         exhibits=exhibits,
         images=images,
+        captions=captions,
         choices=choices,
         quick=quick,
         version=__version__,

@@ -1,0 +1,89 @@
+"""Names for axes and legends, and the caption.
+
+A figure's text is ASCII and mathtext, which every font can set. A caption is plain Unicode.
+"""
+
+import re
+from numbers import Real
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+_SETTINGS = {
+    "step_size": ("step size", r"\alpha"),
+    "step_size_times_L": ("step size", r"\alpha L"),
+    "position": ("position", "i"),
+    "component": ("component", "r"),
+    "batch_size": ("batch size", "b"),
+    "epochs": ("epochs", "K"),
+    "n": ("components", "n"),
+    "p": ("order", "p"),
+    "distance": ("start's distance", r"\Vert x_0 - x^*\Vert"),
+}
+_VALUES = {
+    "ordering": {
+        "reshuffle": "reshuffled",
+        "replacement": "with replacement",
+        "shuffle_once": "shuffled once",
+        "flip_flop": "flip-flop",
+        "grab": "GraB",
+    },
+    "method": {"sgdo": "SGDo", "sgd": "with replacement", "svrg": "SVRG", "saga": "SAGA"},
+    "output": {
+        "last": "last iterate",
+        "average": "mean of all iterates",
+        "tail_average": "mean of the later iterates",
+        "tail_epoch_starts": "mean of the later epoch starts",
+    },
+    "component": {"worst": "worst row"},
+    "observe": {"iterate": "the iterate", "loss": "the next row's loss"},
+}
+_UNICODE = {r"\alpha": "α", r"\kappa": "κ", r"\Vert": "‖", " - ": " − ", "^*": "*", "^2": "²"}
+_UNICODE |= {"_0": "₀", "_1": "₁", "_2": "₂", "‖ x": "‖x", "α ": "α"}
+
+
+def axis_name(column: str) -> str:
+    return "{} ${}$".format(*_SETTINGS[column]) if column in _SETTINGS else column.replace("_", " ")
+
+
+def value_name(column: str, value: object) -> str:
+    if not isinstance(value, Real) or isinstance(value, bool):
+        return _VALUES.get(column, {}).get(str(value), str(value))
+    number = f"{float(value):.0f}" if value % 1 == 0 else f"{float(value):.4g}"
+    if column == "p":
+        return f"$W_{number}$"
+    symbol = f"${_SETTINGS[column][1]}$" if column in _SETTINGS else axis_name(column)
+    return f"{symbol} = {number}"
+
+
+def plain(text: str) -> str:
+    """The mathtext of these names, as Unicode."""
+
+    def convert(formula: re.Match[str]) -> str:
+        text = formula[1]
+        for command, character in _UNICODE.items():
+            text = text.replace(command, character)
+        return text
+
+    return re.sub(r"\$(.+?)\$", convert, text)
+
+
+class _Note(Artist):
+    """A sentence of the caption. As an artist it is cleared and copied along with its axes."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__()
+        self.text = text
+        self.set(visible=False, in_layout=False)
+
+
+def note(ax: Axes, text: str) -> None:
+    ax.add_artist(_Note(plain(text)))
+
+
+def caption(ax: Axes) -> str:
+    """What the plots on `ax` show: their settings, bands, exponents, and what they can't draw."""
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be an Axes, not {type(ax).__name__}")
+    notes = (child.text for child in ax.get_children() if isinstance(child, _Note))
+    return " ".join(dict.fromkeys(notes))
