@@ -24,6 +24,13 @@ def test_the_readme_example(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "distance.pdf").stat().st_size > 0
 
 
+def test_the_figures_page_draws_a_column_wide_figure(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec(examples("docs/figures.md")[0], {})
+    assert "the upper end has exponent" in capsys.readouterr().out
+    assert b"/MediaBox [ 0 0 234 172.8 ]" in (tmp_path / "distance.pdf").read_bytes()
+
+
 @pytest.mark.parametrize(("index", "library"), [(0, "numpy"), (1, "jax"), (2, "torch")])
 def test_the_custom_losses_follow_their_formula(index, library):
     pytest.importorskip(library)

@@ -162,7 +162,7 @@ def test_distance_draws_both_ends_and_both_bounds_but_no_point(distances):
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
     assert isinstance(ax.yaxis.get_major_formatter(), mpl.ticker.LogFormatterSciNotation)
     assert legend(ax) == ax.get_legend_handles_labels()[1] == ["$W_2$", BOUND, "sharp bound"]
-    assert "2/L at 7.69, off the axis to the right" in plots.caption(ax)
+    assert "2/L at α = 7.69, off the axis to the right" in plots.caption(ax)
 
 
 def test_the_distance_exponent_names_its_end_and_uses_small_steps(distances):
@@ -220,9 +220,9 @@ def test_repeated_calls_get_new_colours_and_entries_and_keep_the_caption():
             assert to_hex(line.get_color()) == to_hex(f"C{index}")
     assert sorted(legend(ax)) == sorted(["heart", "w8a", "a1a", BOUND, "sharp bound", "$2/L$"])
     assert ax.get_ylabel() == "distance $W_p$"
-    assert "heart: measured with W₁" in plots.caption(
+    assert "heart: bands and bars are confidence intervals (order p = 1" in plots.caption(
         ax
-    ) and "w8a: measured with W₂" in plots.caption(ax)
+    ) and "w8a: bands and bars are confidence intervals (order p = 2" in plots.caption(ax)
     ax.clear()
     assert plots.caption(ax) == ""
 
@@ -394,7 +394,9 @@ def test_convergence_shows_the_results_own_exponents(against, log_power):
         fit = result.exponent(ordering, against=against, log_power=log_power)
         assert exponent_text(fit) in plots.caption(ax)
     assert len({line.get_marker() for line in ax.lines}) == len(orderings)
-    assert ("κ² at 676, off the axis to the right" in plots.caption(ax)) == (against == "epochs")
+    assert ("κ² at K = 676, off the axis to the right" in plots.caption(ax)) == (
+        against == "epochs"
+    )
 
 
 def test_convergence_keeps_problems_of_every_size():

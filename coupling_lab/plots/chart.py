@@ -1,7 +1,6 @@
 """What the figures with curves share: one colour and legend entry for each, bands, and bounds."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,10 @@ from coupling_lab.plots.options import Options, hue_columns, styles
 
 _LONE_POINTS = {"-": "*", "--": "1", "-.": "+", ":": "x"}  # in place of each style of line
 _MOST_MARKERS = 20  # on one curve; more would hide its band
-_SETTINGS_STATED = ("step_size", "p", "epoch", "position", "component", "batch_size", "distance")
+_SETTINGS_STATED = (
+    *("p", "step_size", "epoch", "position", "component", "batch_size", "distance"),
+    *("n", "epochs", "output", "optimizer", "ordering"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +55,17 @@ class Chart:
         ):
             names = [options.get("label"), *(words.value_name(*pair) for pair in settings.items())]
             self.curves.append(Curve(rows, ", ".join(filter(None, names)) or name, style))
+        self._note_settings()
+
+    def _note_settings(self) -> None:
+        level = tables.shared(self.table, "confidence")
+        percent = f"{100 * level:g}% " if isinstance(level, float) else ""
+        shared = {name: tables.shared(self.table, name) for name in _SETTINGS_STATED}
+        settings = [
+            words.value_name(k, v, in_full=True) for k, v in shared.items() if v is not None
+        ]
+        listed = f" ({', '.join(settings)})" if settings else ""
+        self.note(f"bands and bars are {percent}confidence intervals{listed}")
 
     def note(self, text: str, curve: Curve | None = None) -> None:
         about = curve.label if curve else self.options.get("label")
@@ -132,7 +145,7 @@ class Chart:
             value = tables.shared(values[curve.rows.index].to_frame("value"), "value")
             if not isinstance(value, float) or not 0 < value < math.inf:
                 continue
-            text = f"{label} at {value:,.0f}" if 100 <= value < 1e7 else f"{label} at {value:.3g}"
+            text = f"{label} at {words.value_name(self.x, value)}"
             if low / 2 <= value <= 2 * high:
                 color = artists.ink() if self._is_alone else curve.style["color"]
                 artists.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
@@ -147,9 +160,7 @@ class Chart:
         if np.isinf(L).any():
             self.note("where the loss is not smooth, L = ∞, and the theorem covers no step size")
 
-    def finish(
-        self, y_label: str, *, log_x: bool = True, stated: Sequence[str] = _SETTINGS_STATED
-    ) -> Axes:
+    def finish(self, y_label: str, *, log_x: bool = True) -> Axes:
         ax, limits = self.ax, self.ax.dataLim
         if log_x and self.is_numeric and ax.has_data():
             figures.use_log_x(ax, is_count=bool((self.table[self.x].dropna() % 1 == 0).all()))
@@ -161,11 +172,5 @@ class Chart:
                 self.note("a band runs off the top of the axes")
             ax.set_yscale("log")
         ax.autoscale_view()
-        shared = {name: tables.shared(self.table, name) for name in stated if name != self.x}
-        if settings := [words.value_name(k, v) for k, v in shared.items() if v is not None]:
-            self.note(f"measured with {', '.join(settings)}")
-        level = tables.shared(self.table, "confidence")
-        percent = f"{100 * level:g}% " if isinstance(level, float) else ""
-        words.note(ax, f"Bands and bars are {percent}confidence intervals.")
         legend = self.options.get("legend", True)
         return figures.label_axes(ax, words.axis_name(self.x), y_label, legend=legend)

@@ -63,7 +63,7 @@ def ladder(
     """
     rungs = [checks.one_of("show", s, _RUNGS) for s in ([show] if isinstance(show, str) else show)]
     table = _rows(source, L)
-    unit = tables.numbers(table, "step_size") * table["G"], r"$\alpha G$"
+    unit = tables.numbers(table, "step_size") * tables.numbers(table, "G"), r"$\alpha G$"
     return _draw(table, ax, x, options, unit if relative else None, rungs).ax
 
 
@@ -96,7 +96,8 @@ def _rows(source: tables.Source, L: float | None) -> pd.DataFrame:
 def _bound_name(table: pd.DataFrame) -> str:
     """A table need not state the batch size b."""
     rows = table[table["bound"].notna()]
-    if np.allclose(rows["bound"], 2 * tables.numbers(rows, "step_size") * rows["G"], atol=0):
+    unbatched = 2 * tables.numbers(rows, "step_size") * tables.numbers(rows, "G")
+    if np.allclose(rows["bound"], unbatched, atol=0):
         return r"$2\alpha G$"
     is_observable = "observe" in rows and (rows["observe"].fillna("iterate") != "iterate").any()
     return "bound" if is_observable else r"$2\alpha G/b$"

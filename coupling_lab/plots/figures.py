@@ -17,13 +17,20 @@ PAPER: dict[Any, Any] = {
     "savefig.dpi": 300,
     "font.size": 8,
     "legend.fontsize": 7,
-    "legend.labelspacing": 0.25,
     "lines.linewidth": 1.0,
     "lines.markersize": 3,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": mpl.rcsetup.cycler(color=sns.color_palette("colorblind")),
 }
+# A legend's spacing, wherever rcParams leave it at matplotlib's roomy default.
+_TIGHT_LEGEND: dict[Any, float] = {
+    "legend.labelspacing": 0.2,
+    "legend.handlelength": 1.6,
+    "legend.handletextpad": 0.5,
+    "legend.borderpad": 0.3,
+}
+_MOST_TICKS = 6
 
 
 def panels(
@@ -63,8 +70,17 @@ def label_axes(ax: Axes, x_label: str, y_label: str, *, legend: bool) -> Axes:
     for axis in (ax.xaxis, ax.yaxis):
         if isinstance(formatter := axis.get_major_formatter(), ticker.ScalarFormatter):
             formatter.set_useMathText(True)  # cmr10 has no minus sign of its own
+        # Ticks that come and go as the layout resizes the axes can end up clipped.
+        if isinstance(locator := axis.get_major_locator(), ticker.AutoLocator):
+            locator.set_params(nbins=_MOST_TICKS)
+        elif isinstance(locator, ticker.LogLocator):
+            locator.set_params(numticks=_MOST_TICKS + 1)
     if legend and ax.get_legend_handles_labels()[0]:
-        ax.legend()
+        unset = {
+            k: v for k, v in _TIGHT_LEGEND.items() if mpl.rcParams[k] == mpl.rcParamsDefault[k]
+        }
+        with mpl.rc_context(unset):
+            ax.legend()
     return ax
 
 

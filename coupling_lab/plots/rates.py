@@ -15,7 +15,6 @@ _ERRORS = {
     "suboptimality": r"$\mathrm{E}\,F - F^*$",
     "squared_gradient": r"$\mathrm{E}\,\Vert\nabla F\Vert^2$",
 }
-_STATED = ("n", "epochs", "batch_size", "output")
 
 
 def _errors(source: tables.Source, x: str, options: Options) -> tuple[pd.DataFrame, str]:
@@ -59,7 +58,7 @@ def convergence(
         chart.mark(tables.numbers(table, "kappa_squared"), r"$\kappa^2$")
     if log_power:
         y_label = rf"({y_label}) / $\log^{{{log_power:g}}}(nK)$"
-    return chart.finish(y_label, stated=_STATED)
+    return chart.finish(y_label)
 
 
 def buffer_sizes(source: tables.Source, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
@@ -73,4 +72,4 @@ def buffer_sizes(source: tables.Source, ax: Axes | None = None, **options: Unpac
         table.sort_values("buffer_size", kind="stable"), ax, "buffer_size", options, "buffer"
     )
     chart.draw("error", zero="0 to within rounding")
-    return chart.finish(y_label, stated=_STATED)
+    return chart.finish(y_label)

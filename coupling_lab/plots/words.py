@@ -36,7 +36,6 @@ _VALUES = {
         "tail_epoch_starts": "mean of the later epoch starts",
     },
     "component": {"worst": "worst row"},
-    "observe": {"iterate": "the iterate", "loss": "the next row's loss"},
 }
 _UNICODE = {r"\alpha": "α", r"\kappa": "κ", r"\Vert": "‖", " - ": " − ", "^*": "*", "^2": "²"}
 _UNICODE |= {"_0": "₀", "_1": "₁", "_2": "₂", "‖ x": "‖x", "α ": "α"}
@@ -46,14 +45,17 @@ def axis_name(column: str) -> str:
     return "{} ${}$".format(*_SETTINGS[column]) if column in _SETTINGS else column.replace("_", " ")
 
 
-def value_name(column: str, value: object) -> str:
+def value_name(column: str, value: object, *, in_full: bool = False) -> str:
     if not isinstance(value, Real) or isinstance(value, bool):
         return _VALUES.get(column, {}).get(str(value), str(value))
-    number = f"{float(value):.0f}" if value % 1 == 0 else f"{float(value):.4g}"
-    if column == "p":
-        return f"$W_{number}$"
-    symbol = f"${_SETTINGS[column][1]}$" if column in _SETTINGS else axis_name(column)
-    return f"{symbol} = {number}"
+    number = (
+        f"{float(value):,.0f}"
+        if value % 1 == 0 or 100 < float(value) < 1e7
+        else f"{float(value):.3g}"
+    )
+    if in_full or column not in _SETTINGS:
+        return f"{axis_name(column)} = {number}"
+    return f"$W_{number}$" if column == "p" else f"${_SETTINGS[column][1]}$ = {number}"
 
 
 def plain(text: str) -> str:
