@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 import seaborn as sns
 from matplotlib import ticker
 from matplotlib.axes import Axes
@@ -58,8 +59,10 @@ def use_log_x(ax: Axes, *, is_count: bool) -> None:
         return
     ax.set_xscale("log")
     # Below two decades the minor ticks get labels too, and labels like 4×10⁰ would collide.
-    if is_count and high < 100 * low:
-        ax.xaxis.set(major_formatter=ticker.LogFormatter(), minor_formatter=ticker.LogFormatter())
+    if is_count and high < 50 * low:
+        ax.xaxis.set_minor_locator(ticker.LogLocator(subs=[2, 5]))
+        ax.xaxis.set_major_formatter(ticker.LogFormatter())
+        ax.xaxis.set_minor_formatter(ticker.LogFormatter(minor_thresholds=(np.inf, np.inf)))
     elif high < 100 * low:
         ax.xaxis.set_minor_locator(ticker.LogLocator(subs=[3]))
 

@@ -67,11 +67,18 @@ def top_rows(
     """How far each component moves the iterate, against ‖∇f_r − ∇F‖, naming the top `count`."""
     name, top = _distance_name(result), result.top_rows(count)
     ax, rows = figures.axes_or_new(ax), result.top_rows(len(result.components))
+    # Beside another call's bars, the top ones must keep their colour to be told apart.
+    stands_alone = label is None and color is None and not ax.has_data()
     color = artists.next_color(ax) if color is None else color
-    labels = (label, None) if label else ("each component", f"top {len(top)}")
-    for part, opacity, text in zip((rows, top), (0.3, 1.0), labels, strict=True):
-        x, lower, upper = part["gradient_deviation"], part["lower"], part["upper"]
-        artists.bars(ax, x, lower, upper, text, color=color, alpha=opacity)
+    for part, text, style in (
+        (rows, label or "each component", {"color": color, "alpha": 0.3}),
+        (
+            top,
+            f"top {len(top)}" if stands_alone else None,
+            {"color": artists.ink() if stands_alone else color},
+        ),
+    ):
+        artists.bars(ax, part["gradient_deviation"], part["lower"], part["upper"], text, **style)
     ax.update_datalim([(0, 0)])
     ax.autoscale_view()
     about = f"{label}: each" if label else "Each"
