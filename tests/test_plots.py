@@ -259,6 +259,19 @@ def test_settings_that_are_objects_go_by_their_names():
     assert [bar[:, 1].tolist() for bar in ax.collections[0].get_segments()] == [ends, ends]
 
 
+def test_a_long_name_does_not_squeeze_the_axes():
+    long = "adam(betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)"
+    table = pd.concat(worst_rows().assign(optimizer=name) for name in ("sgd()", long))
+    with mpl.rc_context({"figure.figsize": (3.25, 2.4)}):
+        ax = drawn(plots.distance, table)
+    assert ax.get_position().width > 0.7 and long in plots.caption(ax)
+
+
+def test_the_drifts_prediction_of_zero_does_not_stretch_the_axis():
+    result = cl.drift(PROBLEM, 0.01, replicas=32, rng=0)
+    assert drawn(plots.drift, result).get_ylim()[0] > result.to_frame()["drift"].min() / 100
+
+
 def test_a_single_result_names_its_confidence_and_batch_bound():
     result = cl.coupling_distance(
         PROBLEM, 0.1, position=3, component=3, batch_size=4, replicas=128, confidence=0.9, rng=0

@@ -53,7 +53,7 @@ class Chart:
         for (settings, rows), style in zip(
             parts, styles(self.ax, options, len(parts)), strict=True
         ):
-            names = [options.get("label"), *(words.value_name(*pair) for pair in settings.items())]
+            names = [options.get("label"), words.legend_name(settings)]
             self.curves.append(Curve(rows, ", ".join(filter(None, names)) or name, style))
         self._note_settings()
 

@@ -9,6 +9,8 @@ from coupling_lab.plots import tables, words
 from coupling_lab.plots.chart import Chart
 from coupling_lab.plots.options import Options
 
+_ROUNDING = 1e-12
+
 
 def epoch_error(
     source: tables.Source,
@@ -56,6 +58,9 @@ def drift(
     table = tables.measured_rows(source, ["position", "drift", "lower", "upper", "bound"])
     if "ordering" in table and (is_reshuffled := table["ordering"] == "reshuffle").any():
         table["bound"] = table["bound"].where(is_reshuffled)
+    # A prediction of 0, as at the epoch's end, arrives as rounding that would stretch the axis.
+    prediction = tables.numbers(table, "prediction")
+    table["prediction"] = prediction.where(prediction > _ROUNDING * table["drift"])
     chart = Chart(table, ax, x, options, "drift")
     chart.draw("drift")
     chart.reference("prediction", "prediction", ":")

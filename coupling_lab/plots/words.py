@@ -4,6 +4,7 @@ A figure's text is ASCII and mathtext, which every font can set. A caption is pl
 """
 
 import re
+import textwrap
 from numbers import Real
 
 from matplotlib.artist import Artist
@@ -37,6 +38,7 @@ _VALUES = {
     },
     "component": {"worst": "worst row"},
 }
+_LEGEND_COLUMNS = 22  # characters; a legend wider than its axes would squeeze them
 _UNICODE = {r"\alpha": "α", r"\kappa": "κ", r"\Vert": "‖", " - ": " − ", "^*": "*", "^2": "²"}
 _UNICODE |= {"_0": "₀", "_1": "₁", "_2": "₂", "‖ x": "‖x", "α ": "α"}
 
@@ -56,6 +58,11 @@ def value_name(column: str, value: object, *, in_full: bool = False) -> str:
     if in_full or column not in _SETTINGS:
         return f"{axis_name(column)} = {number}"
     return f"$W_{number}$" if column == "p" else f"${_SETTINGS[column][1]}$ = {number}"
+
+
+def legend_name(settings: dict[str, object]) -> str:
+    name = ", ".join(value_name(*pair) for pair in settings.items())
+    return name if "$" in name else textwrap.fill(name, _LEGEND_COLUMNS, break_on_hyphens=False)
 
 
 def plain(text: str) -> str:
@@ -80,7 +87,7 @@ class _Note(Artist):
 
 
 def note(ax: Axes, text: str) -> None:
-    ax.add_artist(_Note(plain(text)))
+    ax.add_artist(_Note(plain(text).replace("\n", " ")))
 
 
 def caption(ax: Axes) -> str:
