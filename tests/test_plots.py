@@ -263,7 +263,7 @@ def test_a_long_name_does_not_squeeze_the_axes():
     long = "adam(betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)"
     table = pd.concat(worst_rows().assign(optimizer=name) for name in ("sgd()", long))
     with mpl.rc_context({"figure.figsize": (3.25, 2.4)}):
-        ax = drawn(plots.distance, table)
+        ax = drawn(plots.distance, table, fit_below=1.0)
     assert ax.get_position().width > 0.7 and long in plots.caption(ax)
 
 

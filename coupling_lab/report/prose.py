@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from coupling_lab.measurements.bounds import verdict
 from coupling_lab.results import Estimate
+from coupling_lab.theory.premises import verdict
 
 _VERDICT_VERBS = {"violated": "is violated", "inconclusive": "is inconclusive", "holds": "holds"}
 
