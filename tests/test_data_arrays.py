@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from coupling_lab.data.arrays import as_features, as_signs, as_targets
+import coupling_lab as cl
+from coupling_lab.data.arrays import as_classes, as_features, as_signs, as_targets
 from coupling_lab.data.reading import read_data
 
 
@@ -107,6 +108,36 @@ def test_one_sign_alone_is_kept(sign):
 def test_bad_labels_are_refused(y, message):
     with pytest.raises(ValueError, match=message):
         as_signs(y, 3)
+
+
+@pytest.mark.parametrize(("low", "high"), [("-1", "+1"), (b"-1", b"+1"), ("9", "10"), ("−1", "1")])
+@pytest.mark.parametrize("container", [list, np.array, pd.Series])
+def test_text_that_spells_numbers_sorts_as_numbers(container, low, high):
+    signs, mapping = as_signs(container([high, low, high]), 3)
+    assert (signs.tolist(), mapping) == ([1, -1, 1], {low: -1, high: 1})
+
+
+def test_classes_are_sorted_and_coded():
+    codes, classes = as_classes(["10", "2", "-3", "2"], 4)
+    assert (codes.tolist(), classes) == ([2, 1, 0, 1], ["-3", "2", "10"])
+    codes, classes = as_classes(["b", "2", "10"], 3)
+    assert (codes.tolist(), classes) == ([2, 1, 0], ["10", "2", "b"])
+    with pytest.raises(ValueError, match=r"both '\+1' and '1'"):
+        as_classes(["+1", "1", "-1"], 3)
+
+
+def test_a_frame_and_a_series_are_paired_by_index():
+    frame = pd.DataFrame({"a": [1.0, 2, 3], "y": [10.0, 20, 30]}, index=list("pqr"))
+    shuffled = frame.iloc[[2, 0, 1]]
+    assert cl.least_squares(shuffled[["a"]], frame["y"]).y.tolist() == [30, 10, 20]
+    assert cl.least_squares(shuffled[["a"]], frame[["y"]]).y.tolist() == [30, 10, 20]
+    assert cl.least_squares(shuffled[["a"]], frame["y"].to_numpy()).y.tolist() == [10, 20, 30]
+    repeated = frame.iloc[[0, 0, 1]]
+    assert cl.least_squares(repeated[["a"]], repeated["y"]).y.tolist() == [10, 10, 20]
+    with pytest.raises(ValueError, match="different indexes, and only one of them has the label"):
+        cl.least_squares(frame[["a"]], frame["y"].reset_index(drop=True))
+    with pytest.raises(ValueError, match="different indexes, and labels repeat"):
+        cl.least_squares(repeated[["a"]], repeated["y"].iloc[::-1])
 
 
 def test_targets_are_finite_reals():

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from coupling_lab.data.cells import parse_numbers
 from coupling_lab.data.encoding import Matrix, encode
 from coupling_lab.data.limits import check_size
 
 
 def as_features(X: Any) -> Matrix:
     """A private copy of `X`: a C-contiguous 2-D array, or canonical CSR if `X` is sparse."""
-    if _is_frame(X):
+    if _is_pandas(X) and X.ndim == 2:
         return _frame_features(X)
     if sparse.issparse(X):
         return _sparse_features(X)
@@ -26,8 +27,30 @@ def as_features(X: Any) -> Matrix:
     return dense
 
 
-def as_signs(y: Any, n: int) -> tuple[np.ndarray, dict[Any, int]]:
-    """Two-class labels as ±1, and each label's sign. The later label in sort order is +1."""
+def aligned(X: Any, y: Any) -> Any:
+    """`y` in the order of X's rows. Where both are pandas objects, their indexes pair them."""
+    if not (_is_pandas(X) and _is_pandas(y)) or X.index.equals(y.index):
+        return y
+    if not (X.index.is_unique and y.index.is_unique):
+        cause = "labels repeat"
+    elif len(unmatched := X.index.symmetric_difference(y.index, sort=False)):
+        cause = f"only one of them has the label {unmatched.tolist()[0]!r}"
+    else:
+        return y.loc[X.index]
+    raise ValueError(
+        f"X and y have different indexes, and {cause}, so their rows can't be paired. "
+        "To pair them by position, pass y.to_numpy()."
+    )
+
+
+def as_classes(y: Any, n: int) -> tuple[np.ndarray, list[Any]]:
+    """Each label's place among the sorted classes, and those classes.
+
+    Text that spells numbers sorts as numbers.
+
+    >>> as_classes(["+1", "-1", "+1"], 3)
+    (array([1, 0, 1]), ['-1', '+1'])
+    """
     labels = _as_vector(y, n)
     if labels.dtype.kind == "c":
         raise TypeError("y holds complex numbers, which can't be class labels.")
@@ -36,10 +59,22 @@ def as_signs(y: Any, n: int) -> tuple[np.ndarray, dict[Any, int]]:
         row = int(np.argmax(missing))
         raise ValueError(f"y has a missing or infinite label in row {row}: {labels[row]}.")
     try:
-        distinct, codes = np.unique(labels, return_inverse=True)
+        classes, codes = np.unique(labels, return_inverse=True)
     except TypeError:
         raise TypeError("y mixes labels of different types, such as numbers and words.") from None
-    classes = distinct.tolist()
+    numbers = _spelled_numbers(classes)
+    if not np.isfinite(numbers).all():
+        return codes, classes.tolist()
+    order = np.argsort(numbers, kind="stable")
+    if (ties := np.flatnonzero(np.diff(numbers[order]) == 0)).size:
+        first, second = classes[order[ties[0] : ties[0] + 2]].tolist()
+        raise ValueError(f"y spells one number as both {first!r} and {second!r}. Spell them alike.")
+    return np.argsort(order)[codes], classes[order].tolist()
+
+
+def as_signs(y: Any, n: int) -> tuple[np.ndarray, dict[Any, int]]:
+    """Two-class labels as ±1, and each label's sign. The later label in sort order is +1."""
+    codes, classes = as_classes(y, n)
     if len(classes) == 2:
         return 2.0 * codes - 1.0, {classes[0]: -1, classes[1]: 1}
     if len(classes) > 2:
@@ -63,9 +98,16 @@ def as_targets(y: Any, n: int) -> np.ndarray:
     return targets
 
 
-def _is_frame(X: Any) -> bool:
-    # Whoever holds a data frame has imported pandas; nobody else should wait for it.
-    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+def _spelled_numbers(labels: np.ndarray) -> np.ndarray:
+    """The number that each label spells, or NaN for one that is a word or isn't text."""
+    texts = [label.decode("latin-1") if isinstance(label, bytes) else label for label in labels]
+    return parse_numbers([text.strip() if isinstance(text, str) else "" for text in texts])
+
+
+def _is_pandas(values: Any) -> bool:
+    # Whoever holds a frame or a series has imported pandas; nobody else should wait for it.
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(values, pandas.DataFrame | pandas.Series)
 
 
 def _frame_features(frame: Any) -> Matrix:

@@ -11,7 +11,7 @@ from scipy import sparse
 from coupling_lab import checks
 from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.data.arrays import as_features, as_signs, as_targets
+from coupling_lab.data.arrays import aligned, as_features, as_signs, as_targets
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems import linear_minimizer
 from coupling_lab.problems.base import Problem, optional_radius
@@ -25,6 +25,7 @@ class LinearProblem(Problem):
         self.loss, self.name = loss, loss.name
         self.l2 = checks.positive("l2", l2, or_zero=True)
         self.radius = optional_radius(radius)
+        y = aligned(X, y)
         self.X: Any = as_features(X)
         self.n, self.d = self.X.shape
         self.is_sparse = sparse.issparse(self.X)
