@@ -85,7 +85,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     for keyword in (*READ_KEYWORDS, *PREPARE_KEYWORDS):
         if args.data is None and getattr(args, keyword) is not None:
-            parser.error(f"--{keyword} needs a DATA file")
+            parser.error(f"--{keyword.replace('_', '-')} needs a DATA file")
     return args
 
 

@@ -70,6 +70,8 @@ def test_a_category_of_numbers_is_encoded():
         (pd.DataFrame({"a": [1, None]}), ValueError, "column 'a': row 1 is missing"),
         (pd.DataFrame({"a": ["x", " "]}), ValueError, "column 'a': row 1 is blank"),
         (pd.DataFrame({"a": ["1", "2", "?"]}), ValueError, r"column 'a'.*row 2 holds '\?'"),
+        (pd.DataFrame({"a": [1, np.inf]}), ValueError, "column 'a': row 1 is .*infinite"),
+        (pd.DataFrame({"a": list("abcdefghijkl")}), ValueError, "12 different values.*category"),
         (pd.DataFrame({"a": pd.to_datetime(["2020"])}), TypeError, "column 'a' holds datetime"),
     ],
 )

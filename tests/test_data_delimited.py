@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
-from coupling_lab.data import delimited
 from coupling_lab.data.reading import read_data, read_table
 
 HEADER = "length,site,mass,label\n"
@@ -107,7 +106,15 @@ def test_compressed_table(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "values", [("a;b", "c;d"), ("'80s", "'90s"), ("<=50K", ">50K"), ("+", "-"), ("None", "Some")]
+    "values",
+    [
+        ("a;b", "c;d"),
+        ("'80s", "'90s"),
+        ("<=50K", ">50K"),
+        ("+", "-"),
+        ("None", "Some"),
+        ("TRUE", "FALSE"),
+    ],
 )
 def test_awkward_words_are_categories(read, values):
     table = read("".join(f"{row}.5,{values[row % 2]},{row}\n" for row in range(6)))
@@ -142,8 +149,7 @@ def test_line_numbers_count_the_lines_inside_a_cell(read):
     assert read('a,note,y\n1,"two\nlines",0\n2,one,1\n').lines.tolist() == [2, 4]
 
 
-def test_a_column_is_judged_on_every_batch(read, monkeypatch):
-    monkeypatch.setattr(delimited, "_BATCH_CELLS", 1)
+def test_a_column_is_judged_on_every_row(read):
     numbers = "".join(f"{row},{row % 2}\n" for row in range(60))
     assert read("a,y\n" + numbers).X.ravel().tolist() == list(range(60))
     with pytest.raises(ValueError, match=r"line 62: column 'a'.*'oops'"):
@@ -190,6 +196,7 @@ RESOLVED = [
     ("0,1,2\n5,3,0\n6,1,1\n", "line 1.*--header", {"header": True}, [[5, 3], [6, 1]]),
     ("0,1,2\n5,3,0\n", "line 1.*--no-header", {"header": False}, [[0, 1], [5, 3]]),
     ("400,450,kind\n" + "1,2,a\n1,2,b\n" * 4, "line 1.*--header", {"header": True}, [[1, 2]] * 8),
+    ("a§y\n1§0\n2§1\n", "single column.*--separator", {"separator": "§"}, [[1], [2]]),
     ("a~y\n1~0\n2~1\n", "single column.*--separator", {"separator": "~"}, [[1], [2]]),
     ("é,y\n1,0\n2,1\n".encode("cp1252"), "--encoding cp1252", {"encoding": "cp1252"}, [[1], [2]]),
     (CLEAN.encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}, X),
@@ -221,6 +228,7 @@ def test_the_message_names_the_option_that_resolves_it(read, content, message, o
         (CLEAN + '1,",2,no\n2,",3,no\n', "line 6.*quote"),
         (CLEAN.replace("-20", "inf"), "line 2: column 'mass'.*'inf'"),
         (CLEAN.replace("-20", "1e999"), "line 2: column 'mass'.*'1e999'"),
+        ("a;y\n1.5;0,5\n2.5;1,5\n3;2,5\n", "line 2: column 'a'.*'1.5'"),
         (CLEAN.replace("-20", "1_0"), "line 2: column 'mass'.*'1_0'"),
         (CLEAN.replace("no\n", "yes\n"), "'label' has a single class, 'yes'"),
         ("a,y\n5%,0\n6%,1\n7%,1\n", "line 2: column 'a' looks numeric"),

@@ -5,7 +5,6 @@ import lzma
 import pytest
 from scipy import sparse
 
-from coupling_lab.data import libsvm
 from coupling_lab.data.reading import read_table
 
 CLEAN = "-1\n+1 1:0.5 3:-2\n-1 2:1e-3\n+1 1:3 4:1\n-1\n"
@@ -13,11 +12,8 @@ X = [[0, 0, 0, 0], [0.5, 0, -2, 0], [0, 0.001, 0, 0], [3, 0, 0, 1], [0, 0, 0, 0]
 Y = [-1, 1, -1, 1, -1]
 
 
-@pytest.fixture(params=["one batch", "a batch for each row"])
-def read(tmp_path, request, monkeypatch):
-    if request.param != "one batch":
-        monkeypatch.setattr(libsvm, "_BATCH_CHARACTERS", 1)
-
+@pytest.fixture
+def read(tmp_path):
     def write_and_read(content, name="data", **options):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return read_table(tmp_path / name, **options)

@@ -29,6 +29,19 @@ def test_oversized_files_are_refused(tmp_path, piece, count, message):
         read_table(tmp_path / "big.csv")
 
 
+def test_too_many_cells_are_refused_before_the_rows_are_split(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_VALUES", 29)
+    (tmp_path / "t.csv").write_text("a,b,y\n" + "1,5,0\n\n" * 9 + "a ragged row\n")
+    with pytest.raises(ValueError, match="30 stored values; the limit is 29"):
+        read_table(tmp_path / "t.csv")
+
+
+def test_a_huge_index_is_refused_before_the_rows_are_parsed(tmp_path):
+    (tmp_path / "t").write_text("0 1:1\n1 1:faulty\n1 2:1 1000000000000:1\n")
+    with pytest.raises(ValueError, match=r"line 3.*past the limit"):
+        read_table(tmp_path / "t")
+
+
 def test_a_column_of_identifiers_is_refused_before_the_rest_is_read(tmp_path):
     rows = "".join(f"user{row},{row},{row % 2}\n" for row in range(70_000))
     (tmp_path / "ids.csv").write_text("id,a,y\n" + rows + "a ragged row\n")

@@ -7,8 +7,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from coupling_lab.data.options import add_data_arguments, load_from_arguments
-from coupling_lab.data.preparation import prepare
+import coupling_lab as cl
+from coupling_lab.data.options import add_data_arguments
+from coupling_lab.data.preparation import load_from_arguments, prepare
 from coupling_lab.data.reading import read_table
 from coupling_lab.data.table import Table
 
@@ -90,7 +91,7 @@ def test_one_class_against_the_rest(y, positive):
     ("y", "options", "message"),
     [
         (list("aaaa"), {}, "single class"),
-        (list("abcc"), {}, "3 classes"),
+        (list("abcc"), {"loss": "least_squares"}, "3 classes"),
         (list("abab"), {"loss": "squared"}, "loss .* must be one of"),
         (list("abab"), {"scale": "unit"}, "scale .* must be one of"),
     ],
@@ -98,6 +99,35 @@ def test_one_class_against_the_rest(y, positive):
 def test_refusals(y, options, message):
     with pytest.raises(ValueError, match=message):
         prepare(table(y), **options)
+
+
+def test_more_than_two_words_give_softmax():
+    prepared = prepare(table(list("bcab")))
+    assert (prepared.loss, prepared.y.tolist()) == ("softmax", list("bcab"))
+    assert_allclose(row_lengths(prepared.X), 1)
+    assert prepare(table([3.0, 1, 2, 3]), loss="softmax").y.tolist() == [3, 1, 2, 3]
+    with pytest.raises(ValueError, match="softmax, 'kind' has 20 different values"):
+        prepare(table(np.arange(20.0), np.eye(20)), loss="softmax")
+
+
+def test_signs_spelled_as_text_keep_their_sign():
+    assert prepare(table(["+1", "-1", "-1", "+1"])).y.tolist() == [1, -1, -1, 1]
+
+
+@pytest.mark.parametrize("loss", ["logistic", "hinge", "least_squares", "huber", "absolute"])
+def test_prepared_data_build_their_problem(loss):
+    prepared = prepare(table([0.0, 1, 1, 0]), loss=loss)
+    problem, x = prepared.problem(l2=0.5, radius=2), np.array([0.3, -1])
+    assert (problem.name, problem.radius) == (loss, 2)
+    assert problem.value(x) == getattr(cl, loss)(prepared.X, prepared.y, l2=0.5).value(x)
+
+
+def test_dropped_rows_are_counted(tmp_path):
+    (tmp_path / "t").write_text("a,y\n1,0\n?,1\n3,1\n,0\n")
+    prepared = load(tmp_path / "t", "--missing", "drop")
+    assert prepared.rows_dropped == 2
+    sentence = "Dropped 2 of 4 rows with missing cells in 'a': lines 3, 5."
+    assert prepared.choices["dropped rows"] == sentence
 
 
 def test_flags_reach_the_reader(tmp_path):
@@ -133,7 +163,6 @@ def test_penguins_need_only_the_options_that_the_messages_name():
     path = SHARED / "penguins.csv"
     with pytest.raises(ValueError, match=r"line 5: column 'bill_length_mm'.*--missing drop"):
         load(path, "--target", "species")
-    with pytest.raises(ValueError, match=r"'species' has 3 classes.*--positive"):
-        load(path, "--target", "species", "--missing", "drop")
+    assert load(path, "--target", "species", "--missing", "drop").loss == "softmax"
     prepared = load(path, "--target", "species", "--missing", "drop", "--positive", "Adelie")
     assert (prepared.X.shape, (prepared.y > 0).sum()) == ((333, 10), 146)

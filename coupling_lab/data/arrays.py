@@ -7,14 +7,18 @@ import numpy as np
 from scipy import sparse
 
 from coupling_lab.data.cells import parse_numbers
-from coupling_lab.data.encoding import Matrix, encode
 from coupling_lab.data.limits import check_size
+from coupling_lab.data.table import Matrix
+from coupling_lab.data.wording import listing
 
 
 def as_features(X: Any) -> Matrix:
     """A private copy of `X`: a C-contiguous 2-D array, or canonical CSR if `X` is sparse."""
     if _is_pandas(X) and X.ndim == 2:
-        return _frame_features(X)
+        from coupling_lab.data.one_hot import frame_column, one_hot
+
+        _check_shape(X.shape, X.size)
+        return one_hot([frame_column(name, series) for name, series in X.items()], "X")
     if sparse.issparse(X):
         return _sparse_features(X)
     array = _as_array(X, "X")
@@ -78,10 +82,10 @@ def as_signs(y: Any, n: int) -> tuple[np.ndarray, dict[Any, int]]:
     if len(classes) == 2:
         return 2.0 * codes - 1.0, {classes[0]: -1, classes[1]: 1}
     if len(classes) > 2:
-        shown = ", ".join(map(repr, classes[:5])) + (", …" if len(classes) > 5 else "")
+        shown = listing(map(repr, classes), 5)
         raise ValueError(
             f"y has {len(classes):,} classes ({shown}), but this loss needs two. "
-            "For one class against the rest, pass y == label."
+            "Use softmax or, for one class against the rest, pass y == label."
         )
     (only,) = classes
     if isinstance(only, bool) or only not in (-1, 1):
@@ -108,13 +112,6 @@ def _is_pandas(values: Any) -> bool:
     # Whoever holds a frame or a series has imported pandas; nobody else should wait for it.
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(values, pandas.DataFrame | pandas.Series)
-
-
-def _frame_features(frame: Any) -> Matrix:
-    from coupling_lab.data.frames import frame_columns
-
-    _check_shape(frame.shape, frame.size)
-    return encode(frame_columns(frame), "X")
 
 
 def _sparse_features(X: Any) -> sparse.csr_array:

@@ -1,10 +1,11 @@
 """What the text of a cell means: a number, a word, or nothing."""
 
 import re
-import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
+
+from coupling_lab.data.limits import MAX_CATEGORIES
 
 MISSING = frozenset(
     {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NAN", "-nan", "NULL", "null", "?"}
@@ -13,18 +14,26 @@ MISSING = frozenset(
 # These can be real categories, so they mean "missing" only among numbers.
 MISSING_NUMBER = MISSING | {"-", "--", "–", "—", ".", "na", "None", "#DIV/0!", "#VALUE!", "#NUM!"}
 
+# A short table can list this many real categories once each.
+_FEW_VALUES = 10
+
 _PLAIN = (
     r"[-+−]?(?:(?:[0-9]++{mark}?[0-9]*+|{mark}[0-9]++)(?:[eE][-+−]?[0-9]++)?|(?i:inf|infinity))"
 )
 NUMBER = {mark: re.compile(_PLAIN.format(mark=re.escape(mark))) for mark in ".,"}
+GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([.,'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]*)?")
 
-# Amounts, percentages, measurements, dates and times. One-hot encoding would destroy their meaning.
-_DRESSED_NUMBER = re.compile(
-    r"""(?![0-9]+(?:st|nd|rd|th)$)
-        (?:[A-Z]{3}\ |[A-Z]{1,2}\$)? [^\w]{0,4} \d[\d\s.,'’_]{0,40} (?:[eEdD][-+]?\d+)? \D{0,12}
+# One-hot encoding would destroy the meaning of these.
+_QUANTITY_OR_DATE = re.compile(
+    r"""(?!\d+(?:st|nd|rd|th)$)                             # not 2nd
+        (?!\d+(?:[.):]\ *|\ -\ |[=_])[<>=\ ]*[^\W\d])       # not 1. Idle
+        (?:[A-Z]{3}\ |[A-Z]{1,2}\$)? [^\w]{0,4}             # $5, 5%, 5 kg
+        \d[\d\s.,'’_]{0,40} (?:[eEdD][-+]?\d+)? \D{0,12}
       | \d{1,4}[-/.\ ](?:\d{1,2}|[A-Za-z]{3,9})[-/.\ ]\d{1,4} (?:[T\ ].*)?
-      | [A-Za-z]{3,9}\.?\ \d{1,2},?\ \d{4}.*
-      | \d{1,2}:\d\d.*""",
+      | [A-Za-z]{3,9}\.?\ \d{1,2},?\ \d{4}.*                # May 1, 2020
+      | \d{8}[T_-]\d\d.* | \d\d?[A-Za-z]{3}\d{4}.*          # 20200501T0930, 01May2020
+      | \d{4}[-/](?:0\d|1[0-2]) | \d{1,2}:\d\d.*            # 2020-05, 9:30
+    """,
     re.VERBOSE,
 )
 
@@ -40,20 +49,13 @@ def parse_numbers(texts: Sequence[str], decimal: str = ".") -> np.ndarray:
     )
 
 
-def without_grouping(texts: Sequence[str], thousands: str) -> list[str]:
-    """Remove the thousands mark from the texts that have it between groups of three digits."""
-    mark = r"\s" if thousands == " " else re.escape(thousands)
-    grouped = re.compile(rf"[-+−]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{3}})+(?:(?!{mark})[.,][0-9]*)?")
-    return [re.sub(mark, "", text) if grouped.fullmatch(text) else text for text in texts]
-
-
 def is_number(text: str) -> bool:
     """Whether the text is a plain number, with either decimal mark."""
     return any(pattern.fullmatch(text) for pattern in NUMBER.values())
 
 
 def looks_numeric(text: str) -> bool:
-    return is_number(text) or bool(_DRESSED_NUMBER.fullmatch(text))
+    return is_number(text) or bool(_QUANTITY_OR_DATE.fullmatch(text))
 
 
 def is_mostly_numeric(texts: Sequence[str], counts: np.ndarray) -> bool:
@@ -64,12 +66,10 @@ def is_mostly_numeric(texts: Sequence[str], counts: np.ndarray) -> bool:
     return bool(numeric.any() and max(numeric.mean(), counts[numeric].sum() / counts.sum()) >= 0.5)
 
 
-def respelled(labels: Sequence[str]) -> tuple[str, str] | None:
-    """Two labels that differ only in case, spacing or a final full stop, if there are any."""
-    seen: dict[str, str] = {}
-    for label in labels:
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-        other = seen.setdefault(key, label)
-        if unicodedata.normalize("NFC", other) != unicodedata.normalize("NFC", label):
-            return other, label
+def too_many_values(values: int, rows: int, *, is_declared: bool = False) -> str | None:
+    """Why a column can't be taken for categories, unless it can."""
+    if values > MAX_CATEGORIES:
+        return f"passes the limit of {MAX_CATEGORIES:,} different values"
+    if values > max(_FEW_VALUES, rows / 2) and not is_declared:
+        return f"has {values:,} different values in {rows:,} rows, too many to be categories"
     return None

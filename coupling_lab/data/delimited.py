@@ -1,183 +1,144 @@
-"""CSV, TSV and other delimited files."""
-
-from collections.abc import Iterator
-from itertools import dropwhile, islice
+"""The features and target of a CSV, TSV or ARFF file, once its layout is known."""
 
 import numpy as np
-from scipy import sparse
+import pandas as pd
 
-from coupling_lab.data.columns import ColumnReader
-from coupling_lab.data.dialect import SEPARATORS, Dialect, Record, find_decimal, find_dialect
-from coupling_lab.data.encoding import Column, encode
-from coupling_lab.data.layout import Layout, find_layout, fits, ragged
-from coupling_lab.data.limits import check_size
-from coupling_lab.data.selection import Selection, no_features, select_columns
-from coupling_lab.data.table import ReadOptions, Table
-from coupling_lab.data.text import TextFile
+from coupling_lab.data.columns import as_column, doubt, find_notation
+from coupling_lab.data.layout import Layout
+from coupling_lab.data.one_hot import one_hot
+from coupling_lab.data.options import ReadOptions
+from coupling_lab.data.rows import read_rows
+from coupling_lab.data.selection import Selection
+from coupling_lab.data.source import Source
+from coupling_lab.data.table import Table
 from coupling_lab.data.wording import counted, line_numbers, listing, option, quoted
 
-_BATCH_CELLS = 200_000
 
+class DelimitedFile:
+    """`columns` holds those in use by their place, and `gaps` marks their missing cells."""
 
-def read_delimited(file: TextFile, options: ReadOptions) -> Table:
-    dialect = find_dialect(file, options.separator)
-    layout = find_layout(file, dialect.sample(file), options.header)
-    selection = select_columns(file.name, layout, options)
-    used = [*selection.features, selection.target]
-    rows = [
-        Record(line, [cells[place] for place in used if place not in selection.categorical])
-        for line, cells in layout.rows
-        if fits(cells, len(layout.names))
-    ]
-    decimal = find_decimal(file, rows, dialect.separator, options)
-    readers = {
-        place: ColumnReader(
-            file,
-            selection.names[place],
-            decimal,
-            options.thousands,
-            is_categorical=place in selection.categorical,
-            is_target=place == selection.target,
-            missing_is_category=options.missing == "category" and place != selection.target,
-        )
-        for place in used
-    }
-    lines = _fill(readers, _batches(file, dialect, layout))
-
-    blank = [p for p in selection.features if readers[p].is_empty and not layout.names[p]]
-    for place in blank:
-        del readers[place]
-    if len(readers) < 2:
-        raise no_features(file.name)
-    incomplete = [reader for reader in readers.values() if reader.first_missing]
-    kept = _complete_rows(file, incomplete, len(lines), options.missing)
-    *features, target = (reader.column(kept) for reader in readers.values())
-    X = encode(features, file.name)
-    y = target.values
-    if target.categories is not None:
-        y = np.array(target.categories, dtype=object)[y]
-
-    storage = "sparse, as one-hot encoding makes it wide" if sparse.issparse(X) else "dense"
-    choices = {
-        "format": f"The file was read as delimited text and stored {storage}.",
-        **_notation_choices(dialect, decimal, options.thousands),
-        **_layout_choices(layout),
-        **_column_choices(selection, blank, features, is_named=options.target is not None),
-        "dropped rows": _dropped_rows(lines, kept, incomplete),
-    }
-    names = tuple(name for column in features for name in column.feature_names)
-    return Table(X, y, names, target.name, file.name, lines[kept], choices)
-
-
-def _batches(file: TextFile, dialect: Dialect, layout: Layout) -> Iterator[list[Record]]:
-    width, start = len(layout.names), layout.rows[0].line
-    records = dropwhile(lambda record: record.line < start, dialect.records(file))
-    rows = 0
-    while batch := list(islice(records, max(20, _BATCH_CELLS // width))):
-        for record in batch:
-            if not fits(record.cells, width):
-                raise ragged(file, record, width, layout.header_line or start)
-        rows += len(batch)
-        check_size(file.name, values=rows * width)
-        yield batch
-
-
-def _fill(readers: dict[int, ColumnReader], batches: Iterator[list[Record]]) -> np.ndarray:
-    """Hand each reader its cells, and return the line number of each row."""
-    line_blocks = []
-    for batch in batches:
-        lines = [record.line for record in batch]
-        columns = list(zip(*(record.cells for record in batch), strict=False))
-        for place, reader in readers.items():
-            reader.add(columns[place], lines)
-        line_blocks.append(np.array(lines))
-    return np.concatenate(line_blocks)
-
-
-def _complete_rows(
-    file: TextFile, incomplete: list[ColumnReader], rows: int, missing: str
-) -> np.ndarray:
-    kept = np.ones(rows, dtype=bool)
-    for reader in incomplete:
-        absent = np.isnan(reader.values())
-        if absent.all():
-            raise ValueError(
-                f"{file.name}: every cell of column {quoted(reader.name)} is missing. "
-                f"Leave it out with {option('drop', [reader.name])}."
+    def __init__(self, file: Source, layout: Layout, options: ReadOptions) -> None:
+        self.file, self.layout, self.options = file, layout, options
+        self.selection = selection = Selection(file.name, layout, options)
+        self.notation = find_notation(file, layout, selection, options)
+        # pandas would take 1.5 among decimal commas, and 1,2 for 12.
+        frame, self.lines = read_rows(file, layout, selection, as_text=self.notation != (".", None))
+        self.columns = {}
+        for place, cells in frame.items():
+            is_feature = place != selection.target
+            if is_feature and not layout.names[place] and cells.eq("").all():
+                selection.left_out[place] = "empty and unnamed"
+                continue
+            self.columns[place] = as_column(
+                cells,
+                self.notation,
+                is_declared=place in selection.categorical,
+                keeps_missing=is_feature and options.missing == "category",
             )
-        kept &= ~absent
-    if not incomplete or (missing == "drop" and kept.any()):
-        return kept
+        self.gaps = {p: gaps for p in self.columns if (gaps := pd.isna(self.columns[p])).any()}
+        self.kept = ~np.any([np.zeros(len(frame), dtype=bool), *self.gaps.values()], axis=0)
 
-    first = min(incomplete, key=lambda reader: reader.first_missing or (0, ""))
-    line, cell = first.first_missing or (0, "")
-    remedies = [f"drop those rows with {option('missing', 'drop')}"] if kept.any() else []
-    if not any(reader.is_target for reader in incomplete):
-        names = [reader.name for reader in incomplete[:8]]
-        remedies.append(f"leave out columns with {option('drop', names)}")
-        if all(reader.is_text for reader in incomplete):
-            remedies.append(f"keep such cells as categories with {option('missing', 'category')}")
-    raise file.error(
-        line,
-        f"column {quoted(first.name)} has a missing cell ({quoted(cell) if cell else 'empty'}). "
-        f"Cells are missing in {rows - kept.sum():,} of {counted(rows, 'row')}, in "
-        f"{listing(quoted(reader.name) for reader in incomplete)}. "
-        f"{', or '.join(['Fill them in', *remedies])}.",
-    )
-
-
-def _notation_choices(dialect: Dialect, decimal: str, thousands: str | None) -> dict[str, str]:
-    separator = SEPARATORS.get(dialect.separator, f"character {dialect.separator!r}")
-    quotes = "double" if dialect.quote == '"' else "single"
-    grouping = f", and the thousands mark is {thousands!r}" if thousands else ""
-    return {
-        "separator": f"The separator is the {separator}; cells may be in {quotes} quotes.",
-        "decimal mark": f"The decimal mark is the {'point' if decimal == '.' else 'comma'}"
-        f"{grouping}.",
-    }
-
-
-def _layout_choices(layout: Layout) -> dict[str, str]:
-    choices = {"header": "There is no header; columns are numbered from 0."}
-    if layout.header_line is not None:
-        choices["header"] = f"Line {layout.header_line} names the columns."
-    if layout.title_lines:
-        choices["title"] = (
-            f"The title above the table ({line_numbers(layout.title_lines)}) was skipped."
+    def table(self) -> Table:
+        names, kept = self.selection.names, self.kept
+        self._refuse_doubtful_text()
+        if self.gaps and not (self.options.missing == "drop" and kept.any()):
+            raise self._missing_cells()
+        columns, feature_names, encoded = [], [], []
+        for place in self.selection.features():
+            name, column = names[place], self.columns[place]
+            column = column[kept] if self.gaps else column
+            if isinstance(column, pd.Categorical):
+                column = column.remove_unused_categories()
+                feature_names += [f"{name}={category}" for category in column.categories]
+                encoded.append(f"{quoted(name)} ({listing(map(quoted, column.categories), 5)})")
+            else:
+                feature_names.append(name)
+            columns.append(column)
+        return Table(
+            X=one_hot(columns, self.file.name),
+            y=np.asarray(self.columns[self.selection.target][kept]),
+            feature_names=tuple(feature_names),
+            target_name=names[self.selection.target],
+            source=self.file.name,
+            lines=self.lines[kept],
+            choices=self._choices(encoded),
+            rows_dropped=int((~kept).sum()),
         )
-    return choices
 
+    def _refuse_doubtful_text(self) -> None:
+        selection, last_row = self.selection, int(np.flatnonzero(self.kept).max(initial=0))
+        doubts = {
+            place: found
+            for place, column in self.columns.items()
+            if isinstance(column, pd.Categorical) and place not in selection.categorical
+            if (found := doubt(column, self.notation, last_row))
+        }
+        if not doubts:
+            return
+        place, (row, reason) = next(iter(doubts.items()))
+        leave = f"leave it out with {selection.suggest('drop', doubts)}"
+        if selection.target in doubts:
+            leave += f", or choose another {option('target', 'COLUMN')}"
+        raise self._error(
+            row,
+            place,
+            f"{reason}. Correct the file, take the values as categories with "
+            f"{selection.suggest('categorical', doubts)}, or {leave}.",
+        )
 
-def _column_choices(
-    selection: Selection, blank: list[int], features: list[Column], *, is_named: bool
-) -> dict[str, str]:
-    names = selection.names
-    why = "as asked" if is_named else f"the last column; {option('target', 'COLUMN')} picks another"
-    choices = {"target": f"The target is {quoted(names[selection.target])}, {why}."}
-    encoded = [
-        f"{quoted(column.name)} ({listing(map(quoted, column.categories), 5)})"
-        for column in features
-        if column.categories is not None
-    ]
-    choices["encoded columns"] = (
-        f"One-hot encoded, with a feature for each value: {'; '.join(encoded)}."
-        if encoded
-        else "Every feature is numeric; none was one-hot encoded."
-    )
-    left_out = [f"{quoted(names[place])} (as asked)" for place in sorted(selection.dropped)]
-    left_out += [f"{quoted(names[place])} (empty and unnamed)" for place in blank]
-    if selection.has_row_labels:
-        left_out.append("the unnamed first column (row labels)")
-    if left_out:
-        choices["dropped columns"] = f"Left out: {', '.join(left_out)}."
-    return choices
+    def _missing_cells(self) -> ValueError:
+        selection, gaps = self.selection, self.gaps
+        if empty := [place for place in gaps if gaps[place].all()]:
+            return ValueError(
+                f"{self.file.name}: every cell of column {quoted(selection.names[empty[0]])} is "
+                f"missing. Leave it out with {selection.suggest('drop', empty)}."
+            )
+        remedies = ["Fill them in"]
+        if self.kept.any():
+            remedies.append(f"drop those rows with {option('missing', 'drop')}")
+        if selection.target not in gaps:
+            remedies.append(f"leave out columns with {selection.suggest('drop', gaps)}")
+            if all(isinstance(self.columns[place], pd.Categorical) for place in gaps):
+                remedies.append(f"keep them as categories with {option('missing', 'category')}")
+        row = int(np.argmin(self.kept))
+        return self._error(
+            row,
+            next(place for place in gaps if gaps[place][row]),
+            f"has a missing cell ({{cell}}). There are {self._gaps_sentence()}. "
+            f"{', or '.join(remedies)}.",
+        )
 
+    def _gaps_sentence(self) -> str:
+        columns = listing((quoted(self.selection.names[place]) for place in self.gaps), 3)
+        rows = f"{(~self.kept).sum():,} of {counted(len(self.kept), 'row')}"
+        return f"{rows} with missing cells in {columns}"
 
-def _dropped_rows(lines: np.ndarray, kept: np.ndarray, incomplete: list[ColumnReader]) -> str:
-    if kept.all():
-        return "No row was dropped."
-    return (
-        f"Dropped {(~kept).sum():,} of {counted(len(lines), 'row')} for missing cells in "
-        f"{listing(quoted(reader.name) for reader in incomplete)}: "
-        f"{line_numbers(lines[~kept].tolist())}."
-    )
+    def _error(self, row: int, place: int, problem: str) -> ValueError:
+        """`{cell}` in `problem` becomes the cell as the file spells it."""
+        line = self.lines[row]
+        record = next(each for each in self.layout.dialect.records(self.file) if each.line == line)
+        problem = problem.replace("{cell}", quoted(record.cells[place]), 1)
+        return self.file.error(line, f"column {quoted(self.selection.names[place])} {problem}")
+
+    def _choices(self, encoded: list[str]) -> dict[str, str]:
+        selection, (decimal, thousands) = self.selection, self.notation
+        grouping = f", and the thousands mark is {thousands!r}" if thousands else ""
+        why = "as asked"
+        if self.options.target is None:
+            why = f"the last column; {option('target', 'COLUMN')} picks another"
+        choices = {
+            **self.layout.choices,
+            "decimal mark": f"It is the {'point' if decimal == '.' else 'comma'}{grouping}.",
+            "target": f"The target is {quoted(selection.names[selection.target])}, {why}.",
+            "encoded columns": f"One-hot encoded: {'; '.join(encoded) or 'none'}.",
+            "dropped rows": "No row was dropped.",
+        }
+        if self.gaps:
+            lines = line_numbers(self.lines[~self.kept].tolist())
+            choices["dropped rows"] = f"Dropped {self._gaps_sentence()}: {lines}."
+        left_out = [
+            f"{quoted(selection.names[p])} ({why})" for p, why in selection.left_out.items()
+        ]
+        if left_out:
+            choices["dropped columns"] = f"Left out: {', '.join(left_out)}."
+        return choices

@@ -2,133 +2,105 @@
 
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import dropwhile, islice
 
 import numpy as np
 
 from coupling_lab.data.cells import MISSING_NUMBER, is_number, looks_numeric, parse_numbers
-from coupling_lab.data.dialect import Record, single_column
-from coupling_lab.data.text import TextFile
-from coupling_lab.data.wording import counted, option
+from coupling_lab.data.dialect import Dialect, Record
+from coupling_lab.data.options import SEPARATORS
+from coupling_lab.data.source import Source
+from coupling_lab.data.wording import counted, line_numbers, option
+
+# A first row this many times its columns' range away from them is unlike the rows below.
+_FAR_OUTSIDE = 3
 
 
 @dataclass(frozen=True)
 class Layout:
+    dialect: Dialect
     names: list[str]  # empty strings where the file names no column
-    title_lines: list[int]
-    header_line: int | None
     rows: list[Record]  # the first rows of data
+    choices: dict[str, str]
+    declared: dict[int, set[str]] = field(default_factory=dict)  # a column's only allowed values
 
 
-def find_layout(file: TextFile, sample: list[Record], header: bool | None) -> Layout:
+def find_layout(file: Source, dialect: Dialect, header: bool | None) -> Layout:
+    sample = dialect.sample(file)
     width = _width(file, sample)
     fitting = [record for record in sample if fits(record.cells, width)]
-    later = fitting[len(fitting) // 2 :]
-    numeric = [place for place in range(width) if _holds_numbers(later, place)]
-
-    first = _fullest_leading_row(fitting, numeric)
-    below = [record for record in fitting if record.line > first.line]
+    fullest = max(sum(map(bool, record.cells)) for record in fitting[:20])
+    first, *below = dropwhile(lambda record: _is_padded_title(record.cells, fullest), fitting)
     if header is None:
-        header = _is_header(file, first, below, numeric, width)
+        header = _is_header(file, first, below, width)
     if not header:
         first = fitting[0]
     titles = [record for record in sample if record.line < first.line]
     for record in titles:
         if not _is_title(record.cells, header):
-            raise ragged(file, record, width, first.line)
+            raise ragged(file, record, width)
     rows = [record for record in sample if record.line >= first.line + header]
-    if not rows:
-        raise ValueError(f"{file.name} has a header but no rows of data.")
+
+    separator = {mark: name for name, mark in SEPARATORS.items()}.get(dialect.separator)
+    choices = {
+        "format": "The file was read as delimited text.",
+        "separator": f"The separator is the {separator or repr(dialect.separator)}.",
+        "header": "There is no header; columns are numbered from 0.",
+    }
     names = [""] * width
     if header:
         names = [unicodedata.normalize("NFC", cell) for cell in first.cells[:width]]
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
-    return Layout(names, [record.line for record in titles], first.line if header else None, rows)
+        choices["header"] = f"Line {first.line} names the columns."
+    if titles:
+        skipped = line_numbers([record.line for record in titles])
+        choices["title"] = f"The title above the table ({skipped}) was skipped."
+    return Layout(dialect, names, data_rows(file, rows, width), choices)
+
+
+def data_rows(file: Source, rows: list[Record], width: int) -> list[Record]:
+    if not rows:
+        raise ValueError(f"{file.name} has a header but no rows of data.")
+    # A later ragged row waits for the full pass, which can tell if a quote caused it.
+    if not fits(rows[0].cells, width):
+        raise ragged(file, rows[0], width)
+    return [record for record in rows if fits(record.cells, width)]
 
 
 def fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(cells[width:])
 
 
-def ragged(file: TextFile, record: Record, width: int, first_line: int) -> ValueError:
+def ragged(file: Source, record: Record, width: int) -> ValueError:
     return file.error(
         record.line,
-        f"the row has {counted(len(record.cells), 'cell')}, but the table (from line {first_line}) "
-        f"has {width} columns. Correct or remove the row, and quote any cell that holds the "
-        "separator.",
+        f"the row has {counted(len(record.cells), 'cell')}, but the table has {width} columns. "
+        "Correct or remove the row, and quote any cell that holds the separator.",
     )
 
 
-def _width(file: TextFile, sample: list[Record]) -> int:
+def _width(file: Source, sample: list[Record]) -> int:
     """The commonest length of a row, less the empty cells that a trailing separator makes."""
     lengths = Counter(len(record.cells) for record in sample if len(record.cells) > 1)
     width = lengths.most_common(1)[0][0] if lengths else 1
     while width > 1 and not any(any(record.cells[width - 1 : width]) for record in sample):
         width -= 1
     if width == 1:
-        raise single_column(file)
-    if not any(fits(record.cells, width) for record in sample):
-        width = max(lengths)
-    return width
+        # An unclosed quote also looks like a single column, and has the better message.
+        list(islice(Dialect(",").records(file), len(sample) + 1))
+        raise ValueError(
+            f"{file.name} has a single column, but a target and a feature are needed. If its "
+            f"columns were not told apart, give their {option('separator', 'CHARACTER')}."
+        )
+    return width if any(fits(record.cells, width) for record in sample) else max(lengths)
 
 
-def _holds_numbers(rows: list[Record], place: int) -> bool:
-    cells = [row.cells[place] for row in rows if row.cells[place] not in MISSING_NUMBER]
-    return bool(cells) and 2 * sum(map(looks_numeric, cells)) >= len(cells)
-
-
-def _fullest_leading_row(fitting: list[Record], numeric: list[int]) -> Record:
-    """The only row that can be the header. A spreadsheet pads a title to the table's width."""
-    leading = []
-    for record in fitting[:20]:
-        leading.append(record)
-        filled = sum(map(bool, record.cells))
-        numbers = sum(looks_numeric(record.cells[place]) for place in numeric)
-        if 2 * numbers > len(numeric) and filled > 2:
-            break
-    # A header may leave the column of row labels unnamed.
-    best = max(leading, key=lambda record: sum(map(bool, record.cells[1:])))
-    for record in leading[: leading.index(best)]:
-        filled = sum(map(bool, record.cells))
-        if record.cells[0][:1] != "#" and filled > max(1, sum(map(bool, best.cells)) / 2):
-            is_caption = filled == 2 and record.cells[0].endswith(":")
-            if not is_caption:
-                return record
-    return best
-
-
-def _is_header(
-    file: TextFile, first: Record, below: list[Record], numeric: list[int], width: int
-) -> bool:
-    above_numbers = [first.cells[p] for p in numeric if first.cells[p] not in MISSING_NUMBER]
-    numbers = sum(map(looks_numeric, above_numbers))
-    words = len(above_numbers) - numbers
-    # In a text column of few categories, a cell of data recurs further down and a name doesn't.
-    recurring = novel = 0
-    for place in set(range(width)).difference(numeric):
-        if cell := first.cells[place]:
-            values = {record.cells[place] for record in below}
-            recurring += cell in values
-            novel += cell not in values and (not numeric or 4 * len(values) <= len(below))
-
-    if words > numbers and (words > 1 or words + novel > recurring):
-        return True
-    if not numeric and not recurring:
-        return True
-    counts_up = _counts_up(first.cells) and not (below and _counts_up(below[0].cells))
-    if not words and novel <= recurring and not counts_up:
-        return False
-    raise file.error(
-        first.line,
-        "the row could be column names or data. "
-        f"Choose {option('header', True)} or {option('header', False)}.",
-    )
-
-
-def _counts_up(cells: list[str]) -> bool:
-    """Whether the cells read 0, 1, 2, … or 2019, 2020, 2021, …, as numbered columns do."""
-    numbers = parse_numbers([cell for cell in cells if cell])
-    return len(numbers) >= 3 and bool((np.diff(numbers) == 1).all())
+def _is_padded_title(cells: list[str], fullest: int) -> bool:
+    """A spreadsheet pads a title, or a caption such as "Date:" and its value, with empty cells."""
+    filled = sum(map(bool, cells))
+    is_caption = cells[0].startswith("#") or (filled == 2 and cells[0].endswith(":"))
+    return filled < fullest and (is_caption or 2 * filled <= fullest or filled == 1)
 
 
 def _is_title(cells: list[str], header_follows: bool) -> bool:
@@ -139,3 +111,49 @@ def _is_title(cells: list[str], header_follows: bool) -> bool:
     if header_follows:
         return len(filled) == 1 or 2 * sum(map(is_number, filled)) <= len(filled)
     return len(filled) == 1 and not looks_numeric(filled[0])
+
+
+def _is_header(file: Source, first: Record, below: list[Record], width: int) -> bool:
+    """Each column votes: a word above numbers is a name, and a cell that recurs is data."""
+    votes: Counter[str] = Counter()
+    for place, cell in enumerate(first.cells[:width]):
+        column = [record.cells[place] for record in below or [first]]
+        later = [text for text in column[(len(column) - 1) // 2 :] if text not in MISSING_NUMBER]
+        if later and 2 * sum(map(looks_numeric, later)) >= len(later):
+            if cell not in MISSING_NUMBER:
+                votes["number" if looks_numeric(cell) else "name"] += 1
+                votes["far"] += _is_far_outside(cell, column)
+        elif below and cell in column:
+            votes["recurring"] += bool(cell)
+        elif cell:
+            # In a column of few categories, a value that never recurs is likely a name.
+            votes["novel"] += 4 * len(set(column)) <= len(below)
+
+    names, numbers, recurring, novel = (votes[k] for k in ("name", "number", "recurring", "novel"))
+    if names > numbers and (names > 1 or names + novel > recurring):
+        return True
+    if not names + numbers + recurring:
+        return True
+    counts_up = _counts_up(first.cells) and not (below and _counts_up(below[0].cells))
+    if not names and novel <= recurring and not counts_up and 2 * votes["far"] <= numbers:
+        return False
+    raise file.error(
+        first.line,
+        "the row could be column names or data. "
+        f"Choose {option('header', True)} or {option('header', False)}.",
+    )
+
+
+def _is_far_outside(cell: str, column: list[str]) -> bool:
+    first, *others = parse_numbers([text.replace(",", ".") for text in (cell, *column)])
+    finite = [number for number in map(float, others) if np.isfinite(number)]
+    if len(finite) < 5:  # too few to show a range
+        return False
+    margin = _FAR_OUTSIDE * (max(finite) - min(finite))
+    return bool(first < min(finite) - margin or first > max(finite) + margin)
+
+
+def _counts_up(cells: list[str]) -> bool:
+    """Whether the cells read 0, 1, 2, … or 2019, 2020, 2021, …, as numbered columns do."""
+    numbers = parse_numbers([cell for cell in cells if cell])
+    return len(numbers) >= 3 and bool((numbers[1:] == numbers[:-1] + 1).all())

@@ -1,43 +1,41 @@
 """LIBSVM (svmlight) files: a label, then index:value pairs.
 
-scikit-learn parses the numbers. It reports no line numbers, accepts `nan` and refuses unsorted
-indices, so each line is checked here first and handed over in batches.
+scikit-learn's reader isn't used: it gives no line numbers, accepts `nan`, and refuses unsorted
+indices and words as labels.
 """
 
-import io
 import re
-from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
-from typing import NamedTuple
+import sys
+from array import array
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
 
-from coupling_lab.data.cells import MISSING, looks_numeric, parse_numbers
-from coupling_lab.data.limits import MAX_CATEGORIES, MAX_FEATURES, check_size
+from coupling_lab.data.cells import MISSING, looks_numeric, parse_numbers, too_many_values
+from coupling_lab.data.limits import MAX_FEATURES, check_size
+from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
-from coupling_lab.data.text import TextFile
-from coupling_lab.data.wording import option, quoted
+from coupling_lab.data.wording import named, option, quoted
 
-_BATCH_CHARACTERS = 2**21
-_VALUE = r"[-+]?+(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:[eE][-+]?+[0-9]++)?+"
-_PAIR = re.compile(rf"([0-9]++):{_VALUE}")
-_PAIRS = re.compile(rf"(?:0*[0-9]{{1,8}}:{_VALUE}[ \t]++)*+")
+IF_A_TABLE = f" If the file is a table, give its {option('separator', 'CHARACTER')}."
+_NOT_A_PAIR = (
+    "is not a LIBSVM pair index:value, with a whole index and a finite number written with a "
+    f"decimal point.{IF_A_TABLE}"
+)
+_PAST_LIMIT = f"is past the limit of {MAX_FEATURES:,} features. Renumber them consecutively."
+_PAIRS = re.compile(r"(?:\d++:[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+\s++)*+", re.ASCII)
 _QUERY = re.compile(r"^qid:[0-9]+\s*")
+_EIGHT_DIGITS = re.compile(r":(?<=[0-9]{8}:)")  # Starting at the colon makes the search quick.
 # Loose enough that a faulty LIBSVM file gets its own error rather than being read as a table.
-_ROW = re.compile(r"(?:[^\s;|]++\s++)?(?:qid|-?[0-9]++):(?:\s.*|\S*+(?:\s++[^\s:]++:.*)?)")
+_ROW = re.compile(
+    r"(?:(?:\w++,\s++)*+[^\s;|]++\s++)?(?:qid|-?[0-9]++):(?:\s[-.0-9].*|\S*+(?:\s++[^\s:]++:.*)?)"
+)
 _TIMESTAMP = re.compile(r"[0-9][-/.][0-9]{1,2}[-/.][0-9]{1,4}\s[0-9]{1,2}:|^[0-9:.]+[,;]\S*$")
-_IF_A_TABLE = f"If the file is a table, give its {option('separator', 'CHARACTER')}."
-_DIGITS_AS_ZERO = str.maketrans("123456789", "0" * 9)
 
 
-class _Row(NamedTuple):
-    line: int
-    label: str
-    pairs: str
-
-
-def is_libsvm(file: TextFile) -> bool:
+def is_libsvm(file: Source) -> bool:
     contents = (line.partition("#")[0].strip() for line in file.lines())
     # A lone label, on a row without features, says nothing about the format.
     telling = list(islice((text for text in contents if re.search(r"[\s,;|:]", text)), 20))
@@ -45,133 +43,96 @@ def is_libsvm(file: TextFile) -> bool:
     return bool(rows) and 2 * len(rows) >= len(telling)
 
 
-def read_libsvm(file: TextFile) -> Table:
-    _refuse_huge_indices(file)
-    blocks, line_blocks, label_blocks = [], [], []
-    for rows in _batches(file):
-        blocks.append(_features(file, rows))
-        line_blocks.append(np.array([row.line for row in rows]))
-        label_blocks.append(_labels(file, rows))
-    lines = np.concatenate(line_blocks)
-    for labels, block_lines in zip(label_blocks, line_blocks, strict=True):
-        if labels.dtype != label_blocks[0].dtype:
-            raise file.error(block_lines[0], "the labels change between numbers and words.")
+def read_libsvm(file: Source, n_features: int | None, zero_based: bool | None) -> Table:
+    def refuse(faulty: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            row = int(np.searchsorted(starts, faulty.argmax(), side="right")) - 1
+            line, _, pairs = next(islice(_rows(file), row, None))
+            pair = pairs.split()[faulty.argmax() - starts[row]]
+            raise file.error(line, f"{quoted(pair)} {problem}")
 
-    X = sparse.vstack(blocks, format="csr")
-    if not X.nnz:
+    # A quick pass, so that a huge index at the end of a long file doesn't cost a full parse.
+    for line, _, pairs in _rows(file):
+        if _EIGHT_DIGITS.search(pairs) and (huge := re.search(r"(?<!\S)0*+\d{8,}:\S*", pairs)):
+            raise file.error(line, f"{quoted(huge[0])} {_PAST_LIMIT}")
+    lines, labels, starts, numbers = _parse(file)
+    if not numbers.size:
         raise ValueError(f"{file.name} has labels but no features.")
-    base = min(int(X.indices.min()), 1)
-    features = int(X.indices.max()) + 1 - base
-    check_size(file.name, features=features, values=X.nnz)
-    X = sparse.csr_array((X.data, X.indices - base, X.indptr), shape=(len(lines), features))
+    indices, values = numbers[::2], numbers[1::2]
+    refuse(np.isinf(values), _NOT_A_PAIR)
+    refuse(indices > MAX_FEATURES, _PAST_LIMIT)
+    base = int(indices.all() if zero_based is None else not zero_based)
+    width = int(n_features or indices.max() + 1 - base)
+    check_size(file.name, features=width, values=len(values))
+    span = f"start at {base} and end at {base + width - 1}"
+    refuse(
+        (indices < base) | (indices >= base + width),
+        f"doesn't fit indices that {span}. Change {named('n_features')} or {named('zero_based')}.",
+    )
+    indices -= base
+    X = sparse.csr_array((values.copy(), indices.astype(np.int32), starts), (len(lines), width))
+    X.sort_indices()
+    if (repeats := np.setdiff1d(np.flatnonzero(X.indices[1:] == X.indices[:-1]) + 1, starts)).size:
+        line = lines[np.searchsorted(starts, repeats[0]) - 1]
+        raise file.error(line, f"feature index {X.indices[repeats[0]] + base} occurs twice.")
     X.eliminate_zeros()
+    why = f"Index 0 {'never occurs' if base else 'occurs'}" if zero_based is None else "As asked"
     choices = {
         "format": "The file was read as LIBSVM and kept sparse.",
-        "index base": (
-            f"Feature indices start at {base}, as index 0 {'never occurs' if base else 'occurs'}. "
-            f"The largest is {features - 1 + base}."
-        ),
+        "index base": f"{why}: feature indices {span}.",
         "target": "The target is the label that starts each line.",
     }
-    names = tuple(map(str, range(base, features + base)))
-    return Table(X, np.concatenate(label_blocks), names, "label", file.name, lines, choices)
+    names = tuple(map(str, range(base, base + width)))
+    return Table(X, _labels(file, labels, lines), names, "label", file.name, lines, choices)
 
 
-def _rows(lines: Iterable[str], first: int = 1) -> Iterator[_Row]:
-    for number, line in enumerate(lines, first):
-        if parts := line.partition("#")[0].split(maxsplit=1):
-            pairs = parts[1] if len(parts) == 2 else ""
-            yield _Row(number, parts[0], _QUERY.sub("", pairs) if pairs[:1] == "q" else pairs)
-
-
-def _batches(file: TextFile) -> Iterator[list[_Row]]:
-    rows, size = [], 0
-    for row in _rows(file.lines()):
-        rows.append(row)
-        size += len(row.pairs) + 32
-        if size > _BATCH_CHARACTERS:
-            yield rows
-            rows, size = [], 0
-    if rows:
-        yield rows
-
-
-def _refuse_huge_indices(file: TextFile) -> None:
-    """A quick pass, so that one such index at the end of a long file doesn't cost a full parse."""
-    too_long = "0" * (len(str(MAX_FEATURES)) + 1) + ":"
-    lines, first = file.lines(), 1
-    while block := list(islice(lines, 1000)):
-        if too_long in "".join(block).translate(_DIGITS_AS_ZERO):
-            for row in _rows(block, first):
-                if too_long in row.pairs.translate(_DIGITS_AS_ZERO):
-                    _sorted_pairs(file, row)
-        first += len(block)
-
-
-def _features(file: TextFile, rows: list[_Row]) -> sparse.csr_array:
-    if all(_PAIRS.fullmatch(row.pairs.rstrip() + " ") or not row.pairs for row in rows):
-        try:
-            return _parse([row.pairs for row in rows])
-        except ValueError:
-            pass  # The careful path below either sorts the indices or names the faulty line.
-    return _parse([_sorted_pairs(file, row) for row in rows])
-
-
-def _parse(rows: list[str]) -> sparse.csr_array:
-    from sklearn.datasets import load_svmlight_file
-
-    text = "".join(f"0 {pairs.rstrip()}\n" for pairs in rows).encode()
-    X, _ = load_svmlight_file(io.BytesIO(text), zero_based=True, n_features=MAX_FEATURES + 1)
-    if not np.isfinite(X.data).all():
-        raise ValueError("A value overflows.")
-    indices, row_starts = X.indices.astype(np.int32), X.indptr.astype(np.int32)
-    return sparse.csr_array((X.data, indices, row_starts), shape=X.shape)
-
-
-def _sorted_pairs(file: TextFile, row: _Row) -> str:
-    pairs = []
-    for pair in row.pairs.replace("−", "-").split():
-        index, _, value = pair.partition(":")
-        if not _PAIR.fullmatch(pair) or not np.isfinite(float(value)):
+def _rows(file: Source) -> Iterator[tuple[int, str, str]]:
+    """Each row's line, label and pairs. A space follows every pair."""
+    for line, text in enumerate(file.lines(), 1):
+        if not (parts := text.partition("#")[0].split(maxsplit=1)):
+            continue
+        label, pairs = parts[0], parts[1] + " " if len(parts) == 2 else ""
+        if "," in label:
             raise file.error(
-                row.line,
-                f"{quoted(pair)} is not a LIBSVM pair index:value, with a whole index and a finite "
-                f"number written with a decimal point. {_IF_A_TABLE}",
+                line,
+                f"the label {quoted(label)} has a comma. A multi-label file can't be read, so keep "
+                f"one label in each row; write a fraction with a decimal point.{IF_A_TABLE}",
             )
-        if float(index) > MAX_FEATURES:
-            raise file.error(
-                row.line,
-                f"feature index {index[:40]} is past the limit of {MAX_FEATURES:,} features. "
-                "Renumber the features consecutively.",
-            )
-        pairs.append((int(index), pair))
-    pairs.sort()
-    for (first, _), (second, _) in pairwise(pairs):
-        if first == second:
-            raise file.error(row.line, f"feature index {first} occurs twice.")
-    return " ".join(pair for _, pair in pairs)
+        pairs = pairs.replace("−", "-").replace("\xa0", " ")
+        yield line, label, _QUERY.sub("", pairs) if pairs[:1] == "q" else pairs
 
 
-def _labels(file: TextFile, rows: list[_Row]) -> np.ndarray:
-    texts = [row.label for row in rows]
-    numbers = parse_numbers(texts)
+def _parse(file: Source) -> tuple[np.ndarray, list[str], np.ndarray, np.ndarray]:
+    """Each row's line, label and first pair, and the indices and values in turn."""
+    lines, labels, starts, numbers = array("q"), [], array("i", [0]), array("d")
+    for line, label, pairs in _rows(file):
+        if not _PAIRS.fullmatch(pairs):
+            faulty = _PAIRS.sub("", pairs, count=1).partition(" ")[0].strip()
+            raise file.error(line, f"{quoted(faulty)} {_NOT_A_PAIR}")
+        numbers.frombytes(np.fromstring(pairs.replace(":", " "), sep=" ").tobytes())
+        lines.append(line)
+        labels.append(sys.intern(label))
+        starts.append(len(numbers) // 2)
+    return np.asarray(lines), labels, np.asarray(starts), np.asarray(numbers)
+
+
+def _labels(file: Source, labels: list[str], lines: np.ndarray) -> np.ndarray:
+    numbers = parse_numbers(labels)
     finite = np.isfinite(numbers)
     if finite.all():
         return numbers
-    for row, is_number in zip(rows, finite, strict=True):
-        if is_number:
-            continue
-        if ":" in row.label:
+    has_numbers = finite.any()
+    for row in np.flatnonzero(~finite):
+        label = labels[row]
+        if ":" in label:
+            problem = f"the row starts with {quoted(label)}, not with a label.{IF_A_TABLE}"
+            raise file.error(lines[row], problem)
+        if has_numbers or label in MISSING or looks_numeric(label):
             raise file.error(
-                row.line,
-                f"the LIBSVM row starts with {quoted(row.label)}, not with a label. {_IF_A_TABLE}",
+                lines[row],
+                f"the label {quoted(label)} is not one finite number. Labels must be all numbers "
+                "or all words, and a comment must start with #.",
             )
-        if finite.any() or row.label in MISSING or "," in row.label or looks_numeric(row.label):
-            raise file.error(
-                row.line,
-                f"the label {quoted(row.label)} is not one finite number. Labels must be all "
-                "numbers or all words, and a comment must start with #.",
-            )
-    if len(set(texts)) > MAX_CATEGORIES:
-        raise ValueError(f"{file.name} has more than the limit of {MAX_CATEGORIES:,} word labels.")
-    return np.array(texts, dtype=object)
+    if excess := too_many_values(len(set(labels)), len(labels)):
+        raise ValueError(f"{file.name}: the label {excess}.")
+    return np.array(labels, dtype=object)

@@ -11,9 +11,12 @@ MAX_FILE_BYTES = 256 * 2**20
 MAX_LINE_CHARACTERS = 10_000_000
 
 
-def check_size(name: str, *, rows: int = 0, features: int = 0, values: int = 0) -> None:
-    """Refuse a matrix past the limits, before anything of its size is allocated."""
+def check_size(
+    name: str, *, lines: int = 0, rows: int = 0, features: int = 0, values: int = 0
+) -> None:
+    """Refuse a file or a matrix past the limits, before anything of its size is allocated."""
     for count, limit, unit in (
+        (lines, MAX_ROWS, "lines"),
         (rows, MAX_ROWS, "rows"),
         (features, MAX_FEATURES, "features"),
         (values, MAX_VALUES, "stored values"),

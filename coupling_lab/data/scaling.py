@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from coupling_lab.data.encoding import Matrix
+from coupling_lab.data.table import Matrix
 from coupling_lab.data.wording import counted
 
 # A standardised row this short is the mean row plus rounding error, and has no direction.
@@ -59,18 +59,16 @@ def scale_target(y: np.ndarray) -> tuple[np.ndarray, str]:
 
 
 def standardised(X: np.ndarray) -> np.ndarray:
-    # Dividing by a power of two is exact, and keeps the squares from overflowing.
-    _, exponents = np.frexp(np.maximum(X.max(axis=0), -X.min(axis=0)))
-    columns = np.ldexp(X, -exponents)
+    from sklearn.preprocessing import StandardScaler
+
+    # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
+    columns = np.ldexp(X, -np.frexp(np.abs(X).max(axis=0))[1])
     # Subtracting a row first makes a constant column exactly zero, which its mean may not.
-    columns -= columns[0].copy()
-    columns -= columns.mean(axis=0)
-    deviations = np.sqrt(np.einsum("ij,ij->j", columns, columns) / len(columns))
-    columns /= np.where(deviations > 0, deviations, 1.0)
-    return columns
+    return StandardScaler(copy=False).fit_transform(columns - columns[0])
 
 
 def _within_one(X: sparse.csr_array) -> sparse.csr_array:
+    # scikit-learn's MaxAbsScaler leaves a column below 2e-15 unscaled.
     largest = np.zeros(X.shape[1])
     np.maximum.at(largest, X.indices, np.abs(X.data))
     scaled = X.copy()

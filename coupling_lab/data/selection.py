@@ -1,68 +1,73 @@
-"""Which columns of a delimited file are the target, the features and the categories."""
+"""Which columns of a table are the target, the features and the categories."""
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable
+from numbers import Integral
 
 from coupling_lab.data.cells import looks_numeric
 from coupling_lab.data.layout import Layout
-from coupling_lab.data.table import ReadOptions
-from coupling_lab.data.wording import listing, option, quoted
+from coupling_lab.data.options import ReadOptions
+from coupling_lab.data.wording import listing, named, option, quoted
 
 
-@dataclass(frozen=True)
 class Selection:
-    """Columns by their place in the file, counted from 0."""
+    """Columns by their place in the file, counted from 0. `left_out` gives each one's reason."""
 
-    names: list[str]
-    target: int
-    features: list[int]
-    categorical: set[int]
-    dropped: set[int]
-    has_row_labels: bool
+    def __init__(self, source: str, layout: Layout, options: ReadOptions) -> None:
+        self.source = source
+        self.names = [name or f"column {place}" for place, name in enumerate(layout.names)]
+        self.dropped = self._places("drop", options.drop)
+        self.categorical = self._places("categorical", options.categorical).union(layout.declared)
+        self.left_out = dict.fromkeys(sorted(self.dropped), "as asked")
+        target = None if options.target is None else self._place("target", options.target)
+        if target in self.dropped:
+            raise ValueError(f"{source}: the target can't also be in {named('drop')}.")
+        if 0 not in {target, *self.dropped, *self.categorical} and _has_row_labels(layout):
+            self.left_out[0] = "row labels"
+        kept = [place for place in range(len(self.names)) if place not in self.left_out]
+        self.target = max(kept, default=0) if target is None else target
 
+    def features(self) -> list[int]:
+        places = set(range(len(self.names))).difference(self.left_out, [self.target])
+        if not places:
+            raise ValueError(f"{self.source} has no column left to use as a feature.")
+        return sorted(places)
 
-def select_columns(source: str, layout: Layout, options: ReadOptions) -> Selection:
-    names = [name or f"column {place}" for place, name in enumerate(layout.names)]
-    dropped = {_place(source, names, "drop", column) for column in options.drop}
-    categorical = {_place(source, names, "categorical", column) for column in options.categorical}
-    target = None if options.target is None else _place(source, names, "target", options.target)
-    if target in dropped:
+    def suggest(self, keyword: str, places: Iterable[int]) -> str:
+        """The option in full, with the columns already given, so that it can be pasted."""
+        given = self.dropped if keyword == "drop" else self.categorical
+        uses = Counter(self.names)
+        names = {place: self.names[place] for place in sorted(given.union(places))}
+        return option(keyword, [name if uses[name] == 1 else str(p) for p, name in names.items()])
+
+    def _places(self, keyword: str, columns: object) -> set[int]:
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            columns = [columns]
+        return {self._place(keyword, column) for column in columns if column is not None}
+
+    def _place(self, keyword: str, column: object) -> int:
+        if isinstance(column, str):
+            name = unicodedata.normalize("NFC", column.strip())
+            places = [place for place, candidate in enumerate(self.names) if candidate == name]
+            if len(places) == 1:
+                return places[0]
+            if places:
+                raise ValueError(
+                    f"{self.source}: {keyword} names {quoted(name)}, which columns "
+                    f"{listing(places)} share. Give the column's index, counted from 0."
+                )
+            # The command line passes an index as text.
+            column = int(name) if re.fullmatch(r"-?[0-9]{1,9}", name) else name
+        if isinstance(column, bool) or not isinstance(column, str | Integral):
+            raise TypeError(f"{keyword} takes a column's name or index, not {column!r}.")
+        if not isinstance(column, str) and -len(self.names) <= int(column) < len(self.names):
+            return int(column) % len(self.names)
         raise ValueError(
-            f"{source}: the target can't also be in {option('drop', [names[target]])}."
+            f"{self.source} has no column {column!r} for {named(keyword)}. Its columns, counted "
+            f"from 0, are {listing(map(quoted, self.names), 30)}."
         )
-    has_row_labels = 0 not in {target, *dropped, *categorical} and _has_row_labels(layout)
-    places = [place for place in range(has_row_labels, len(names)) if place not in dropped]
-    if len(places) < 2:
-        raise no_features(source)
-    target = places[-1] if target is None else target
-    features = [place for place in places if place != target]
-    return Selection(names, target, features, categorical, dropped, has_row_labels)
-
-
-def no_features(source: str) -> ValueError:
-    return ValueError(f"{source} has no column left to use as a feature.")
-
-
-def _place(source: str, names: list[str], keyword: str, column: str | int) -> int:
-    if isinstance(column, str):
-        name = unicodedata.normalize("NFC", column.strip())
-        places = [place for place, candidate in enumerate(names) if candidate == name]
-        if len(places) == 1:
-            return places[0]
-        if places:
-            raise ValueError(
-                f"{source}: {keyword} names {quoted(name)}, which columns {listing(places)} "
-                "share. Give the column's index, counted from 0."
-            )
-        # The command line passes an index as text.
-        column = int(name) if re.fullmatch(r"-?[0-9]{1,9}", name) else name
-    if not isinstance(column, str) and -len(names) <= column < len(names):
-        return int(column) % len(names)
-    raise ValueError(
-        f"{source} has no column {column!r} for {keyword} (--{keyword}). Its columns, counted "
-        f"from 0, are {listing(map(quoted, names), 30)}."
-    )
 
 
 def _has_row_labels(layout: Layout) -> bool:

@@ -1,24 +1,14 @@
-"""What a reader is asked for, and what it returns."""
+"""What a reader returns."""
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
-from coupling_lab.data.encoding import Matrix
+from coupling_lab.data.wording import option, quoted
 
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The keyword options of `read_table`, checked."""
-
-    target: str | int | None
-    missing: str
-    drop: tuple[str | int, ...]
-    categorical: tuple[str | int, ...]
-    header: bool | None
-    separator: str | None
-    decimal: str | None
-    thousands: str | None
+Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +16,8 @@ class Table:
     """A file's features and labels, unscaled.
 
     `y` holds the labels as the file has them, floats or strings. `lines` holds the number of the
-    line, counted from 1, on which each row starts. `choices` states, a sentence for each topic,
-    everything that the reader decided.
+    line, counted from 1, on which each row starts; in a file of arrays, the number of the row.
+    `choices` states, a sentence for each topic, everything that the reader decided.
     """
 
     X: Matrix = field(repr=False)
@@ -37,3 +27,14 @@ class Table:
     source: str
     lines: np.ndarray = field(repr=False)
     choices: dict[str, str]
+    rows_dropped: int = 0
+
+    def __post_init__(self) -> None:
+        if (self.y == self.y[0]).all():
+            advice = f" Choose another {option('target', 'COLUMN')}."
+            raise ValueError(
+                f"{self.source}: the target {quoted(self.target_name)} has a single class, "
+                f"{quoted(self.y[0])}, on every row from line {self.lines[0]} to line "
+                f"{self.lines[-1]}; at least two values are needed."
+                + (advice if "header" in self.choices else "")
+            )

@@ -5,6 +5,10 @@ import shlex
 from collections.abc import Iterable, Sequence
 
 
+def named(keyword: str) -> str:
+    return f"{keyword} (--{keyword.replace('_', '-')})"
+
+
 def option(keyword: str, value: str | bool | list[str]) -> str:
     """Both spellings of an option: `missing="drop" (--missing drop)`. Capitals mark a blank."""
     if isinstance(value, bool):
@@ -37,4 +41,4 @@ def counted(count: int, noun: str) -> str:
 
 
 def line_numbers(lines: Sequence[int]) -> str:
-    return f"line{'' if len(lines) == 1 else 's'} {listing(lines, 20)}"
+    return f"line{'' if len(lines) == 1 else 's'} {listing(lines)}"

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from coupling_lab.checks import Integers
-from coupling_lab.data.options import load_from_arguments
+from coupling_lab.data.preparation import load_from_arguments
 from coupling_lab.errors import NumericalError
 from coupling_lab.problems import linear
 from coupling_lab.problems.instances import example
