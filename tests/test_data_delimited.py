@@ -132,6 +132,15 @@ def test_times_do_not_make_a_table_libsvm(read, time):
     assert read(f"t,a,y\n{time},1,0\n{time},2,1\n", drop="t").X.tolist() == [[1], [2]]
 
 
+def test_one_column_of_decimal_commas_does_not_split_the_rows(read):
+    table = read("red;big;0,25\nblue;big;1,5\nred;big;2,5\nblue;big;3,5\n")
+    assert (table.X.shape, table.y.tolist()) == ((4, 3), [0.25, 1.5, 2.5, 3.5])
+
+
+def test_row_labels_beside_words_are_no_feature(read):
+    assert read(",a,y\n1,red,p\n2,blue,q\n").X.tolist() == [[0, 1], [1, 0]]
+
+
 def test_many_categories_are_stored_sparse(read):
     table = read("site,y\n" + "".join(f"s{row % 200:03},{row}\n" for row in range(400)))
     assert sparse.issparse(table.X)
@@ -154,6 +163,8 @@ def test_a_column_is_judged_on_every_row(read):
     assert read("a,y\n" + numbers).X.ravel().tolist() == list(range(60))
     with pytest.raises(ValueError, match=r"line 62: column 'a'.*'oops'"):
         read("a,y\n" + numbers + "oops,1\n")
+    with pytest.raises(ValueError, match="line 2: column 'a' looks numeric"):
+        read("a,y\nmm,kind\n" + "".join(f"{row},{row % 2}\n" for row in range(11_000)))
     with pytest.raises(ValueError, match="line 2: column 'a' looks numeric"):
         read("a,y\n" + "low,1\n" * 20 + numbers, header=True)
 
@@ -229,6 +240,7 @@ def test_the_message_names_the_option_that_resolves_it(read, content, message, o
         (CLEAN.replace("-20", "inf"), "line 2: column 'mass'.*'inf'"),
         (CLEAN.replace("-20", "1e999"), "line 2: column 'mass'.*'1e999'"),
         ("a;y\n1.5;0,5\n2.5;1,5\n3;2,5\n", "line 2: column 'a'.*'1.5'"),
+        ("a;y\n1,5;0\n2,5;1\ninf;1\n", "line 4: column 'a'.*'inf'"),
         (CLEAN.replace("-20", "1_0"), "line 2: column 'mass'.*'1_0'"),
         (CLEAN.replace("no\n", "yes\n"), "'label' has a single class, 'yes'"),
         ("a,y\n5%,0\n6%,1\n7%,1\n", "line 2: column 'a' looks numeric"),

@@ -63,6 +63,8 @@ def as_column(
     """Finite numbers if the cells allow it, and otherwise sorted categories. NaN is missing."""
     if cells.dtype.kind in "iuf" and np.isfinite(numbers := cells.to_numpy(np.float64)).all():
         return numbers
+    if cells.dtype.kind == "f":
+        cells = cells.astype(str).str.replace(".", notation.decimal)
     codes, distinct = pd.factorize(cells)
     texts = [unicodedata.normalize("NFC", str(cell).strip()) for cell in distinct.tolist()]
     if not is_declared:

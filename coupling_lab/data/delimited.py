@@ -21,12 +21,11 @@ class DelimitedFile:
         self.file, self.layout, self.options = file, layout, options
         self.selection = selection = Selection(file.name, layout, options)
         self.notation = find_notation(file, layout, selection, options)
-        # pandas would take 1.5 among decimal commas, and 1,2 for 12.
-        frame, self.lines = read_rows(file, layout, selection, as_text=self.notation != (".", None))
+        frame, self.lines = read_rows(file, layout, selection, self.notation)
         self.columns = {}
         for place, cells in frame.items():
             is_feature = place != selection.target
-            if is_feature and not layout.names[place] and cells.eq("").all():
+            if is_feature and not layout.names[place] and not any(map(str, cells.to_numpy())):
                 selection.left_out[place] = "empty and unnamed"
                 continue
             self.columns[place] = as_column(
@@ -76,15 +75,11 @@ class DelimitedFile:
         if not doubts:
             return
         place, (row, reason) = next(iter(doubts.items()))
-        leave = f"leave it out with {selection.suggest('drop', doubts)}"
-        if selection.target in doubts:
-            leave += f", or choose another {option('target', 'COLUMN')}"
-        raise self._error(
-            row,
-            place,
-            f"{reason}. Correct the file, take the values as categories with "
-            f"{selection.suggest('categorical', doubts)}, or {leave}.",
-        )
+        keep = f"take the values as categories with {selection.suggest('categorical', doubts)}"
+        leave = f"leave it out with {selection.suggest('drop', doubts.keys() - {selection.target})}"
+        if place == selection.target:
+            leave = f"choose another {option('target', 'COLUMN')}"
+        raise self._error(row, place, f"{reason}. Correct the file, {keep}, or {leave}.")
 
     def _missing_cells(self) -> ValueError:
         selection, gaps = self.selection, self.gaps
@@ -104,7 +99,7 @@ class DelimitedFile:
         return self._error(
             row,
             next(place for place in gaps if gaps[place][row]),
-            f"has a missing cell ({{cell}}). There are {self._gaps_sentence()}. "
+            f"has a missing cell ({{cell}}). The file has {self._gaps_sentence()}. "
             f"{', or '.join(remedies)}.",
         )
 
@@ -136,9 +131,7 @@ class DelimitedFile:
         if self.gaps:
             lines = line_numbers(self.lines[~self.kept].tolist())
             choices["dropped rows"] = f"Dropped {self._gaps_sentence()}: {lines}."
-        left_out = [
-            f"{quoted(selection.names[p])} ({why})" for p, why in selection.left_out.items()
-        ]
-        if left_out:
-            choices["dropped columns"] = f"Left out: {', '.join(left_out)}."
+        if left_out := selection.left_out.items():
+            reasons = (f"{quoted(selection.names[place])} ({why})" for place, why in left_out)
+            choices["dropped columns"] = f"Left out: {', '.join(reasons)}."
         return choices

@@ -113,7 +113,7 @@ def find_dialect(file: Source, separator: str | None) -> Dialect:
 
 
 def best_dialect(file: Source, dialects: list[Dialect]) -> Dialect:
-    """The one that gives most numbers. `csv.Sniffer` takes decimal commas for separators."""
+    """The one that puts most text in numbers. `csv.Sniffer` splits at decimal commas."""
     scores: dict[Dialect, tuple[float, float]] = {}
     for dialect in dialects:
         if dialect.separator == " " and scores:
@@ -124,7 +124,8 @@ def best_dialect(file: Source, dialects: list[Dialect]) -> Dialect:
         if rows and 2 * sum(len(cells) > 1 for cells in rows) >= len(rows):
             cells = [cell for row in rows for cell in row if cell]
             regular = max(Counter(map(len, rows)).values())
-            scores[dialect] = (sum(map(is_number, cells)) / len(cells), regular / len(rows))
+            in_numbers = len("".join(filter(is_number, cells))) / len("".join(cells))
+            scores[dialect] = (in_numbers, regular / len(rows))
     return max(scores, key=scores.__getitem__, default=dialects[0])
 
 

@@ -1,11 +1,10 @@
 """Where the table is in a delimited file: its width, title lines, header and first row."""
 
+import math
 import unicodedata
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import dropwhile, islice
-
-import numpy as np
 
 from coupling_lab.data.cells import MISSING_NUMBER, is_number, looks_numeric, parse_numbers
 from coupling_lab.data.dialect import Dialect, Record
@@ -127,13 +126,16 @@ def _is_header(file: Source, first: Record, below: list[Record], width: int) -> 
             votes["recurring"] += bool(cell)
         elif cell:
             # In a column of few categories, a value that never recurs is likely a name.
+            votes["unseen"] += 1
             votes["novel"] += 4 * len(set(column)) <= len(below)
 
     names, numbers, recurring, novel = (votes[k] for k in ("name", "number", "recurring", "novel"))
     if names > numbers and (names > 1 or names + novel > recurring):
         return True
-    if not names + numbers + recurring:
-        return True
+    if not names + numbers:
+        novel = votes["unseen"]  # Words are all that there is to go by.
+        if not recurring:
+            return True
     counts_up = _counts_up(first.cells) and not (below and _counts_up(below[0].cells))
     if not names and novel <= recurring and not counts_up and 2 * votes["far"] <= numbers:
         return False
@@ -145,12 +147,12 @@ def _is_header(file: Source, first: Record, below: list[Record], width: int) -> 
 
 
 def _is_far_outside(cell: str, column: list[str]) -> bool:
-    first, *others = parse_numbers([text.replace(",", ".") for text in (cell, *column)])
-    finite = [number for number in map(float, others) if np.isfinite(number)]
+    first, *others = parse_numbers([text.replace(",", ".") for text in (cell, *column)]).tolist()
+    finite = list(filter(math.isfinite, others))
     if len(finite) < 5:  # too few to show a range
         return False
     margin = _FAR_OUTSIDE * (max(finite) - min(finite))
-    return bool(first < min(finite) - margin or first > max(finite) + margin)
+    return first < min(finite) - margin or first > max(finite) + margin
 
 
 def _counts_up(cells: list[str]) -> bool:

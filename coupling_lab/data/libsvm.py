@@ -28,6 +28,7 @@ _PAST_LIMIT = f"is past the limit of {MAX_FEATURES:,} features. Renumber them co
 _PAIRS = re.compile(r"(?:\d++:[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+\s++)*+", re.ASCII)
 _QUERY = re.compile(r"^qid:[0-9]+\s*")
 _EIGHT_DIGITS = re.compile(r":(?<=[0-9]{8}:)")  # Starting at the colon makes the search quick.
+_HUGE_PAIR = re.compile(r"(?<!\S)0*+[0-9]{8,}:\S*")
 # Loose enough that a faulty LIBSVM file gets its own error rather than being read as a table.
 _ROW = re.compile(
     r"(?:(?:\w++,\s++)*+[^\s;|]++\s++)?(?:qid|-?[0-9]++):(?:\s[-.0-9].*|\S*+(?:\s++[^\s:]++:.*)?)"
@@ -52,8 +53,8 @@ def read_libsvm(file: Source, n_features: int | None, zero_based: bool | None) -
             raise file.error(line, f"{quoted(pair)} {problem}")
 
     # A quick pass, so that a huge index at the end of a long file doesn't cost a full parse.
-    for line, _, pairs in _rows(file):
-        if _EIGHT_DIGITS.search(pairs) and (huge := re.search(r"(?<!\S)0*+\d{8,}:\S*", pairs)):
+    for line, text in enumerate(file.lines(), 1):
+        if _EIGHT_DIGITS.search(text) and (huge := _HUGE_PAIR.search(text.partition("#")[0])):
             raise file.error(line, f"{quoted(huge[0])} {_PAST_LIMIT}")
     lines, labels, starts, numbers = _parse(file)
     if not numbers.size:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab.data.cells import MISSING_NUMBER, looks_numeric
+from coupling_lab.data.columns import Notation
 from coupling_lab.data.layout import Layout, fits, ragged
 from coupling_lab.data.limits import MAX_CATEGORIES, check_size
 from coupling_lab.data.selection import Selection
@@ -19,7 +20,7 @@ _EXACT = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
 
 
 def read_rows(
-    file: Source, layout: Layout, selection: Selection, *, as_text: bool
+    file: Source, layout: Layout, selection: Selection, notation: Notation
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The cells of the columns in use, labelled by place, and the line of each row."""
     dialect, used = layout.dialect, [*selection.features(), selection.target]
@@ -28,6 +29,8 @@ def read_rows(
     separator = dialect.separator
     if not separator.isascii():  # which pandas' fast parser can't take
         rows, separator = rows.replace(separator.encode(), b"\x1f"), "\x1f"
+    # pandas would take 1,2 for 12, and might take 1.234 among decimal commas.
+    as_text = notation.thousands or (notation.decimal == "," and b"." in rows)
     frame = pd.read_csv(
         io.BytesIO(rows),
         sep=separator,
@@ -37,7 +40,8 @@ def read_rows(
         skip_blank_lines=False,
         header=None,
         usecols=used,
-        dtype=object if as_text else dict.fromkeys(words, object),
+        dtype=object if as_text else dict.fromkeys(words, object) or None,
+        decimal=notation.decimal,
         na_filter=False,
         low_memory=False,
         **_EXACT,
@@ -46,8 +50,8 @@ def read_rows(
 
 
 def _holds_words(layout: Layout, place: int) -> bool:
-    cells = (row.cells[place] for row in layout.rows if row.cells[place] not in MISSING_NUMBER)
-    return not looks_numeric(next(cells, "0"))
+    filled = {row.cells[place] for row in layout.rows} - MISSING_NUMBER
+    return bool(filled) and not any(map(looks_numeric, filled))
 
 
 def _checked_rows(
