@@ -59,7 +59,7 @@ def scale_target(y: np.ndarray) -> tuple[np.ndarray, str]:
 
 
 def standardised(X: np.ndarray) -> np.ndarray:
-    from sklearn.preprocessing import StandardScaler
+    from sklearn.preprocessing import StandardScaler  # which takes a second to load
 
     # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
     columns = np.ldexp(X, -np.frexp(np.abs(X).max(axis=0))[1])
