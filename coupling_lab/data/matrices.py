@@ -28,7 +28,7 @@ def read_arrays(file: Source, target: str | int | None) -> Table:
         raise ValueError(f"{file.name} can't be read as plain arrays: {error}") from None
     y_name = _find(arrays, "y", dimensions=1) if target is None else str(target)
     X_name = _find(arrays, "x", dimensions=2)
-    if X_name is None or y_name is None or y_name == X_name or np.ndim(arrays.get(y_name)) != 1:
+    if X_name is None or y_name is None or y_name == X_name or np.ndim(arrays.get(y_name, 0)) != 1:
         found = listing(f"{name} {np.shape(array)}" for name, array in arrays.items())
         raise ValueError(
             f"{file.name} holds {found or 'nothing'}, but a matrix X and a vector y are needed. "
