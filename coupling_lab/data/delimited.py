@@ -117,13 +117,14 @@ class DelimitedFile:
 
     def _choices(self, encoded: list[str]) -> dict[str, str]:
         selection, (decimal, thousands) = self.selection, self.notation
+        mark = "point" if decimal == "." else "comma"
         grouping = f", and the thousands mark is {thousands!r}" if thousands else ""
         why = "as asked"
         if self.options.target is None:
             why = f"the last column; {option('target', 'COLUMN')} picks another"
         choices = {
             **self.layout.choices,
-            "decimal mark": f"It is the {'point' if decimal == '.' else 'comma'}{grouping}.",
+            "decimal mark": f"The decimal mark is the {mark}{grouping}.",
             "target": f"The target is {quoted(selection.names[selection.target])}, {why}.",
             "encoded columns": f"One-hot encoded: {'; '.join(encoded) or 'none'}.",
             "dropped rows": "No row was dropped.",
