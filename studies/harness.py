@@ -2,7 +2,7 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -14,12 +14,15 @@ from coupling_lab import plots
 LEVEL = {"confidence": [0.95]}
 
 
-def options(description: str | None, *, needs_data: bool = False) -> argparse.Namespace:
+def options(
+    description: str | None, *, data: Literal["none", "optional", "required"] = "none"
+) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    if needs_data:
-        parser.add_argument("data", help="the path of the data file")
+    if data != "none":
+        count = "?" if data == "optional" else None
+        parser.add_argument("data", nargs=count, help="the path of the data file")
     parser.add_argument("--out", type=Path, default=Path("out"), help="default: out")
     parser.add_argument("--quick", action="store_true", help="few replicas, to try the script")
     parser.add_argument("--seed", type=int, default=0, help="default: 0")

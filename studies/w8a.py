@@ -15,7 +15,7 @@ from coupling_lab import plots
 from coupling_lab.intervals import mean_estimate
 from coupling_lab.measurements.shuffling_variance import plug_in_shuffling_variance
 
-args = options(__doc__, needs_data=True)
+args = options(__doc__, data="required")
 
 # Setting
 problem = cl.logistic(*cl.read_data(args.data), l2=0.00296442)

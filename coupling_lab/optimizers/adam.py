@@ -35,7 +35,9 @@ class Adam:
         return x, state
 
     def __repr__(self) -> str:
-        return f"adam(betas={self.betas}, eps={self.eps!r}, weight_decay={self.weight_decay!r})"
+        usual = vars(adam())
+        changed = (f"{name}={value}" for name, value in vars(self).items() if value != usual[name])
+        return f"adam({', '.join(changed)})"
 
 
 def adam(
@@ -45,8 +47,8 @@ def adam(
 
     Kingma and Ba (arXiv 1412.6980), with the decay of Loshchilov and Hutter (arXiv 1711.05101).
 
-    >>> adam(betas=(0.9, 0.8)).betas
-    (0.9, 0.8)
+    >>> adam(betas=(0.9, 0.8))
+    adam(betas=(0.9, 0.8))
     """
     if np.shape(betas) != (2,):
         raise ValueError(f"betas must be two numbers, not {betas!r}")

@@ -50,7 +50,8 @@ def drift(simulation: Simulation, positions: Integers, variance: float) -> Float
     n, ordering, i = simulation.problem.n, simulation.ordering, positions.astype(float)
     if ordering.why_not_uniform(0, n):
         return np.full(len(i), math.nan)
-    mean = simulation.problem.full_gradient(simulation.x0)
+    problem, x0 = simulation.problem, simulation.x0
+    mean = problem.full_gradient(x0) * (not problem.is_stationary(x0))
     unused = 1.0 if ordering.replaces else (n - i) / max(n - 1, 1)
     step_sizes = np.array([_small_step(simulation, position) for position in positions])
     return step_sizes**2 * (i**2 * (mean @ mean) + variance * i * unused)
