@@ -143,6 +143,10 @@ def test_what_cannot_be_verified_is_listed_as_assumed():
         ({"gradient": lambda x, r: x.T}, ValueError, "gradient must return shape"),
         ({"gradient": lambda x, r: x.astype(np.float32)}, TypeError, "float64"),
         ({"value": lambda x, r: x}, ValueError, "value must return shape"),
+        ({"gradient": None}, TypeError, "gradient or batch_gradient"),
+        ({"batch_gradient": lambda x, r: x * r.shape[1]}, ValueError, "mean, not the sum"),
+        ({"batch_gradient": lambda x, r: x[0]}, ValueError, "batch_gradient must return shape"),
+        ({"convex": "no"}, TypeError, "convex"),
         ({"project": 3}, TypeError, "project"),
         ({"L": 1.0, "mu": 2.0}, ValueError, "mu"),
         ({"minimizer": [0.0]}, ValueError, "minimizer"),
@@ -160,3 +164,19 @@ def test_the_minimizer_follows_data_that_changes_in_place():
     np.testing.assert_allclose(problem.minimizer(), [3, 4])
     centres[0] += 4
     np.testing.assert_allclose(problem.minimizer(), [4, 5])
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])
+def test_a_minibatch_gradient_alone_suffices(batch_size):
+    built_in, model = pair("logistic")
+
+    def batch_gradient(x, rows):
+        return np.mean([model.gradient(x, column) for column in rows.T], axis=0)
+
+    problem = cl.custom(batch_gradient=batch_gradient, n=40, d=3, value=model.value)
+    run = cl.record(problem, 0.3, batch_size=batch_size, replicas=4, rng=0)
+    path, _ = truth.sgd(model, 0.3, run.orders(), batch_size=batch_size)
+    assert_allclose(run.iterates[:, 0], path[:, -1])
+    assert_allclose(problem.minimizer(), built_in.minimizer(), atol=1e-13)
+    assert problem.has_losses
+    assert not custom(model).has_losses

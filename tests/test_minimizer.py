@@ -96,6 +96,40 @@ def test_separable_classes_need_l2_or_a_radius(wholly):
     assert np.linalg.norm(x) == pytest.approx(15.0)
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("direct", [True, False])
+def test_separability_agrees_with_a_linear_program(direct, form, monkeypatch):
+    monkeypatch.setattr("coupling_lab.problems.solver.WIDEST_DIRECT_SOLVE", 1000 * direct)
+    verdicts = []
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        n, d = random.integers(10, 80), random.integers(2, 9)
+        X = random.normal(size=(n, d)) * (random.random((n, d)) < random.uniform(0.1, 1, d))
+        y = np.where(X @ random.normal(size=d) + random.normal(size=n) > 0, 1.0, -1.0)
+        # Stiemke's lemma: a minimiser exists exactly if positive weights balance the signed rows.
+        exists = linprog(np.zeros(n), A_eq=X.T * y, b_eq=np.zeros(d), bounds=(1, None)).success
+        # Mixing the columns hides a direction of escape from the axes.
+        X = X @ random.normal(size=(d, d)) if seed % 2 else X
+        if exists:
+            assert_optimal("logistic", X, y, 0.0, None, cl.logistic(form(X), y).minimizer())
+        else:
+            with pytest.raises(cl.NoMinimizerError, match="separable"):
+                cl.logistic(form(X), y).minimizer()
+        verdicts.append(exists)
+    assert 8 <= sum(verdicts) <= 32
+
+
+@pytest.mark.parametrize("loss", [*truth.LOSSES, "softmax"])
+def test_empty_columns_change_nothing(loss):
+    X, y = data("logistic", "plain")
+    narrow = sparse.csr_array(X)
+    wide = sparse.csr_array((narrow.data, narrow.indices * 500_000, narrow.indptr), (80, 2_000_000))
+    x = getattr(cl, loss)(wide, y, l2=0.01).minimizer().reshape(2_000_000, -1)
+    assert_allclose(x[::500_000].ravel(), getattr(cl, loss)(X, y, l2=0.01).minimizer(), atol=1e-12)
+    assert np.count_nonzero(x) == x[::500_000].size
+    assert not getattr(cl, loss)(0 * narrow, y).minimizer().any()
+
+
 @pytest.mark.parametrize(
     "curvatures, pull",
     [

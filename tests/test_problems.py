@@ -1,5 +1,6 @@
 """Values, derivatives and constants of the built-in problems."""
 
+import tracemalloc
 from decimal import Decimal, localcontext
 
 import numpy as np
@@ -153,3 +154,58 @@ def test_later_edits_to_the_arrays_do_not_reach_the_problem():
     problem, expected = cl.least_squares(X, y), np.linalg.lstsq(X, y)[0]
     X[:], y[:], problem.minimizer()[:] = 0.0, 0.0, 0.0
     assert_allclose(problem.minimizer(), expected)
+
+
+@pytest.mark.parametrize("block", [2**19, 8])
+@pytest.mark.parametrize("loss, form", [*CASES, ("huber", "custom")])
+def test_minibatches_and_arrays_of_iterates_in_blocks_of_any_size(loss, form, block, monkeypatch):
+    monkeypatch.setattr("coupling_lab.blocks._BLOCK_ELEMENTS", block)
+    problem, model = build(loss, np.asarray if form == "custom" else form)
+    if form == "custom":
+        problem = cl.custom(model.gradient, n=model.n, d=model.d, value=model.value)
+    x, rows = points(problem, 6)[0], np.random.default_rng(0).integers(12, size=(6, 5))
+    gradients = np.mean([model.gradient(x, column) for column in rows.T], axis=0)
+    assert_allclose(problem.batch_gradient(x, rows), gradients, atol=1e-13)
+    table = np.transpose([model.value(x, np.full(6, r)) for r in range(12)])
+    assert_allclose(problem.all_losses(x), table, atol=1e-13)
+    assert_allclose(problem.losses(x, rows), np.take_along_axis(table, rows, 1), atol=1e-13)
+    iterates = x.reshape(2, 3, -1)
+    assert_allclose(problem.value(iterates), model.objective(x).reshape(2, 3))
+    expected = model.full_gradient(x).reshape(iterates.shape)
+    assert_allclose(problem.full_gradient(iterates), expected, atol=1e-13)
+    assert problem.suboptimality(iterates).shape == (2, 3)
+    assert type(problem.value(list(x[0]))) is float
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_long_minibatches_take_little_memory(form):
+    problem = cl.logistic(form(np.ones((2000, 100))), np.arange(2000) % 2)
+    x, rows = np.zeros((100, 100)), np.tile(np.arange(2000), (100, 1))
+    tracemalloc.start()
+    problem.batch_gradient(x, rows), problem.losses(x, rows)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < rows.size * 100 * 8 / 10
+
+
+@pytest.mark.parametrize("loss, form", SMOOTH_CASES)
+def test_hessian_products_and_the_least_curvature(loss, form):
+    problem, model = build(loss, form)
+    (x, r), (v, _) = points(problem, 20_000), points(problem, 20_000, seed=1)
+    v /= np.linalg.norm(v, axis=1, keepdims=True)
+    change = (model.gradient(x + 1e-7 * v, r) - model.gradient(x - 1e-7 * v, r)) / 2e-7
+    assert_allclose(problem.hessian_products(x, v, r), change, atol=1e-6)
+    assert -1e-6 < (change * v).sum(axis=1).min() - problem.least_curvature < 2e-3
+    assert cl.example("concave").least_curvature == -1
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("loss", ["hinge", "absolute"])
+def test_rows_on_kinks(loss, form):
+    X, y = truth.data(loss, 60, 4)
+    problem = getattr(cl, loss)(form(X), y)
+    # A linear program's optimum is a vertex: as many rows meet there as there are dimensions.
+    assert problem.rows_on_kinks(problem.minimizer()) == 4
+    assert problem.rows_on_kinks(1.0001 * problem.minimizer()) == 0
+    assert cl.absolute(form(X), 0 * y).rows_on_kinks(np.zeros(4)) == 0
+    assert cl.huber(form(X), y).rows_on_kinks(problem.minimizer()) == 0

@@ -139,3 +139,12 @@ def test_points_outside_the_ball():
         cl.record(confined, 0.1, x0=[1.0, 1.0])
     with pytest.raises(ValueError, match="distances"):
         cl.variance_by_distance(confined, 0.1, distances=[5.0])
+
+
+@pytest.mark.parametrize("method", ["value", "full_gradient", "suboptimality"])
+def test_points_of_the_wrong_shape(method):
+    for x in (np.ones((2, 1)), np.ones(3), np.ones((2, 4)), 1.0):
+        with pytest.raises(ValueError, match=r"x must have shape \(2,\)"):
+            getattr(PROBLEM, method)(x)
+    with pytest.raises(ValueError, match="masked"):
+        getattr(PROBLEM, method)(np.ma.array([1.0, 2.0], mask=[0, 1]))

@@ -56,12 +56,19 @@ def newton(
     x: Floats,
     tolerance: float,
     units: Floats | float = 1.0,
+    stop: Callable[[Floats, float], bool] = lambda x, size: False,
 ) -> tuple[Floats, bool]:
-    """Descend until rounding stalls progress. Also say if ‖gradient/units‖ met `tolerance`."""
+    """Descend until rounding stalls progress, or `stop(x, size)`, where size = ‖gradient/units‖.
+
+    Also say if the size met `tolerance`.
+    """
     best, smallest, stalled = x, np.inf, 0
     for _ in range(500):
         slope = gradient(x)
         size = float(np.abs(slope / units).max())
+        if stop(x, size):
+            return x, size <= tolerance
+        # Newton's steps gain a factor e or more, even on exp(−x) and x⁴, so 0.7 is a stall.
         stalled = 0 if size < 0.7 * smallest else stalled + 1
         if size < smallest:
             best, smallest = x, size
@@ -119,10 +126,10 @@ def projected_descent(gradient: Field, project: Field, x: Floats, tolerance: flo
     return best
 
 
-def on_ball(solve: Callable[[float], Floats], radius: float, pull: float, floor: float) -> Floats:
+def on_ball(solve: Callable[[float], Floats], radius: float, slope: float, floor: float) -> Floats:
     """Minimise on a ball, given `solve(extra)`, which minimises F + extra/2 ‖x‖².
 
-    `pull` bounds ‖∇F(0)‖. If even `floor` leaves the point inside, that point is returned.
+    `slope` bounds ‖∇F(0)‖. If even `floor` leaves the point inside, that point is returned.
     """
 
     @functools.cache
@@ -131,7 +138,7 @@ def on_ball(solve: Callable[[float], Floats], radius: float, pull: float, floor:
         ratio = max(float(np.linalg.norm(solve(np.exp(log_extra)))) / radius, 1e-300)
         return 0.0 if abs(ratio - 1) < 1e-14 else np.log(ratio)
 
-    high = np.log(2 * pull / radius)
+    high = np.log(2 * slope / radius)
     while excess(high - 2) < 0:
         high -= 2
         if high < np.log(floor):

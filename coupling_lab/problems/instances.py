@@ -7,7 +7,7 @@ import numpy as np
 from coupling_lab import checks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.linear import logistic
+from coupling_lab.problems.losses.logistic import logistic
 from coupling_lab.problems.quadratic import QuadraticProblem, quadratic
 
 
@@ -15,24 +15,38 @@ class PiecewiseQuadratic(QuadraticProblem):
     """c(x)·x²/2 ± x, with c = 4 for x > 0 and 1 otherwise (Rajput, Gupta, Papailiopoulos)."""
 
     name = "piecewise_quadratic"
-    stiffening = 3.0
+    constants_source = "proved"
+    extra_curvature = 3.0
+    L, mu, least_curvature, convex = 1 + extra_curvature, 1.0, 1.0, True
 
     def __init__(self, n: int) -> None:
         super().__init__(np.ones((n, 1, 1)), _half_of_each_sign(n)[:, None])
 
-    def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
-        return (1 + self.stiffening * (x > 0)) * vectors
+    def _curvature(self, x: Floats) -> Floats:
+        return 1 + self.extra_curvature * (x > 0)
 
-    def value(self, x: Floats) -> float:
-        return float(x @ x + self.stiffening * np.sum(np.maximum(x, 0) ** 2)) / 2
+    def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
+        return super().batch_gradient(x, rows) + self.extra_curvature * np.maximum(x, 0)
+
+    def losses(self, x: Floats, rows: Integers) -> Floats:
+        return super().losses(x, rows) + self.extra_curvature * np.maximum(x, 0) ** 2 / 2
+
+    def _full_gradients(self, points: Floats) -> Floats:
+        return self._curvature(points) * points
+
+    def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
+        return self._curvature(x) * vectors
 
     def bregman(self, x: Floats, move: Floats, components: Integers) -> Floats:
         return self.mean_bregman(x, move)
 
     def mean_bregman(self, x: Floats, moves: Floats) -> Floats:
         after = x + moves
-        stiff = np.where(x > 0, moves**2 - np.minimum(after, 0) ** 2, np.maximum(after, 0) ** 2)
-        return (moves**2 + self.stiffening * stiff)[:, 0] / 2
+        extra = np.where(x > 0, moves**2 - np.minimum(after, 0) ** 2, np.maximum(after, 0) ** 2)
+        return (moves**2 + self.extra_curvature * extra)[:, 0] / 2
+
+    def _minimize(self) -> Floats:
+        return np.zeros(1)
 
 
 def _half_of_each_sign(n: int) -> Floats:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+import coupling_lab
 from coupling_lab.checks import Integers
 from coupling_lab.data.preparation import load_from_arguments
 from coupling_lab.errors import NumericalError
-from coupling_lab.problems import linear
 from coupling_lab.problems.instances import example
 from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.report.prose import number
@@ -57,13 +57,13 @@ def _bundled(args: argparse.Namespace) -> Subject:
         "scaling": "Columns were standardised, then each row was scaled to length 1.",
         "l2": f"{number(l2)}, {'as in the example' if args.l2 is None else 'as asked'}.",
     }
-    problem = linear.logistic(bundled.X, bundled.y, l2=l2, radius=radius)
+    problem = coupling_lab.logistic(bundled.X, bundled.y, l2=l2, radius=radius)
     return Subject("the breast-cancer example", problem, choices)
 
 
 def _from_file(args: argparse.Namespace) -> Subject:
     data = load_from_arguments(args.data, args)
-    build = getattr(linear, data.loss)
+    build = getattr(coupling_lab, data.loss)
     typical = float(_row_curvatures(build(data.X, data.y)).mean())
     if typical == 0:
         raise ValueError(f"{data.source}: no feature varies, so there is nothing to measure.")

@@ -96,7 +96,7 @@ def run_kernel(
     else:
         H, b, extra = np.empty((0, 0, 0)), _NO_ROWS, 0.0
         if not is_linear:
-            H, b, extra = problem.H, problem.b, problem.stiffening
+            H, b, extra = problem.H, problem.b, problem.extra_curvature
         model = (_frozen(H), _frozen(b), extra, *layout.compressed, *layout.loss, radius)
         squared = advance_general(*model, METHOD_CODES[method], stored, *run)
     if tally.largest_gradient is not None:

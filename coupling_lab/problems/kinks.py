@@ -1,0 +1,80 @@
+"""x* for a linear model whose loss has a kink, with a certificate from the dual problem."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
+from scipy.sparse.linalg import lsqr
+
+from coupling_lab.checks import Floats
+from coupling_lab.errors import NoMinimizerError
+from coupling_lab.problems.linear_solver import LinearSolver
+from coupling_lab.problems.loss import Loss, ResidualLoss
+from coupling_lab.problems.solver import NOT_FOUND
+
+
+class KinkSolver(LinearSolver):
+    def __init__(self, loss: Loss, X: Any, y: Floats) -> None:
+        if not isinstance(loss, ResidualLoss):
+            raise NoMinimizerError(
+                "x* is found for a loss with a kink only if it is a ResidualLoss"
+            )
+        super().__init__(loss, X, y)
+        self.kinked = loss
+        self._latest_sides: tuple[Floats, Floats] | None = None
+
+    def solve(self, l2: float) -> Floats:
+        return self._round_ever_less(l2) if l2 else self._linear_program()
+
+    def _linear_program(self) -> Floats:
+        """Solve the dual, whose variables are the rows' slopes. Its multipliers are x*."""
+        balance = sparse.diags_array(1 / self.units) @ sparse.csr_array(self.X).T
+        size = np.abs(self.y).max()
+        ranges = np.column_stack(self.kinked.slope_range(self.y))
+        answer = linprog(self.y / size, A_eq=balance, b_eq=np.zeros(len(self.units)), bounds=ranges)
+        if answer.status != 0:
+            raise NoMinimizerError(NOT_FOUND)
+        return answer.eqlin.marginals * size / self.units
+
+    def _round_ever_less(self, l2: float) -> Floats:
+        """Round the kink ever less, until it is clear which rows lie on it."""
+        size = np.abs(self.y).max()
+        if self._latest_sides is not None:
+            exact, dual = self._onto_kink(l2, self.latest, *self._latest_sides)
+            if self._objective(l2, exact) - dual <= 1e-15 * size:
+                return exact
+        for width in size * 0.1 ** np.arange(11):
+            self.use(rounded := self.kinked.smoothed(width))
+            self.descend(l2)
+            margins = self.X @ self.latest
+            sides = rounded.slope(margins, self.y), rounded.curvature(margins, self.y) > 0
+            exact, dual = self._onto_kink(l2, self.latest, *sides)
+            if self._objective(l2, exact) - dual <= 1e-13 * size:
+                self.latest, self._latest_sides = exact, sides
+                return exact
+        best = min(exact, self.latest, key=partial(self._objective, l2))
+        if self._objective(l2, best) - dual > 1e-9 * size:
+            raise NoMinimizerError(NOT_FOUND)
+        return best
+
+    def _objective(self, l2: float, x: Floats) -> float:
+        return float(self.kinked.value(self.X @ x, self.y).mean() + l2 / 2 * x @ x)
+
+    def _onto_kink(
+        self, l2: float, near: Floats, slopes: Floats, on_kink: Floats
+    ) -> tuple[Floats, float]:
+        """The minimiser if exactly those rows lie on the kink, and a lower bound on F*."""
+        X, y, slopes = self.X, self.y, slopes.copy()
+        x = -(X.T @ np.where(on_kink, 0.0, slopes)) / (len(y) * l2)
+        if on_kink.any():
+            rows = X[np.flatnonzero(on_kink)]
+            solve = partial(lsqr, atol=1e-16, btol=1e-16, conlim=0, iter_lim=5000)
+            x -= solve(rows, rows @ (x - near))[0]
+            x += solve(rows, y[on_kink] - rows @ x)[0]
+            if np.abs(y[on_kink] - rows @ x).max() <= 1e-6 * np.abs(y).max():
+                slopes[on_kink] += solve(rows.T, -len(y) * l2 * x - X.T @ slopes)[0]
+        # Any slopes within range bound F* from below.
+        slopes = np.clip(slopes, *self.kinked.slope_range(y))
+        return x, float(-np.mean(slopes * y) - np.sum((X.T @ slopes / len(y)) ** 2) / (2 * l2))

@@ -1,0 +1,1 @@
+"""The losses of linear models, one to a file."""

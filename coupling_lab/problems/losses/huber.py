@@ -1,0 +1,19 @@
+"""Huber's loss."""
+
+from typing import Any
+
+from coupling_lab import checks
+from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.loss import ResidualLoss
+
+
+class HuberLoss(ResidualLoss):
+    name = "huber"
+
+
+def huber(
+    X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None, delta: float = 1.0
+) -> LinearProblem:
+    """½ e² for a residual e = a·x − y within ±delta and linear beyond, plus l2/2 ‖x‖²."""
+    loss = HuberLoss(clip=checks.positive("delta", delta), width=1.0)
+    return LinearProblem(loss, X, y, l2, radius)

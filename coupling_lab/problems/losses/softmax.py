@@ -1,0 +1,180 @@
+"""Multinomial logistic regression. x is a (features, classes) matrix, flattened in C order."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from coupling_lab.blocks import blocks
+from coupling_lab.checks import Floats, Integers
+from coupling_lab.data.arrays import aligned, as_classes
+from coupling_lab.problems.descent import Field
+from coupling_lab.problems.features import FeatureProblem, Minibatches
+from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
+from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
+
+# In these four functions the last axis runs over the classes.
+
+
+def _less_own(scores: Floats, labels: Integers) -> Floats:
+    labels = np.broadcast_to(labels, scores.shape[:-1])
+    return scores - np.take_along_axis(scores, labels[..., None], axis=-1)
+
+
+def _slopes(scores: Floats, labels: Integers) -> Floats:
+    """p − onehot. The own class's entry is minus the others' sum, which keeps its digits."""
+    slopes = special.softmax(scores, axis=-1)
+    np.put_along_axis(slopes, labels[..., None], 0.0, axis=-1)
+    np.put_along_axis(slopes, labels[..., None], -slopes.sum(axis=-1, keepdims=True), axis=-1)
+    return slopes
+
+
+def _centred(moves: Floats, p: Floats) -> Floats:
+    """moves − p·moves, without cancellation where one class has nearly all the probability."""
+    moves = _less_own(moves, p.argmax(axis=-1))
+    return moves - np.sum(p * moves, axis=-1, keepdims=True) / p.sum(axis=-1, keepdims=True)
+
+
+def _bregman(scores: Floats, moves: Floats) -> Floats:
+    """log Σ p·exp(u) for the centred moves u, as log(1 + Σ p·(exp(u) − 1 − u)): no term is < 0."""
+    log_p = special.log_softmax(scores, axis=-1)
+    p = np.exp(log_p)
+    u = _centred(moves, p)
+    near = np.minimum(u, 1.0)
+    series = near**2 / 2 * (1 + near / 3 * (1 + near / 4 * (1 + near / 5)))
+    small = p * np.where(np.abs(u) < 1e-3, series, np.expm1(near) - near)
+    with np.errstate(over="ignore"):
+        total = np.where(u < 1, small, np.exp(log_p + u) - p * (1 + u)).sum(axis=-1)
+    return np.where(total < np.inf, np.log1p(total), np.logaddexp.reduce(log_p + u, axis=-1))
+
+
+class SoftmaxProblem(FeatureProblem):
+    name = "softmax"
+
+    def __init__(self, X: Any, y: Any, l2: float, radius: float | None) -> None:
+        super().__init__(X, l2, radius)
+        self.y, classes = as_classes(aligned(X, y), self.n)
+        if len(classes) < 2:
+            raise ValueError(
+                f"y has a single class, {classes[0]!r}, but softmax needs two or more."
+            )
+        self.classes = tuple(classes)
+        self.d = self._X.shape[1] * len(classes)
+        self._width = self._row_width + 2 * len(classes)
+
+    def content(self) -> dict[str, Any]:
+        return {"loss": self.name, "l2": self.l2, "radius": self.radius, "X": self.X, "y": self.y}
+
+    def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
+        def mean(x: Floats, rows: Integers) -> Floats:
+            batches = Minibatches(self._X, rows)
+            return batches.mean(_slopes(batches.scores(x), self.y[rows])) + self.l2 * x
+
+        return mean_in_tiles(mean, x, rows, self._width)
+
+    def losses(self, x: Floats, rows: Integers) -> Floats:
+        def each(x: Floats, rows: Integers) -> Floats:
+            scores = _less_own(Minibatches(self._X, rows).scores(x), self.y[rows])
+            return special.logsumexp(scores, axis=-1) + self._ridge(x)[:, None]
+
+        return each_in_tiles(each, x, rows, self._width)
+
+    @cached_property
+    def L(self) -> float:  # type: ignore[override]
+        # diag(p) − ppᵀ has no eigenvalue above 1/2.
+        return self.l2 + float(self.squared_rows.max()) / 2
+
+    @cached_property
+    def mu(self) -> float:  # type: ignore[override]
+        return self.l2
+
+    def gradient_bound(self, x0: Floats, largest_step: float) -> float | None:
+        # p and onehot lie in the simplex, whose diameter is √2.
+        return self._lipschitz_bound(math.sqrt(2), x0, largest_step)
+
+    def bregman(self, x: Floats, move: Floats, components: Integers) -> Floats:
+        batches = Minibatches(self._X, components[:, None])
+        return _bregman(batches.scores(x), batches.scores(move))[:, 0] + self._ridge(move)
+
+    def batch_bregman(self, x: Floats) -> Callable[[Floats, Integers], Floats]:
+        scores = self._X @ x.reshape(-1, len(self.classes))
+
+        def each(moves: Floats, rows: Integers) -> Floats:
+            return _bregman(scores[rows], Minibatches(self._X, rows).scores(moves))
+
+        def divergence(moves: Floats, rows: Integers) -> Floats:
+            parts = blocks(len(moves), rows.shape[1])
+            means = [each_in_tiles(each, moves[p], rows[p], self._width).mean(1) for p in parts]
+            return np.concatenate(means) + self._ridge(moves)
+
+        return divergence
+
+    def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
+        batches = Minibatches(self._X, components[:, None])
+        p = special.softmax(batches.scores(np.broadcast_to(x, vectors.shape)), axis=-1)
+        return batches.mean(p * _centred(batches.scores(vectors), p)) + self.l2 * vectors
+
+    def _minimize(self) -> Floats:
+        x = _SoftmaxSolver(self._X, self.y, len(self.classes)).minimize(self.l2, self.radius)
+        # No loss changes if every class gets the same weights added. SGD from zero adds none.
+        weights = x.reshape(-1, len(self.classes))
+        return (weights - weights.mean(axis=1, keepdims=True)).ravel()
+
+
+class _SoftmaxSolver(Solver):
+    def __init__(self, X: Any, y: Integers, classes: int) -> None:
+        super().__init__(X, classes)
+        self.y, self.classes = y, classes
+        # The matrix takes a pass over X for each pair of classes.
+        self.is_direct &= len(self.units) <= WIDEST_DIRECT_SOLVE and classes <= 32
+
+    def _scores(self, x: Floats) -> Floats:
+        return self.X @ x.reshape(self.X.shape[1], self.classes)
+
+    def gradient(self, x: Floats) -> Floats:
+        return (self.X.T @ _slopes(self._scores(x), self.y)).ravel() / len(self.y)
+
+    def weights(self, x: Floats) -> Floats:
+        return special.softmax(self._scores(x), axis=1)
+
+    def hessian(self, weights: Floats) -> Floats:
+        matrix = np.zeros((self.X.shape[1], self.classes) * 2)
+        for k, l in combinations(range(self.classes), 2):
+            pair = gram(self.X, weights[:, k] * weights[:, l] / weights.sum(axis=1))
+            matrix[:, k, :, l] = matrix[:, l, :, k] = -pair
+            matrix[:, k, :, k] += pair
+            matrix[:, l, :, l] += pair
+        return matrix.reshape(len(self.units), -1)
+
+    def hessian_product(self, weights: Floats) -> tuple[Field, Floats | None]:
+        def product(v: Floats) -> Floats:
+            return (self.X.T @ (weights * _centred(self._scores(v), weights))).ravel() / len(self.y)
+
+        if self.is_direct or self.X.shape[0] < self.X.shape[1]:
+            return product, None
+        # One scale for all the classes of a feature, so that their weights keep a sum of zero.
+        variances = weights * (1 - weights / weights.sum(axis=1, keepdims=True))
+        diagonal = (self.X * self.X).T @ variances.mean(axis=1) / len(self.y)
+        return product, np.repeat(diagonal, self.classes)
+
+    def leads(self, x: Floats) -> Floats:
+        return -_less_own(self._scores(x), self.y)
+
+    def _rivals(self) -> Any:
+        return self.y[:, None] != np.arange(self.classes)
+
+
+def softmax(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> SoftmaxProblem:
+    """log Σ_c exp(a·W_c) − a·W_y + l2/2 ‖W‖², where W = x.reshape(features, classes).
+
+    The classes are in sorted order, and are listed in the problem's `classes`.
+
+    >>> problem = softmax([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]], ["b", "c", "a"], l2=0.5)
+    >>> problem.classes, problem.d, problem.L
+    (('a', 'b', 'c'), 6, 1.5)
+    """
+    return SoftmaxProblem(X, y, l2, radius)

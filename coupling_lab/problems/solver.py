@@ -1,0 +1,175 @@
+"""x* for a model on a matrix of features, by Newton's method. Wide data gets no d × d array."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from coupling_lab.blocks import blocks
+from coupling_lab.checks import Floats
+from coupling_lab.errors import NoMinimizerError
+from coupling_lab.problems.descent import Field, newton, on_ball, solve_by_products
+
+WIDEST_DIRECT_SOLVE = 1000
+NOT_FOUND = "x* was not found to full precision: rescale the features, or raise l2"
+_FLAT = 1e-14  # eigenvalues below this share of the diagonal are rounding
+_SURE = 18.0  # a row that leads by this much has a weight, exp(−lead), below 2e-8
+
+
+def is_narrow(X: Any) -> bool:
+    return X.shape[1] <= min(X.shape[0], WIDEST_DIRECT_SOLVE)
+
+
+def gram(X: Any, weights: Floats) -> Floats:
+    """The mean of weight·a·aᵀ over the rows."""
+    rows, total = np.flatnonzero(weights), np.zeros((X.shape[1], X.shape[1]))
+    for block in blocks(len(rows), X.size // X.shape[0]):
+        part = X[rows[block]] * np.sqrt(weights[rows[block], None])
+        total += (part.T @ part).toarray() if sparse.issparse(X) else part.T @ part
+    return total / len(weights)
+
+
+class Solver(ABC):
+    """x holds `outputs` weights for each feature. A subclass describes the loss, without l2."""
+
+    tolerance = 1e-12  # for the gradient, in units of each column's size
+
+    def __init__(self, X: Any, outputs: int = 1) -> None:
+        # An empty column's weights stay at zero, and there may be millions of them.
+        squares = (X * X).sum(axis=0) if sparse.issparse(X) else np.einsum("rj,rj->j", X, X)
+        self.X = X if squares.all() else X[:, np.flatnonzero(squares)]
+        self.filled = np.repeat(squares > 0, outputs)
+        self.units = np.repeat(np.sqrt(squares[squares > 0] / X.shape[0]), outputs)
+        self.latest = np.zeros(len(self.units))
+        self.is_direct = is_narrow(self.X)
+        self._factored: tuple[Floats, float, Field] | None = None
+
+    @abstractmethod
+    def gradient(self, x: Floats) -> Floats: ...
+
+    @abstractmethod
+    def weights(self, x: Floats) -> Floats:
+        """The rows' weights in the Hessian at x."""
+
+    @abstractmethod
+    def hessian(self, weights: Floats) -> Floats:
+        """The d × d matrix, which is asked for only if `is_direct`."""
+
+    @abstractmethod
+    def hessian_product(self, weights: Floats) -> tuple[Field, Floats | None]:
+        """v ↦ Hessian·v, and the diagonal if it should scale the search."""
+
+    @abstractmethod
+    def leads(self, x: Floats) -> Floats | None:
+        """By how much each row's own class outscores each rival, in the shape of the weights.
+        None unless the loss keeps falling as these grow."""
+
+    def minimize(self, l2: float, radius: float | None) -> Floats:
+        x = np.zeros(len(self.filled))
+        if slope := float(np.linalg.norm(self.gradient(self.latest))):
+            x[self.filled] = self._within(radius, l2, slope)
+        return x
+
+    def _within(self, radius: float | None, l2: float, slope: float) -> Floats:
+        escapes = l2 == 0 and self._is_separable()
+        if not escapes:
+            x = self.solve(l2)
+            if radius is None or np.linalg.norm(x) <= radius:
+                return x
+        elif radius is None:
+            raise NoMinimizerError(
+                "this loss has no minimiser here: the classes are separable, wholly or in part "
+                "(or too nearly for float64), so F falls for ever as ‖x‖ grows. Set l2 > 0 or a "
+                "radius."
+            )
+        self.latest = np.zeros(len(self.units))
+        floor = slope / radius * (1e-100 if escapes else 1e-9)
+        x = on_ball(lambda extra: self.solve(l2 + extra), radius, slope, floor)
+        if escapes and np.linalg.norm(x) < radius * (1 - 1e-9):
+            raise NoMinimizerError(
+                "the classes are separable, and at this radius the gradients vanish in float64 "
+                "before x reaches the boundary. Set l2 > 0 or a smaller radius."
+            )
+        return x
+
+    def solve(self, l2: float) -> Floats:
+        """Minimise over all of space, from the latest solution."""
+        if not self.descend(l2):
+            raise NoMinimizerError(NOT_FOUND)
+        return self._shortest(self.latest) if l2 == 0 and self.is_direct else self.latest
+
+    def descend(self, l2: float, **options: Any) -> bool:
+        self.latest, converged = newton(
+            lambda x: self.gradient(x) + l2 * x,
+            lambda x, slope: self._inverse(self.weights(x), l2)(slope),
+            *(self.latest, self.tolerance, self.units),
+            **options,
+        )
+        return converged
+
+    def _is_separable(self) -> bool:
+        """Whether some direction raises a lead and lowers none, as told by where descent goes."""
+        if self.leads(self.latest) is None:
+            return False
+        leads: Any = self.leads
+
+        def all_lead(x: Floats) -> bool:
+            rivals = leads(x)[self._rivals()]
+            return bool(rivals.min() > 1e-9 * rivals.max())
+
+        self.descend(0.0, stop=lambda x, size: size <= self.tolerance or all_lead(x))
+        x = self.latest
+        if all_lead(x):
+            return True
+        # Along exp(−lead), each of Newton's steps adds 1 to the lead, however flat F has become.
+        step = self._inverse(self.weights(x), 0.0)(self.gradient(x))
+        if np.abs(leads(step)).max() > 0.5:
+            return True
+        # A direction may already be too flat to show. Then the other rows leave it undetermined.
+        if (unsure := leads(x) < _SURE).all():
+            return False
+        product, _ = self.hessian_product(1.0 * unsure)
+        undetermined = x - self._inverse(1.0 * unsure, 0.0)(product(x))
+        return bool(np.abs(leads(undetermined)).max() > 0.5)
+
+    def _rivals(self) -> Any:
+        """An index for the leads that leaves out any of a class over itself."""
+        return slice(None)
+
+    def _inverse(self, weights: Floats, l2: float) -> Field:
+        if not self.is_direct:
+            product, diagonal = self.hessian_product(weights)
+            if diagonal is not None:
+                diagonal = np.where(diagonal + l2 > 0, diagonal + l2, self.units**2)
+            return partial(solve_by_products, lambda v: product(v) + l2 * v, diagonal=diagonal)
+        # The costly part of a Newton step is kept while the weights hardly change.
+        if self._factored is None or (np.abs(self._factored[0] - weights) > 0.01 * weights).any():
+            self._matrix = self.hessian(weights)
+        elif self._factored[1] == l2:
+            return self._factored[2]
+        else:
+            weights = self._factored[0]
+        self._factored = weights, l2, self._factor(self._matrix + l2 * np.eye(len(self.units)))
+        return self._factored[2]
+
+    def _factor(self, hessian: Floats) -> Field:
+        units = np.sqrt(np.diag(hessian))
+        units = np.where(units > 0, units, self.units)
+        curvatures, axes = np.linalg.eigh(hessian / np.outer(units, units))
+
+        def solve(slope: Floats) -> Floats:
+            along = axes.T @ (slope / units)
+            # A flat direction is followed only if its slope is more than rounding.
+            along[(curvatures < _FLAT) & (np.abs(along) < 1e-6 * np.abs(along).max())] = 0.0
+            return axes @ (along / np.maximum(curvatures, _FLAT)) / units
+
+        return solve
+
+    def _shortest(self, x: Floats) -> Floats:
+        """Of the minimisers with the same losses, the one that SGD from zero approaches."""
+        hessian = self.hessian(np.ones_like(self.weights(x)))
+        curvatures, axes = np.linalg.eigh(hessian / np.outer(self.units, self.units))
+        unseen = np.linalg.qr(axes[:, curvatures < _FLAT * curvatures[-1]] / self.units[:, None])
+        return x - unseen.Q @ (unseen.Q.T @ x)

@@ -1,0 +1,50 @@
+"""Working through many replicas' minibatches a few megabytes at a time."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from coupling_lab.blocks import blocks
+from coupling_lab.checks import Floats, Integers
+
+Batched = Callable[[Floats, Integers], Floats]
+
+
+def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Floats:
+    """`mean(x, rows)`, of shape (m, d), where each of the rows takes `width` numbers of memory."""
+    count, length = rows.shape
+    parts = list(blocks(length, width))
+    groups = list(blocks(count, length * width + x.shape[1]))
+    if len(parts) == len(groups) == 1:
+        return mean(x, rows)
+    result = np.empty(x.shape)
+    for group in groups:
+        if len(parts) == 1:
+            result[group] = mean(x[group], rows[group])
+        else:
+            shares = (mean(x[group], rows[group, p]) * (p.stop - p.start) for p in parts)
+            result[group] = sum(shares) / length
+    return result
+
+
+def each_in_tiles(each: Batched, x: Floats, rows: Integers, width: int) -> Floats:
+    """`each(x, rows)`, of shape (m, b), where each of the rows takes `width` numbers of memory."""
+    count, length = rows.shape
+    result = np.empty(rows.shape)
+    for group in blocks(count, length * width + x.shape[1]):
+        for part in blocks(length, width):
+            result[group, part] = each(x[group], rows[group, part])
+    return result
+
+
+def row_by_row(single: Batched, x: Floats, rows: Integers) -> Floats:
+    """Entry (k, j) is the answer for x[k] and rows[k, j], from one call of `single`."""
+    answers = single(np.repeat(x, rows.shape[1], axis=0), rows.ravel())
+    return answers.reshape(*rows.shape, *answers.shape[1:])
+
+
+def mean_of_rows(single: Batched, x: Floats, rows: Integers) -> Floats:
+    """A minibatch's gradient from a function that takes one component for each point."""
+    if rows.shape[1] == 1:
+        return single(x, rows[:, 0])
+    return mean_in_tiles(lambda *tile: row_by_row(single, *tile).mean(axis=1), x, rows, x.shape[1])
