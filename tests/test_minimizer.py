@@ -104,7 +104,7 @@ def test_separability_agrees_with_a_linear_program(direct, form, monkeypatch):
     for seed in range(40):
         random = np.random.default_rng(seed)
         n, d = random.integers(10, 80), random.integers(2, 9)
-        X = random.normal(size=(n, d)) * (random.random((n, d)) < random.uniform(0.1, 1, d))
+        X = random.normal(size=(n, d)) * (random.random((n, d)) < random.uniform(0.1, 1, d) ** 2)
         y = np.where(X @ random.normal(size=d) + random.normal(size=n) > 0, 1.0, -1.0)
         # Stiemke's lemma: a minimiser exists exactly if positive weights balance the signed rows.
         exists = linprog(np.zeros(n), A_eq=X.T * y, b_eq=np.zeros(d), bounds=(1, None)).success

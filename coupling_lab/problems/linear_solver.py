@@ -13,7 +13,7 @@ from coupling_lab.problems.solver import Solver, gram
 class LinearSolver(Solver):
     def __init__(self, loss: Loss, X: Any, y: Floats) -> None:
         super().__init__(X)
-        self.y = y
+        self.y, self.falls_for_ever = y, loss.falls_for_ever
         self.use(loss)
 
     def use(self, loss: Loss) -> None:
@@ -42,5 +42,5 @@ class LinearSolver(Solver):
         diagonal = (X * X).T @ weights if is_scaled else None
         return lambda v: transposed @ (weights * (X @ v)), diagonal
 
-    def leads(self, x: Floats) -> Floats | None:
-        return self.y * (self.X @ x) if self.loss.falls_for_ever else None
+    def leads(self, x: Floats) -> Floats:
+        return self.y * (self.X @ x)

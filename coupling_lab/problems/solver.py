@@ -34,6 +34,7 @@ def gram(X: Any, weights: Floats) -> Floats:
 class Solver(ABC):
     """x holds `outputs` weights for each feature. A subclass describes the loss, without l2."""
 
+    falls_for_ever = True  # whether the loss keeps falling as the leads grow
     tolerance = 1e-12  # for the gradient, in units of each column's size
 
     def __init__(self, X: Any, outputs: int = 1) -> None:
@@ -62,9 +63,8 @@ class Solver(ABC):
         """v ↦ Hessian·v, and the diagonal if it should scale the search."""
 
     @abstractmethod
-    def leads(self, x: Floats) -> Floats | None:
-        """By how much each row's own class outscores each rival, in the shape of the weights.
-        None unless the loss keeps falling as these grow."""
+    def leads(self, x: Floats) -> Floats:
+        """By how much each row's own class outscores each rival, in the shape of the weights."""
 
     def minimize(self, l2: float, radius: float | None) -> Floats:
         x = np.zeros(len(self.filled))
@@ -111,39 +111,50 @@ class Solver(ABC):
 
     def _is_separable(self) -> bool:
         """Whether some direction raises a lead and lowers none, as told by where descent goes."""
-        if self.leads(self.latest) is None:
+        if not self.falls_for_ever:
             return False
-        leads: Any = self.leads
+        previous, is_proved = self.latest, False
 
-        def all_lead(x: Floats) -> bool:
-            rivals = leads(x)[self._rivals()]
-            return bool(rivals.min() > 1e-9 * rivals.max())
+        def stop(x: Floats, size: float) -> bool:
+            nonlocal previous, is_proved
+            leads = self.leads(x)
+            is_proved = (leads.any() and leads.min() >= 0) or self._nearly_escapes(x - previous)
+            previous = x
+            return is_proved or size <= self.tolerance
 
-        self.descend(0.0, stop=lambda x, size: size <= self.tolerance or all_lead(x))
+        self.descend(0.0, stop=stop)
         x = self.latest
-        if all_lead(x):
-            return True
+        leads = self.leads(x)
+        if is_proved or leads.max() < _SURE / 2:
+            return is_proved
         # Along exp(−lead), each of Newton's steps adds 1 to the lead, however flat F has become.
         step = self._inverse(self.weights(x), 0.0)(self.gradient(x))
-        if np.abs(leads(step)).max() > 0.5:
+        if self.leads(-step)[leads >= _SURE / 2].max() > 0.5:
             return True
         # A direction may already be too flat to show. Then the other rows leave it undetermined.
-        if (unsure := leads(x) < _SURE).all():
-            return False
-        product, _ = self.hessian_product(1.0 * unsure)
-        undetermined = x - self._inverse(1.0 * unsure, 0.0)(product(x))
-        return bool(np.abs(leads(undetermined)).max() > 0.5)
+        return bool(leads.max() >= _SURE and self._holding(leads < _SURE, x).max() > 0.5)
 
-    def _rivals(self) -> Any:
-        """An index for the leads that leaves out any of a class over itself."""
-        return slice(None)
+    def _nearly_escapes(self, move: Floats) -> bool:
+        """Whether a move that hardly lowers a lead can be mended to lower none."""
+        rises = self.leads(move)
+        if (most := rises.max()) < 0.5 or rises.min() < -1e-3 * most:
+            return False
+        rises = self._holding(rises < 0.01 * most, move)
+        return bool(rises.max() > most / 2 and rises.min() > -1e-12 * most)
+
+    def _holding(self, held: Floats, move: Floats) -> Floats:
+        """The leads of `move`, less its part that changes the leads marked in `held`."""
+        product, _ = self.hessian_product(1.0 * held)
+        return self.leads(move - self._inverse(1.0 * held, 0.0)(product(move)))
 
     def _inverse(self, weights: Floats, l2: float) -> Field:
         if not self.is_direct:
             product, diagonal = self.hessian_product(weights)
+            ridge: Any = l2
             if diagonal is not None:
+                ridge = l2 + _FLAT * diagonal  # or rounding would grow along flat directions
                 diagonal = np.where(diagonal + l2 > 0, diagonal + l2, self.units**2)
-            return partial(solve_by_products, lambda v: product(v) + l2 * v, diagonal=diagonal)
+            return partial(solve_by_products, lambda v: product(v) + ridge * v, diagonal=diagonal)
         # The costly part of a Newton step is kept while the weights hardly change.
         if self._factored is None or (np.abs(self._factored[0] - weights) > 0.01 * weights).any():
             self._matrix = self.hessian(weights)

@@ -148,24 +148,26 @@ class _SoftmaxSolver(Solver):
             matrix[:, k, :, l] = matrix[:, l, :, k] = -pair
             matrix[:, k, :, k] += pair
             matrix[:, l, :, l] += pair
-        return matrix.reshape(len(self.units), -1)
+        alike = np.kron(np.diag(self._diagonal(weights)), np.ones((self.classes,) * 2))
+        return matrix.reshape(alike.shape) + alike / self.classes
+
+    def _diagonal(self, weights: Floats) -> Floats:
+        """Each feature's mean curvature. The flat direction that moves all its classes alike is
+        given this curvature too, or rounding would grow along it."""
+        variances = weights * (1 - weights / weights.sum(axis=1, keepdims=True))
+        return (self.X * self.X).T @ variances.mean(axis=1) / len(self.y)
 
     def hessian_product(self, weights: Floats) -> tuple[Field, Floats | None]:
-        def product(v: Floats) -> Floats:
-            return (self.X.T @ (weights * _centred(self._scores(v), weights))).ravel() / len(self.y)
+        diagonal = self._diagonal(weights)
 
-        if self.is_direct or self.X.shape[0] < self.X.shape[1]:
-            return product, None
-        # One scale for all the classes of a feature, so that their weights keep a sum of zero.
-        variances = weights * (1 - weights / weights.sum(axis=1, keepdims=True))
-        diagonal = (self.X * self.X).T @ variances.mean(axis=1) / len(self.y)
-        return product, np.repeat(diagonal, self.classes)
+        def product(v: Floats) -> Floats:
+            curved = self.X.T @ (weights * _centred(self._scores(v), weights)) / len(self.y)
+            return (curved + (diagonal * v.reshape(curved.shape).mean(axis=1))[:, None]).ravel()
+
+        return product, np.repeat(diagonal, self.classes) if len(diagonal) <= len(self.y) else None
 
     def leads(self, x: Floats) -> Floats:
         return -_less_own(self._scores(x), self.y)
-
-    def _rivals(self) -> Any:
-        return self.y[:, None] != np.arange(self.classes)
 
 
 def softmax(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> SoftmaxProblem:
