@@ -8,17 +8,18 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-PARTS = ("steps", "measurements", "processes")
+PARTS = ("steps", "models", "measurements", "processes")
 
 
 def run_part(part: str, w8a: Path | None) -> Any:
-    if part != "steps":
+    if part not in ("steps", "models"):
         return importlib.import_module(part).run()
     # Before any library starts its threads.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     if hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    return importlib.import_module(part).run(w8a)
+    module = importlib.import_module(part)
+    return module.run(w8a) if part == "steps" else module.run()
 
 
 def main() -> None:

@@ -7,15 +7,16 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned, as_classes
 from coupling_lab.problems.descent import Field
 from coupling_lab.problems.features import FeatureProblem, Minibatches
+from coupling_lab.problems.frozen import read_only
 from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
-from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
+from coupling_lab.problems.tiles import each_in_tiles
 
 # In these four functions the last axis runs over the classes.
 
@@ -64,17 +65,22 @@ class SoftmaxProblem(FeatureProblem):
             )
         self.classes = tuple(classes)
         self.d = self._X.shape[1] * len(classes)
+        self._compressed = read_only(sparse.csr_array(self._X))
         self._width = self._row_width + 2 * len(classes)
 
     def content(self) -> dict[str, Any]:
         return {"loss": self.name, "l2": self.l2, "radius": self.radius, "X": self.X, "y": self.y}
 
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
-        def mean(x: Floats, rows: Integers) -> Floats:
-            batches = Minibatches(self._X, rows)
-            return batches.mean(_slopes(batches.scores(x), self.y[rows])) + self.l2 * x
+        from coupling_lab.kernels.softmax import softmax_gradients  # numba is slow to import
 
-        return mean_in_tiles(mean, x, rows, self._width)
+        if x.shape != (len(rows), self.d) or not 0 <= rows.min() <= rows.max() < self.n:
+            raise ValueError(f"x must be (m, {self.d}), and rows (m, b) from 0 to {self.n - 1}")
+        x, rows = np.require(x, np.float64, ["C", "W"]), np.require(rows, np.int64, ["C", "W"])
+        X, gradients = self._compressed, np.empty((len(x), self._X.shape[1], len(self.classes)))
+        data = (X.indptr, X.indices, X.data), self.y, self.l2
+        softmax_gradients(*data, x.reshape(gradients.shape), rows, gradients)
+        return gradients.reshape(x.shape)
 
     def losses(self, x: Floats, rows: Integers) -> Floats:
         def each(x: Floats, rows: Integers) -> Floats:
