@@ -261,3 +261,18 @@ def test_nothing_else_imports_the_frameworks():
         "assert not {'torch', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("batch_size", [1, 8])
+def test_a_plain_loop_with_adam_is_replayed(adapt, batch_size):
+    settings = {"optimizer": cl.adam(), "batch_size": batch_size, "epochs": 3}
+    run = cl.record(adapt(network()), 0.01, replicas=3, rng=0, **settings)
+    inputs, targets = torch.tensor(X).double(), torch.tensor(Y)
+    for orders, found in zip(run.orders(), run.iterates[:, 0], strict=True):
+        model = network().double()
+        optimizer = torch.optim.Adam(model.parameters(), 0.01)
+        for rows in (rows for order in orders for rows in torch.tensor(order).split(batch_size)):
+            optimizer.zero_grad()
+            F.cross_entropy(model(inputs[rows]), targets[rows]).backward()
+            optimizer.step()
+        assert_allclose(found, nn.utils.parameters_to_vector(model.parameters()).data, atol=1e-10)
