@@ -12,7 +12,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import coupling_lab as cl
-from coupling_lab.problems import model as model_module
 from coupling_lab.storage.fingerprint import fingerprint
 
 torch = pytest.importorskip("torch")
@@ -73,9 +72,9 @@ def assert_matches(problem, model, X=X, y=Y, loss=F.cross_entropy):
 
 @pytest.mark.parametrize("block", [2**21, 64])
 def test_values_and_gradients_in_blocks_of_any_size(adapt, block, monkeypatch):
-    monkeypatch.setattr(model_module, "_BLOCK_ELEMENTS", block)
     model = network()
     problem = adapt(model)
+    monkeypatch.setattr(type(problem), "_block_elements", block)
     assert_array_equal(problem.start(None), nn.utils.parameters_to_vector(model.parameters()).data)
     assert_matches(problem, model)
 

@@ -27,6 +27,7 @@ _compiled: WeakKeyDictionary["JaxProblem", _Compiled] = WeakKeyDictionary()
 
 class JaxProblem(ModelProblem):
     name = "from_jax"
+    _block_elements = 2**18  # small, to stay in the cache and waste little on padding
 
     def __init__(
         self, loss: Any, params: Any, X: Any, y: Any, constants: dict[str, Any], minimizer: Any
@@ -64,7 +65,7 @@ class JaxProblem(ModelProblem):
         with jax.enable_x64(True):  # for this thread alone
             compiled = self._compile()
             answer = getattr(compiled, function)(_padded(x), _padded(rows), *compiled.data)
-        return np.array(np.asarray(answer)[: len(x)])
+        return np.asarray(answer)[: len(x)]
 
     def _gradients(self, x: Floats, rows: Integers) -> Floats:
         return self._call("gradients", x, rows)

@@ -13,12 +13,12 @@ from coupling_lab.problems.declared import DeclaredProblem
 from coupling_lab.problems.frozen import read_only
 
 USE_PAIRED_RUNS = "To measure training as it is, run your own loop on the orders of paired_runs."
-_BLOCK_ELEMENTS = 2**21  # the numbers that one call may hold, in parameters and activations
 
 
 class ModelProblem(DeclaredProblem):
     """f_r(x) is the loss of row r alone, where x holds a model's parameters."""
 
+    _block_elements: int  # the numbers that one call may hold, in parameters and activations
     _row_width: int  # how many numbers the backward pass keeps for each row
 
     def __init__(
@@ -47,14 +47,15 @@ class ModelProblem(DeclaredProblem):
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         groups, parts = self._blocks(*rows.shape)
         if len(groups) == len(parts) == 1:
-            return _finite(self._gradients(x, rows), "gradient")
-        gradients = np.zeros(x.shape)
+            return _finite(np.require(self._gradients(x, rows), requirements=["W"]), "gradient")
+        gradients = np.empty(x.shape)
         for group in groups:
-            for part in parts:
-                batch = rows[group, part]
-                gradients[group] += (
-                    batch.shape[1] / rows.shape[1] * self._gradients(x[group], batch)
-                )
+            if len(parts) == 1:
+                gradients[group] = self._gradients(x[group], rows[group])
+            else:
+                batches = (rows[group, part] for part in parts)
+                totals = (batch.shape[1] * self._gradients(x[group], batch) for batch in batches)
+                gradients[group] = sum(totals) / rows.shape[1]
         return _finite(gradients, "gradient")
 
     def losses(self, x: Floats, rows: Integers) -> Floats:
@@ -79,7 +80,7 @@ class ModelProblem(DeclaredProblem):
         """Slices of the replicas and of the minibatch. Powers of two keep the shapes few."""
 
         def cut(count: int, width: int) -> list[slice]:
-            size = 1 << (max(_BLOCK_ELEMENTS // width, 1).bit_length() - 1)
+            size = 1 << (max(self._block_elements // width, 1).bit_length() - 1)
             return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
         parts = cut(length, self._row_width)

@@ -18,6 +18,7 @@ _NO_FINITE_SUM = "so the loss is no finite sum. Call model.eval() first if that 
 
 class TorchProblem(ModelProblem):
     name = "from_torch"
+    _block_elements = 2**21  # large, since each call costs milliseconds
 
     def __init__(
         self, model: Any, loss: Any, X: Any, y: Any, constants: dict[str, Any], minimizer: Any
