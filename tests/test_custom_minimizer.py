@@ -41,8 +41,8 @@ def test_saddles_and_maxima_are_refused(name, convex):
     options = {**STATIONARY_AT_ZERO[name], "convex": convex}
     with pytest.raises(cl.NoMinimizerError, match=r"saddle.*x0="):
         cl.custom(**options).minimizer()
-    with pytest.raises(cl.NoMinimizerError, match=r"minimizer=.*not a minimiser"):
-        cl.custom(**options, minimizer=np.zeros(options["d"]))
+    with pytest.raises(cl.NoMinimizerError, match=r"minimizer=.*not the minimiser"):
+        cl.custom(**options, minimizer=np.zeros(options["d"])).minimizer()
 
 
 def test_a_non_convex_problem_is_not_searched_but_may_be_given_its_minimiser():
@@ -74,14 +74,14 @@ def test_a_given_minimiser_is_checked_at_kinks_and_boundaries_too(loss, d, l2, r
 
     assert_allclose(given(optimum).minimizer(), optimum)
     assert given(optimum).rows_on_kinks(optimum) == built_in.rows_on_kinks(optimum)
-    given(model.project(optimum * (1 + 1e-9 * random.normal(size=d))))
+    given(model.project(optimum * (1 + 1e-9 * random.normal(size=d)))).minimizer()
     # The optimum for another l2 lies on kinks as well, but on the wrong ones.
     wrong = [0.999 * optimum, 0 * optimum, getattr(cl, loss)(X, y, l2=3.0, radius=0.29).minimizer()]
     if d > 1:
         wrong.append(model.project(optimum + 1e-3 * random.normal(size=d)))
     for x in wrong:
         with pytest.raises(cl.NoMinimizerError, match=r"minimizer=.*still falls"):
-            given(x)
+            given(x).minimizer()
 
 
 def test_a_coordinate_that_is_exactly_on_its_kink_is_not_decided_by_rounding():

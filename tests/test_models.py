@@ -161,7 +161,7 @@ def test_jax_keeps_its_precision_setting_and_its_order_and_compiles_few_shapes()
         traces.clear()
         for m in range(1, 33):
             problem.batch_gradient(np.ones((m, 5)), np.zeros((m, 2), dtype=int))
-        assert 1 <= len(traces) <= 6
+        assert 1 <= len(traces) <= 7
         expected = np.linalg.lstsq(np.c_[np.ones(22), X], Y)[0]
         assert_allclose(problem.minimizer(), expected, atol=1e-12)
         assert jax.numpy.ones(1).dtype == np.float32

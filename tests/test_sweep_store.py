@@ -239,13 +239,14 @@ def test_probes_show_a_change_that_the_code_does_not(tmp_path):
 
 def test_a_subclass_is_keyed_on_what_its_content_leaves_out(tmp_path):
     class Scaled(type(PROBLEM)):
+        def __init__(self, knee):
+            super().__init__(PROBLEM.H, PROBLEM.b)
+            self.knee = knee
+
         def gradient(self, x, components):
             return super().gradient(x, components) * (1 + (x > self.knee))
 
-    problem = Scaled(PROBLEM.H, PROBLEM.b)
-    counts = []
-    for problem.knee in (1e8, 1e9, 1e8):
-        counts.append(computed(tmp_path, problem))
+    counts = [computed(tmp_path, Scaled(knee)) for knee in (1e8, 1e9, 1e8)]
     assert counts == [3, 3, 0]
 
 

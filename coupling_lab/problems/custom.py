@@ -156,6 +156,4 @@ def custom(
             mismatch := gradient_mismatch(problem.call, problem.project, n, d)
         ):
             raise ValueError(f"gradient does not match value by finite differences: {mismatch}")
-    if minimizer is not None:
-        problem.minimizer()
     return problem

@@ -27,7 +27,7 @@ _compiled: WeakKeyDictionary["JaxProblem", _Compiled] = WeakKeyDictionary()
 
 class JaxProblem(ModelProblem):
     name = "from_jax"
-    _block_elements = 2**18  # small, to stay in the cache and waste little on padding
+    _block_elements = 2**20
 
     def __init__(
         self, loss: Any, params: Any, X: Any, y: Any, constants: dict[str, Any], minimizer: Any
@@ -97,9 +97,10 @@ class JaxProblem(ModelProblem):
 
 
 def _padded(array: np.ndarray) -> np.ndarray:
-    """Repeat the last row up to a power of two, so that few shapes are ever compiled."""
-    missing = (1 << (len(array) - 1).bit_length()) - len(array)
-    return np.pad(array, ((0, missing), (0, 0)), mode="edge") if missing else array
+    """Repeat the last row up to 1, 2, 4, 8, 16, 24, 32, 48, … rows, so that few shapes compile."""
+    power = 1 << (len(array) - 1).bit_length()
+    missing = -len(array) % (power if power <= 16 else power // 4)
+    return np.concatenate([array, array[-1:].repeat(missing, axis=0)]) if missing else array
 
 
 def _compile(loss: Any, tree: Any, shapes: Any, X: np.ndarray, y: np.ndarray) -> _Compiled:
@@ -138,7 +139,4 @@ def from_jax(
     """
     if not callable(loss):
         raise TypeError(f"loss must be a function of params, X and y, not {type(loss).__name__}")
-    problem = JaxProblem(loss, params, X, y, declared_constants(L, G, mu, convex), minimizer)
-    if minimizer is not None:
-        problem.minimizer()
-    return problem
+    return JaxProblem(loss, params, X, y, declared_constants(L, G, mu, convex), minimizer)

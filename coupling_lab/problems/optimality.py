@@ -21,12 +21,12 @@ def require_minimum(problem: Divergences, x: Floats) -> None:
     with np.errstate(all="ignore"):
         if (slope := _falling_slope(problem, x)) is not None:
             raise NoMinimizerError(
-                f"the minimizer= that was given is not a minimiser: F still falls from it, with "
+                f"the minimizer= that was given is not the minimiser: F still falls from it, with "
                 f"slope {slope:.2g}. It must be right to about {CLOSE:g} of its length."
             )
         if is_saddle(problem, x):
             raise NoMinimizerError(
-                "the minimizer= that was given is not a minimiser, but a saddle or a maximum of F"
+                "the minimizer= that was given is not the minimiser, but a saddle or a maximum of F"
             )
 
 

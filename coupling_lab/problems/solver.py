@@ -45,6 +45,7 @@ class Solver(ABC):
         self.units = np.repeat(np.sqrt(squares[squares > 0] / X.shape[0]), outputs)
         self.latest = np.zeros(len(self.units))
         self.is_direct = is_narrow(self.X)
+        self._matrix = np.empty((0, 0))  # the latest Hessian; then its weights, l2 and inverse
         self._factored: tuple[Floats, float, Field] | None = None
 
     @abstractmethod

@@ -191,7 +191,4 @@ def from_torch(
     if not callable(loss) or isinstance(loss, type):
         raise TypeError(f"loss must be a function of outputs and targets, not {loss!r}")
     _refuse_batch_statistics(model)
-    problem = TorchProblem(model, loss, X, y, declared_constants(L, G, mu, convex), minimizer)
-    if minimizer is not None:
-        problem.minimizer()
-    return problem
+    return TorchProblem(model, loss, X, y, declared_constants(L, G, mu, convex), minimizer)
