@@ -99,8 +99,11 @@ def confidence_level(value: Any) -> float:
     return level
 
 
-def finite_array(name: str, values: Any) -> Floats:
-    """Return a private float64 copy of `values`."""
+def finite_array(name: str, values: Any, *, advice: str = "") -> Floats:
+    """Return a private float64 copy of `values`. `advice` is for values that are not finite."""
+    parts = values if isinstance(values, list | tuple) else [values]
+    if any(np.ma.isMaskedArray(part) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(f"{name} has masked entries. Remove them or fill them in first.")
     if np.iscomplexobj(values):
         raise TypeError(f"{name} must be real, not complex")
     try:
@@ -108,7 +111,8 @@ def finite_array(name: str, values: Any) -> Floats:
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be an array of numbers: {error}") from error
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, but holds NaN or infinite values")
+        message = f"{name} must be finite, but holds NaN or infinite values"
+        raise ValueError(f"{message}. {advice}" if advice else message)
     return array
 
 

@@ -7,10 +7,12 @@ import truth
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy.optimize import linear_sum_assignment
+from scipy import sparse, stats
+from scipy.optimize import linear_sum_assignment, linprog
 
 import coupling_lab as cl
-from coupling_lab.transport.solver import cost_matrix, solve_costs
+from coupling_lab.transport import simplex
+from coupling_lab.transport.solver import cost_matrix, merge_duplicates, solve, solve_costs
 
 both_orders = pytest.mark.parametrize("p", [1, 2])
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -100,6 +102,115 @@ def test_a_point_that_is_not_finite_is_refused(bad):
 def test_bad_arguments_are_named(x, y, p, cause):
     with pytest.raises(ValueError, match=cause):
         cl.wasserstein(x, y, p=p)
+
+
+def test_what_is_no_cloud_gets_advice_that_fits_it():
+    run = cl.record(cl.example(n=6), 0.1, replicas=4)
+    masked = np.ma.masked_greater([1.0, 9.0], 5)
+    for x, advice in [
+        (run, r"x\.iterates\[:, -1\]"),
+        (run.iterates, r"x\[:, -1\]"),
+        (sparse.eye_array(2), r"x\.toarray"),
+        (masked, "x has masked"),
+        ([masked, masked], "x has masked"),
+        (["a"], "numbers"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=advice) as refusal:
+            cl.wasserstein(x, [0.0])
+        assert "diverged" not in str(refusal.value)
+    with pytest.raises(ValueError, match="x0 has masked"):
+        cl.record(cl.least_squares(np.eye(2), [1, 2]), 0.1, x0=masked)
+
+
+@pytest.mark.parametrize("weights", [[1], [[1, 1]], [2, -1], [0, 0], [1, np.nan], [1, np.inf]])
+def test_bad_weights_are_named(weights):
+    with pytest.raises(ValueError, match="y_weights"):
+        cl.wasserstein([0, 1], [0, 1], y_weights=weights)
+
+
+WEIGHTS = {
+    "plain": lambda random, size: random.random(size),
+    "whole": lambda random, size: random.integers(1, 10**9, size),
+    "zeros": lambda random, size: random.random(size) * (np.arange(size) % 3 == 0),
+    "all tiny": lambda random, size: 1e-300 * random.random(size),
+    "all huge": lambda random, size: 1e308 * random.random(size),
+    "widely varying": lambda random, size: 10 ** random.uniform(-40, 0, size),
+}
+
+
+def shares(weights):
+    return weights / weights.max() / (weights / weights.max()).sum()
+
+
+def linear_program(x, a, y, b, p):
+    costs = np.linalg.norm(x[:, None] - y, axis=2) ** p
+    sums = [np.kron(np.eye(len(x)), np.ones(len(y))), np.kron(np.ones(len(x)), np.eye(len(y)))]
+    options = {"primal_feasibility_tolerance": 1e-10, "presolve": False}
+    masses = np.concatenate([shares(a), shares(b)])
+    return linprog(costs.ravel(), A_eq=np.vstack(sums), b_eq=masses, options=options).fun ** (1 / p)
+
+
+@pytest.fixture(params=["all arcs", "few arcs"])
+def either_simplex(request, monkeypatch):
+    if request.param == "few arcs":
+        monkeypatch.setattr(simplex, "MOST_DENSE_PAIRS", 0)
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+def test_weighted_clouds_match_scipy_and_a_linear_program(kind, either_simplex):
+    for seed in range(10):
+        random, p = np.random.default_rng(seed), 1 + seed % 2
+        x, y = clouds(*random.integers(1, 40, 2), 3, seed)
+        a, b = WEIGHTS[kind](random, len(x)), WEIGHTS[kind](random, len(y))
+        expected = linear_program(x, a, y, b, p)
+        assert cl.wasserstein(x, y, p=p, x_weights=a, y_weights=b) == pytest.approx(expected, 1e-8)
+        assert solve(x, shares(a), y, shares(b), p).cost == pytest.approx(expected**p, 1e-8)
+        on_a_line = stats.wasserstein_distance(x[:, 0], y[:, 0], shares(a), shares(b))
+        found = cl.wasserstein(x[:, 0], y[:, 0], p=1, x_weights=a, y_weights=b)
+        assert found == pytest.approx(on_a_line, rel=1e-12)
+        assert solve(x[:, :1], shares(a), y[:, :1], shares(b), 1).cost == pytest.approx(on_a_line)
+
+
+@both_orders
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("weight", [1e-9, 1e-15, 1e-30, 1e-100])
+def test_a_tiny_weight_counts_alone_and_far_away(weight, d, p, either_simplex):
+    assert cl.wasserstein(
+        np.eye(2, d, -1), np.zeros((1, d)), p=p, x_weights=[1, weight]
+    ) == pytest.approx((weight / (1 + weight)) ** (1 / p), rel=1e-9, abs=0)
+    # The far point adds 1 to the cost, wherever its mass goes.
+    x, y = clouds(20, 30, d)
+    a, b = shares(np.abs(x[:, 0])), np.abs(y[:, 0])
+    with_far = np.vstack([x, np.eye(1, d) * weight ** (-1 / p)])
+    found = cl.wasserstein(with_far, y, p=p, x_weights=[*a, weight], y_weights=b)
+    assert found**p == pytest.approx(linear_program(x, a, y, b, p) ** p + 1, rel=1e-6 + weight**0.4)
+
+
+@both_orders
+@pytest.mark.parametrize("d", [1, 2])
+def test_rounding_the_weights_moves_no_mass(d, p, either_simplex):
+    x = clouds(30, 1, d)[0]
+    x[0], weights = 1e7, 10 ** np.random.default_rng(0).uniform(-20, 0, 30)
+    both = {"x_weights": weights, "y_weights": np.tile(weights[::-1], 3), "p": p}
+    same = np.tile(x[::-1], (3, 1))
+    assert cl.wasserstein(x, same, **both) == 0
+    assert cl.wasserstein(x, same + 0.5 * np.eye(1, d), **both) == pytest.approx(0.5, rel=1e-6)
+
+
+@pytest.mark.parametrize("n", [49_749, 200_000, 10**8 + 7])
+def test_large_whole_masses_stay_exact(n):
+    # All but 2/n of the mass stays where it is, as in a mixture at position 2.
+    for seed in range(20):
+        y, far = clouds(9, 1, 2, seed)[0], np.array([[50.0, 0.0]])
+        counts = np.random.default_rng(seed).integers(1, 10**5, 9)
+        masses = np.append(counts * (n - 2), 2 * counts.sum())
+        expected = 2 / n * np.average(np.linalg.norm(y - far, axis=1), weights=counts)
+        assert solve(np.vstack([y, far]), masses, y, counts, 1).cost == pytest.approx(expected)
+
+
+def test_merging_keeps_fractional_masses():
+    points, masses = merge_duplicates(np.array([[1.0], [0.0], [1.0]]), np.array([0.25, 0.1, 0.5]))
+    assert (points.tolist(), masses.tolist()) == ([[1.0], [0.0]], [0.75, 0.1])
 
 
 def test_pot_loads_only_when_it_is_needed():

@@ -1,0 +1,42 @@
+"""A transport plan, and the one that is optimal on a line."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from coupling_lab.checks import Floats, Integers
+
+
+@dataclass(frozen=True)
+class TransportPlan:
+    """An optimal plan: `mass[k]` goes from point `sources[k]` to point `targets[k]`.
+
+    `cost` is W_p^p, and exceeds the optimum by at most `excess`. `potential` is an optimal dual
+    value at each target, where it was asked for.
+    """
+
+    cost: float
+    sources: Integers
+    targets: Integers
+    mass: Floats
+    potential: Floats | None = None
+    excess: float = 0.0
+
+
+def match_in_order(supply: Integers, demand: Integers) -> tuple[Integers, Integers, Floats]:
+    """Sources, targets and shares when each unit of supply goes to the first demand still open."""
+    supply_ends, demand_ends = np.cumsum(supply), np.cumsum(demand)
+    ends = np.sort(np.concatenate([supply_ends, demand_ends]), kind="stable")
+    flows = np.diff(ends, prepend=0)
+    ends, shares = ends[flows > 0], (flows[flows > 0] / ends[-1]).astype(np.float64)
+    return np.searchsorted(supply_ends, ends), np.searchsorted(demand_ends, ends), shares
+
+
+def monotone_plan(
+    x: Floats, supply: Integers, y: Floats, demand: Integers, p: int
+) -> TransportPlan:
+    """The optimal plan on a line, for whole masses of any size with one total."""
+    x_order, y_order = np.argsort(x), np.argsort(y)
+    sources, targets, mass = match_in_order(supply[x_order], demand[y_order])
+    sources, targets = x_order[sources], y_order[targets]
+    return TransportPlan(float(mass @ np.abs(x[sources] - y[targets]) ** p), sources, targets, mass)
