@@ -48,6 +48,7 @@ from .problems.linear import huber as huber
 from .problems.linear import least_squares as least_squares
 from .problems.linear import logistic as logistic
 from .problems.quadratic import quadratic as quadratic
+from .progress import show_progress as show_progress
 from .results import Estimate as Estimate
 from .results import Result as Result
 from .simulation.recording import Run as Run
@@ -56,6 +57,7 @@ from .simulation.schedules import decreasing as decreasing
 from .storage.saving import FileFormatError as FileFormatError
 from .storage.saving import load as load
 from .storage.saving import save as save
+from .sweeps.evaluation import StaleStoreWarning as StaleStoreWarning
 from .sweeps.executors import connect as connect
 from .sweeps.sweep import FailedCellsWarning as FailedCellsWarning
 from .sweeps.sweep import sweep as sweep

@@ -1,22 +1,27 @@
 """Threads: how many to use, an ordered map over them, and prompt cancellation."""
 
 import functools
+import operator
 import os
 import threading
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from coupling_lab import checks
+from threadpoolctl import LibController, OpenBLASController, ThreadpoolController
+
+from coupling_lab import checks, progress
 
 T = TypeVar("T")
 U = TypeVar("U")
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _stop_signals: ContextVar[tuple[threading.Event, ...]] = ContextVar("stop_signals", default=())
+_blas_lock = threading.Lock()
+_blas_threads_found: defaultdict[tuple[str, int | None], list[int]] = defaultdict(list)
 
 
 @contextmanager
@@ -54,14 +59,23 @@ def raise_if_stopped() -> None:
 
 def map_in_order(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """Yield `function(item)` in order, computing only a few items ahead."""
-    threads = thread_count()
-    if threads == 1:
-        yield from map(function, items)
-        return
+    with progress.opened("running", operator.length_hint(items) or None) as stage:
+
+        def counted(item: T) -> U:
+            with progress.inside(stage):
+                result = function(item)
+            stage.advance()
+            return result
+
+        threads = thread_count()
+        yield from map(counted, items) if threads == 1 else _on_threads(counted, items, threads)
+
+
+def _on_threads(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
     stop = threading.Event()
 
     def work(item: T) -> U:
-        with thread_limit(1), stop_on(stop):
+        with thread_limit(1), serial_blas(), stop_on(stop):
             return function(item)
 
     pending: deque[Future[U]] = deque()
@@ -79,15 +93,46 @@ def map_in_order(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
 
 
 @functools.cache
-def _blas() -> Any:
+def _blas_libraries() -> list[LibController]:
     import scipy.linalg  # noqa: F401  (SciPy's own BLAS must be loaded to be found)
-    from threadpoolctl import ThreadpoolController
 
-    return ThreadpoolController().select(user_api="blas")
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+def _limit_owner(library: LibController) -> tuple[str, int | None]:
+    """MKL and OpenMP keep a limit for each thread. Other builds have one for the process."""
+    is_per_thread = library.internal_api == "mkl" or (
+        library.internal_api == "openblas" and library.threading_layer == "openmp"
+    )
+    return library.filepath, threading.get_ident() if is_per_thread else None
+
+
+def _set_blas_threads(library: LibController, threads: int) -> None:
+    library.set_num_threads(threads)
+    # Else threadpoolctl would ignore the last thread to leave, unless it was the first to come.
+    OpenBLASController.clear_controlling_thread()
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS on one thread: its own would compete with ours and change the last bits."""
-    with _blas().limit(limits=1):
+    """Keep BLAS on one thread: its own would compete with ours and change the last bits.
+
+    Blocks in several threads may overlap, so the last to leave restores what the first found.
+    """
+    libraries = {_limit_owner(library): library for library in _blas_libraries()}
+    with _blas_lock:
+        for owner, library in libraries.items():
+            # Each block notes the count from before any of them, and sets the limit again in
+            # case the user's code has raised it since.
+            found = _blas_threads_found[owner]
+            found.append(found[0] if found else library.get_num_threads())
+            _set_blas_threads(library, 1)
+    try:
         yield
+    finally:
+        with _blas_lock:
+            for owner, library in libraries.items():
+                threads = _blas_threads_found[owner].pop()
+                if not _blas_threads_found[owner]:
+                    del _blas_threads_found[owner]
+                    _set_blas_threads(library, threads)

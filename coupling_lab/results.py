@@ -1,5 +1,6 @@
 """What every result has: its settings and seed, a table, and a readable form."""
 
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
@@ -7,8 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from coupling_lab.storage.saveable import Saveable
+
 if TYPE_CHECKING:
     import pandas as pd
+
+_ROWS_SHOWN, _COLUMNS_SHOWN = 30, 40  # in a notebook
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ def table_lines(table: "pd.DataFrame") -> list[str]:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result:
+class Result(Saveable):
     """Passing `seed` as `rng`, with the same settings, repeats the result bit for bit."""
 
     settings: Mapping[str, Any]
@@ -61,12 +66,36 @@ class Result:
     def _lines(self) -> list[str]:
         return table_lines(self.to_frame())
 
-    def __repr__(self) -> str:
+    def _heading(self) -> list[str]:
         shown = {**self.settings, "seed": self.seed}
-        problem = shown.pop("problem")
+        problem = shown.pop("problem", None)
         settings = ", ".join(
             f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
             for name, value in shown.items()
             if value is not None and np.ndim(value) == 0
         )
-        return "\n  ".join([f"{type(self).__name__} of {problem}", settings, *self._lines()])
+        return [type(self).__name__ + (f" of {problem}" if problem else ""), settings]
+
+    def __repr__(self) -> str:
+        return "\n  ".join([*self._heading(), *self._lines()])
+
+    def _repr_html_(self) -> str | None:
+        """The table for a notebook. A single row stands upright, to be read without scrolling."""
+        try:
+            table = self.to_frame()
+        except NotImplementedError:  # a user's subclass need not have one
+            return None
+        title, settings = map(html.escape, self._heading())
+        is_one_row = len(table) == 1
+        body = (table.astype(object).T if is_one_row else table).to_html(
+            header=not is_one_row,
+            index=is_one_row,
+            max_rows=_COLUMNS_SHOWN if is_one_row else _ROWS_SHOWN,
+            max_cols=_COLUMNS_SHOWN,
+            show_dimensions="truncate",
+            float_format="{:.4g}".format,
+            na_rep="",
+        )
+        # The classes keep a notebook from reading dollar signs as mathematics.
+        heading = f"<p><strong>{title}</strong><br>{settings}</p>"
+        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{body}</div>'

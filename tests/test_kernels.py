@@ -43,6 +43,14 @@ def test_the_cache_serves_a_second_process_until_any_kernel_file_changes(copy):
     assert run_in(copy) == "[0, 1, 2] 1\n"
 
 
+def test_unlike_cpus_share_no_file_of_the_cache(copy):
+    run_in(copy)
+    first = {path: path.read_bytes() for path in copy.rglob("*.nb[ic]")}
+    assert run_in(copy, NUMBA_CPU_NAME="generic") == "[0, 1, 2] 1\n"
+    both = {path: path.read_bytes() for path in copy.rglob("*.nb[ic]")}
+    assert first.items() < both.items()
+
+
 def test_it_runs_with_no_writable_folder(copy):
     # A file where each cache folder would go stops even a superuser.
     blocked = copy / "coupling_lab" / "kernels" / "__pycache__"

@@ -1,4 +1,6 @@
+import errno
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,14 @@ def write(folder, edition, figures):
 
 def contents(folder):
     return {path.name: path.is_file() and path.read_text() for path in folder.iterdir()}
+
+
+def as_released(folder, *also_listed):
+    """Version 0.1.0 listed the files, without their digests."""
+    settings = json.loads((folder / "settings.json").read_text())
+    del settings["sha256"]
+    settings["files"] += also_listed
+    (folder / "settings.json").write_text(json.dumps(settings))
 
 
 @pytest.fixture
@@ -71,8 +81,47 @@ def test_a_users_file_with_a_reports_name_is_not_overwritten(folder, name):
 
 
 def test_only_a_reports_own_names_are_removed_whatever_the_settings_list(folder):
-    settings = json.loads((folder / "settings.json").read_text())
-    settings["files"].append("notes.txt")
-    (folder / "settings.json").write_text(json.dumps(settings))
+    as_released(folder, "notes.txt")
     write(folder, "new", [])
     assert contents(folder)["notes.txt"] == "mine"
+
+
+@pytest.mark.parametrize("name", ["drift.csv", "report.html", "settings.json"])
+def test_a_file_edited_since_is_not_overwritten(folder, name):
+    (folder / name).write_text((folder / name).read_text().replace("old", "odd"))
+    before = contents(folder)
+    with pytest.raises(ValueError, match=f"{name} was changed"):
+        check_destination(folder)
+    with pytest.raises(ValueError, match=f"{name} was changed"):
+        write(folder, "new", ["step_size"])
+    assert contents(folder) == before
+
+
+def test_the_input_is_not_overwritten_under_any_name(folder):
+    (folder / "link").symlink_to(folder / "drift.csv")
+    check_destination(folder, folder / "notes.txt")
+    for name in ("drift.csv", "link"):
+        with pytest.raises(ValueError, match="is the input"):
+            check_destination(folder, str(folder / name))
+
+
+def test_a_report_without_digests_is_kept_aside_whole(folder):
+    as_released(folder)
+    (folder / "drift.csv").write_text("edited")
+    before = contents(folder)
+    for edition in ("new", "newer"):
+        write(folder, edition, ["drift"])
+    (kept,) = folder.glob("earlier-report-*")
+    assert contents(kept) | {"notes.txt": "mine"} == before
+    assert contents(folder)["drift.csv"] == "newer"
+
+
+def test_a_private_file_stays_private(folder):
+    (folder / "drift.csv").chmod(0o600)
+    write(folder, "new", ["drift"])
+    assert (folder / "drift.csv").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_full_disk_names_the_folder(folder):
+    with pytest.raises(OSError, match=re.escape(str(folder))), replacing_report(folder):
+        raise OSError(errno.ENOSPC, "No space left on device")

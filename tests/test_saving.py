@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import json
+import re
 import subprocess
 import sys
 import zipfile
@@ -17,6 +18,8 @@ from coupling_lab.storage.atomic import atomic_write
 
 PROBLEM = cl.example(n=6)
 FIXTURE = Path(__file__).parent / "reference" / "saved_run_v1.zip"
+RELEASED = FIXTURE.with_name("saved-v1")
+EXPECTED = json.loads((RELEASED / "expected.json").read_text("utf-8"))
 RESULTS = {
     "Run": lambda: cl.record(
         PROBLEM, [0.1, 0.2], epochs=2, replicas=3, given=(1, 2, 3), rng=2**200
@@ -201,3 +204,80 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved):
         raise KeyboardInterrupt
     assert saved.read_bytes() == data
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def stored_fields(path):
+    """The names of the outermost result's fields, read without the library."""
+    tree = json.loads(zipfile.ZipFile(path).read("coupling-lab.json"))["value"]
+    return [name for _, name, _ in tree[2][1:]]
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_what_version_0_1_0_saved_opens_whole(name, tmp_path):
+    result, expected = cl.load(RELEASED / name), EXPECTED[name]
+    assert result.seed == expected["seed"]
+    if "frame" in expected:
+        table = pd.DataFrame(expected["frame"])
+        for column, values in result.to_frame()[table.columns].items():
+            assert values.isna().tolist() == table[column].isna().tolist()
+            assert values.dropna().tolist() == table[column].dropna().tolist()
+    else:
+        assert result.iterates.tolist() == expected["iterates"]
+        assert result.orders().tolist() == expected["orders"]
+    assert all(hasattr(result, field) for field in stored_fields(RELEASED / name))
+    assert type(result).__name__ in repr(result)
+    assert "<table" in result._repr_html_()
+    result.save(tmp_path / name)
+    assert_same(cl.load(tmp_path / name), result)
+
+
+def test_a_stores_cell_opens(tmp_path):
+    cells = [cl.load(path) for path in sorted((RELEASED / "store").iterdir())]
+    assert [cell.to_frame()["step_size"][0] for cell in cells] == [0.1, 0.2]
+    assert [cell.seed for cell in cells] == [3317948402180022, 881681401013790]
+    cl.sweep(lambda problem: {"x": 0.5}, PROBLEM, grid={}, store=tmp_path)
+    assert cl.load(*tmp_path.iterdir()) == {"x": 0.5}
+
+
+def test_fields_that_a_class_has_gained_or_lost_are_no_obstacle(saved):
+    @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+    class Changed(cl.Result):
+        gained: float = 2.0
+
+    rename = b"test_saving.Holder", f"test_saving.{Changed.__qualname__}".encode()
+    rewrite(saved, "coupling-lab.json", lambda data: data.replace(*rename))
+    for _ in ("as released", "saved again"):
+        result = cl.load(saved)
+        assert (type(result), result.gained, result.content[1]) == (Changed, 2.0, 0.25)
+        result.save(saved)
+
+
+def test_saving_over_a_private_file_keeps_it_private(saved):
+    saved.chmod(0o600)
+    holder(1).save(saved)
+    assert (saved.stat().st_mode & 0o777, cl.load(saved).content) == (0o600, 1)
+
+
+def test_a_write_that_finds_no_room_names_the_path(saved):
+    resource, data = pytest.importorskip("resource"), saved.read_bytes()
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**23, limits[1]))
+    try:
+        with pytest.raises(OSError, match=re.escape(str(saved))):
+            holder(np.zeros(2**21)).save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [path.read_bytes() for path in saved.parent.iterdir()] == [data]
+
+
+@pytest.mark.parametrize("rows", [1, 10**5])
+def test_a_notebook_shows_a_short_table_in_which_text_stays_text(rows):
+    class Table(Holder):
+        def _columns(self):
+            return {"<i>": ["<b>"] * rows, "x": np.full(rows, 1 / 3)}
+
+    page = Table(settings={"problem": "<s>", "a": "<u>"}, seed=0, content=None)._repr_html_()
+    assert not re.search("<[bisu]>", page)
+    assert all(f"&lt;{letter}&gt;" in page for letter in "bisu")
+    assert "<td>0.3333</td>" in page
+    assert len(page) < 5000

@@ -1,5 +1,7 @@
 """The table, the seeds and the failures of a sweep."""
 
+import threading
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -169,3 +171,41 @@ def test_the_progress_bar_counts_cells(capsys):
     assert capsys.readouterr().err == ""
     sweep(draw, {"a": [1, 2, 3]}, progress=True)
     assert "3/3" in capsys.readouterr().err
+
+
+def test_a_measure_that_edits_a_setting_or_reuses_its_answer_changes_no_other_cell():
+    answer = {"total": np.zeros(1)}
+
+    def measure(problem, a, start, options):
+        start += a
+        options["seen"].append(problem.pop())
+        answer["total"][0] = start.sum() + len(options["seen"])
+        return answer
+
+    shared = {"start": np.zeros(2), "options": {"seen": [], "lock": threading.Lock()}}
+    table = cl.sweep(measure, [PROBLEM], grid={"a": [1, 2, 3]}, **shared)
+    assert table["total"].tolist() == [3, 5, 7]
+    assert not shared["start"].any()
+
+
+def test_a_dict_of_problems_gives_their_own_sweeps_under_a_column(tmp_path):
+    problems = {"b": PROBLEM, "a": cl.example("safran-shamir-a", n=6)}
+    options = {"grid": {"step_size": [1e-3, 2e-3], "p": [1, 2]}, "rng": 1, **WHERE}
+    table = cl.sweep(cl.coupling_distance, problems, store=tmp_path, **options)
+    assert list(table.columns[:3]) == ["problem", "step_size", "p"]
+    for name, problem in problems.items():
+        rows = table[table["problem"] == name].drop(columns="problem").reset_index(drop=True)
+        assert_frame_equal(rows, cl.sweep(cl.coupling_distance, problem, **options))
+        cl.sweep(cl.coupling_distance, problem, store=tmp_path, **options)
+    assert len(list(tmp_path.iterdir())) == 8
+    cells = cl.sweep_results(cl.coupling_distance, problems, store=tmp_path, **options)
+    assert [cell.problem for cell in cells] == table["problem"].tolist() == [*"bbbbaaaa"]
+
+
+def test_a_failure_names_its_problem_and_bad_dicts_are_refused():
+    problems = {6: PROBLEM, 4: cl.example(n=4)}
+    with pytest.warns(cl.FailedCellsWarning, match="At problem=4"):
+        cl.sweep(lambda problem: 1 / (problem.n - 4), problems, grid={})
+    for bad, grid in [({}, {}), ({"a": None}, {}), (problems, {"problem": [1]})]:
+        with pytest.raises((TypeError, ValueError), match="problem"):
+            cl.sweep(lambda first, **settings: 1, bad, grid=grid)

@@ -17,6 +17,8 @@ from threadpoolctl import threadpool_info
 
 import coupling_lab as cl
 from coupling_lab.parallel import raise_if_stopped, thread_count
+from coupling_lab.sweeps.evaluation import evaluate
+from coupling_lab.sweeps.tasks import Task
 
 distributed = pytest.importorskip("distributed")
 
@@ -125,7 +127,7 @@ def test_threads_do_not_oversubscribe(executor):
 
     with cl.thread_limit(6):
         table = cl.sweep(measure, PROBLEM, grid={"a": range(4)}, executor=executor)
-    assert set(table["threads"]) == {3 if isinstance(executor, Executor) else 1}
+    assert set(table["threads"]) == {1}
     assert set(table["blas"]) == {1}
 
 
@@ -229,8 +231,7 @@ def test_losing_dask_workers_changes_nothing(dask, tmp_path):
     table = cl.sweep(measure, PROBLEM, executor=dask, **options)
     assert_frame_equal(table, cl.sweep(measure, PROBLEM, **options), check_exact=True)
     assert {int(path.name) for path in tmp_path.iterdir()} == doomed
-    plugins = dask.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
-    assert not [name for name in plugins if name.startswith("coupling-lab")]
+    wait_until(lambda: dask.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks))
 
 
 def test_connect_names_an_address_that_does_not_answer():
@@ -241,3 +242,51 @@ def test_connect_names_an_address_that_does_not_answer():
             pass
     with cl.connect(None) as client:
         assert client is None
+
+
+class Halving:
+    """An optimiser in a module that the workers import."""
+
+    def init(self, x):
+        return ()
+
+    def step(self, x, gradient, state, step_size):
+        return x - step_size / 2 * gradient, state
+
+
+def test_users_objects_and_functions_reach_the_workers(executor, tmp_path):
+    class Local(Halving):
+        pass
+
+    def measure(problem, optimizer, orderings, x0, rng):
+        x = x0(np.random.default_rng(rng))
+        return optimizer.step(x, orderings["mine"](None, 0, 6)[0], (), 1.0)[0]
+
+    options = {
+        "grid": {"optimizer": [Halving(), Local()]},
+        "orderings": {"mine": lambda rng, epoch, n: np.arange(n)[::-1]},
+        "x0": lambda rng: rng.random(),
+        "rng": 1,
+    }
+    problems = {"first": PROBLEM, "second": cl.example(n=6)}
+    table = cl.sweep(measure, problems, executor=executor, store=tmp_path, **options)
+    assert table["value"].between(-2.5, -1.5).tolist() == [True] * 4
+    assert_frame_equal(table, cl.sweep(measure, problems, **options), check_exact=True)
+
+
+def test_any_function_can_be_evaluated_over_tasks(executor, tmp_path):
+    log, store = tmp_path / "log", tmp_path / "store"
+
+    def train(seed):
+        with log.open("a") as file:
+            print(seed, file=file)
+        return np.full(2, 1 / seed)
+
+    tasks = [Task(seed, f"run-{seed}") for seed in range(4)]
+    # The second call repeats the task that failed, and the middle one of those stored.
+    for calls in ("0123", "02"):
+        failure, *outputs = evaluate(train, tasks, store=store, executor=executor)
+        assert isinstance(failure, ZeroDivisionError)
+        np.testing.assert_array_equal(outputs, [[1, 1], [1 / 2, 1 / 2], [1 / 3, 1 / 3]])
+        assert sorted(log.read_text().split()) == list(calls)
+        log.unlink()

@@ -226,7 +226,7 @@ def test_a_minimizer_found_before_the_data_changed_is_not_used():
     assert table["value"][0] == pytest.approx(11.5)
 
 
-def test_probes_show_a_change_that_the_code_does_not(tmp_path):
+def test_recomputing_a_cell_shows_a_change_that_the_code_does_not(tmp_path):
     data = tmp_path / "data.npy"
     np.save(data, np.arange(1.0, 5))
     problem = cl.custom(lambda x, r: x - np.load(data)[r, None], n=4, d=1)
@@ -234,7 +234,8 @@ def test_probes_show_a_change_that_the_code_does_not(tmp_path):
     for expected in ([3, 1], [0, 0]):
         assert [computed(tmp_path, problem), computed(tmp_path, grid=schedule)] == expected
     np.save(data, [1.0, 2, 3, 5])
-    assert [computed(tmp_path, problem), computed(tmp_path, grid=schedule)] == [3, 1]
+    with pytest.warns(cl.StaleStoreWarning):
+        assert [computed(tmp_path, problem), computed(tmp_path, grid=schedule)] == [3, 1]
 
 
 def test_a_subclass_is_keyed_on_what_its_content_leaves_out(tmp_path):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
 from coupling_lab.parallel import serial_blas
+from coupling_lab.progress import tracked
 
 Measure = TypeVar("Measure", bound=Callable[..., Any])
 
@@ -28,7 +29,7 @@ def measurement(
     *, version: int, for_each_p: Callable[..., Sequence[Any]] | None = None
 ) -> Callable[[Measure], Measure]:
     def register(function: Measure) -> Measure:
-        wrapped = serial_blas()(function)
+        wrapped = tracked(function.__name__)(serial_blas()(function))
         ESTIMATORS[wrapped] = Estimator(version, for_each_p)
         return cast(Measure, wrapped)
 

@@ -61,7 +61,7 @@ def _summary(exhibits: dict[str, Exhibit]) -> list[str]:
 def analyze(args: argparse.Namespace) -> str:
     """Write the report into `args.out`, and return a short summary."""
     out = Path(args.out)
-    check_destination(out)
+    check_destination(out, args.data)
     subject = load_subject(args)
     plan = make_plan(subject, args)
     if args.store is not None:

@@ -1,7 +1,9 @@
 """Writing a file so that readers see all of it or none."""
 
+import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,6 +19,17 @@ def as_path(name: str, path: PathLike) -> Path:
 
 
 @contextmanager
+def naming_full_disk(path: PathLike) -> Iterator[None]:
+    """The system's own error names no file, or only a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+
+
+@contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Open a binary file that replaces `path` only if the block ends without an error."""
     target = as_path("path", path).resolve()
@@ -25,7 +38,9 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     # Not tempfile, whose files only their owner may read: a store can be shared.
     partial = target.with_name(f".{secrets.token_hex(8)}.partial")
     try:
-        with partial.open("xb") as file:
+        with naming_full_disk(path), partial.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())

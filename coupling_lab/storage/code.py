@@ -1,26 +1,16 @@
 """What a function, class or module depends on, for its fingerprint."""
 
 import dis
-import functools
 import importlib
-import pkgutil
 import sys
-import sysconfig
 from collections.abc import Iterator
 from contextlib import suppress
-from importlib.machinery import EXTENSION_SUFFIXES
+from dataclasses import dataclass
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from coupling_lab import __version__, measurements
-from coupling_lab.measurements.registry import ESTIMATORS
-
-# These go by name and version. All other code is read, installed or not: a researcher's own
-# package changes without a new version number.
-_LIBRARIES = {
-    *("coupling_lab", "numpy", "scipy", "pandas", "sklearn", "ot", "numba", "jax", "jaxlib"),
-    *("torch", "matplotlib", "seaborn", "tqdm", "dask", "distributed", "pytest", "_pytest"),
-}
+_INSTALLED = {"site-packages", "dist-packages"}
 _READS_ANY_NAME = {"eval", "exec", "globals", "__import__"}
 _IMMUTABLE_TYPE = 1 << 8  # the flag of Python's own compiled classes
 _BOOKKEEPING = {
@@ -30,35 +20,39 @@ _BOOKKEEPING = {
 }
 
 
+@dataclass(frozen=True)
+class Member:
+    """A name in a user's module."""
+
+    module: ModuleType
+    name: str
+
+    def read(self) -> Any:
+        return vars(self.module)[self.name]
+
+
+def home_of(value: Any) -> str:
+    """The name of the module that a function or a class comes from, or a module's own."""
+    name = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+    return name or ""
+
+
+def is_ours(value: Any) -> bool:
+    return home_of(value).partition(".")[0] == "coupling_lab"
+
+
 def library_of(module_name: str | None) -> str | None:
-    """The name and version of the module's library, or None for code that must be read."""
-    package = (module_name or "").partition(".")[0]
-    if package in _LIBRARIES:
-        return f"{package} {getattr(sys.modules.get(package), '__version__', '')}"
-    file = getattr(sys.modules.get(module_name or ""), "__file__", None) or ""
-    standard_folders = (sysconfig.get_path("stdlib"), sys.base_exec_prefix)
-    if package in sys.stdlib_module_names and (not file or file.startswith(standard_folders)):
+    """The name and version of the module's library, or None for a user's code, which is read."""
+    name = (module_name or "").partition(".")[0]
+    package = sys.modules.get(name)
+    if name == "coupling_lab":
+        return name  # with no version, so that a release keeps the stores that it can
+    if name in sys.stdlib_module_names:
         return "python"
-    if file.endswith(tuple(EXTENSION_SUFFIXES)):
-        raise TypeError(f"{module_name} is compiled, so its code can't be read")
+    places = getattr(package, "__path__", None) or [getattr(package, "__file__", None) or ""]
+    if any(_INSTALLED.intersection(Path(place).parts) for place in places):
+        return f"{name} {getattr(package, '__version__', '')}"
     return None
-
-
-@functools.cache
-def _load_estimators() -> None:
-    for module in pkgutil.iter_modules(measurements.__path__, f"{measurements.__name__}."):
-        importlib.import_module(module.name)
-
-
-def named(module_name: str, name: str = "") -> tuple[Any, ...]:
-    """Stands for a library's module or function."""
-    if module_name.partition(".")[0] != "coupling_lab":
-        return library_of(module_name), module_name, name
-    # Code that reaches this library may call any of its estimators.
-    _load_estimators()
-    ours = [measure for measure in ESTIMATORS if library_of(measure.__module__)]
-    versions = sorted((measure.__name__, ESTIMATORS[measure].version) for measure in ours)
-    return __version__, versions, module_name, name
 
 
 def code_parts(code: CodeType) -> tuple[Any, ...]:
@@ -68,36 +62,44 @@ def code_parts(code: CodeType) -> tuple[Any, ...]:
     return code.co_code, code.co_consts, code.co_exceptiontable, code.co_flags, arguments, names
 
 
-def outside_names(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The globals that the code reads and the modules that it imports, nested code included."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for place, step in enumerate(steps):
+def _outside_values(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The globals that the code reads and the modules that it imports."""
+    for step in dis.get_instructions(code):
         name = step.argval
-        is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-        if (is_global and name in _READS_ANY_NAME) or name == "import_module":
-            raise TypeError(f"it calls {name}, so what it uses can't be told from its code")
-        if is_global and name in namespace:
-            value = namespace[name]
-            # Of a user's module, only the attribute that is read matters.
-            for after in steps[place + 1 :]:
-                is_attribute = after.opname in ("LOAD_ATTR", "LOAD_METHOD")
-                if not is_attribute or type(value) is not ModuleType or library_of(value.__name__):
-                    break
-                name, value = f"{name}.{after.argval}", getattr(value, after.argval, None)
-            yield name, value
-        elif step.opname == "IMPORT_NAME":
-            level, wanted = steps[place - 2].argval, steps[place - 1].argval
-            with suppress(ImportError):
-                yield f"import {name}", __import__(name, namespace, None, wanted, level)
+        if step.opname == "IMPORT_NAME":
+            with suppress(ImportError, ValueError):  # a relative import
+                yield f"import {name}", importlib.import_module(name)
+        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            if name in _READS_ANY_NAME:
+                raise TypeError(f"it calls {name}, so what it uses can't be told from its code")
+            if name in namespace:
+                yield f"global {name}", namespace[name]
+
+
+def _named_parts(path: str, value: Any, names: set[str]) -> list[tuple[str, Any]]:
+    """Of a user's module, only the members among `names` matter, if there are any."""
+    if not isinstance(value, ModuleType) or library_of(value.__name__):
+        return [(path, value)]
+    parts = []
+    for name in sorted(names & vars(value).keys()):
+        member = vars(value)[name]
+        part = member if isinstance(member, ModuleType) else Member(value, name)
+        parts += _named_parts(f"{path}.{name}", part, names - {name})
+    return parts or [(path, value)]
+
+
+def _dependencies(code: CodeType, namespace: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for path, value in _outside_values(code, namespace):
+        yield from _named_parts(path, value, set(code.co_names))
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from outside_names(constant, namespace)
+            yield from _dependencies(constant, namespace)
 
 
 def function_parts(function: FunctionType) -> Any:
     module, name = function.__module__, function.__qualname__
     if library_of(module) and getattr(sys.modules.get(module), name, None) is function:
-        return named(module, name)
+        return library_of(module), module, name
     parts = {
         "code": (function.__name__, function.__code__),
         "defaults": (function.__defaults__, function.__kwdefaults__),
@@ -111,8 +113,7 @@ def function_parts(function: FunctionType) -> Any:
     # A library's wrapper, such as jax.grad(f), has what matters in its closure.
     if library := library_of(function.__globals__.get("__name__")):
         return {**parts, "library": library}
-    outside = outside_names(function.__code__, function.__globals__)
-    return {**parts, **{f"global {variable}": value for variable, value in outside}}
+    return {**parts, **dict(_dependencies(function.__code__, function.__globals__))}
 
 
 def library_of_class(kind: type) -> str | None:
@@ -124,14 +125,12 @@ def library_of_class(kind: type) -> str | None:
 
 def class_parts(kind: type) -> Any:
     if library := library_of_class(kind):
-        # Our own classes have no version, so that a release keeps the stores that it can.
-        return kind.__qualname__, None if library.startswith("coupling_lab") else library
+        return kind.__qualname__, library
     members = {name: vars(kind)[name] for name in sorted(vars(kind).keys() - _BOOKKEEPING)}
     return kind.__name__, type(kind), kind.__bases__, members
 
 
 def module_parts(module: ModuleType) -> Any:
-    if library_of(module.__name__):
-        return named(module.__name__)
-    hidden = {name for name in vars(module) if name.startswith("__")} - {"__getattr__"}
-    return {name: vars(module)[name] for name in sorted(vars(module).keys() - hidden)}
+    if library := library_of(module.__name__):
+        return library, module.__name__
+    return {name: Member(module, name) for name in sorted(vars(module)) if name[:2] != "__"}

@@ -1,7 +1,8 @@
 """A digest of data and code that is the same in every process, and changes when they do.
 
 Hashing a pickle would not do: it names a function instead of describing it, and its bytes depend on
-file names, the order of sets, and which equal objects happen to be one object.
+file names, the order of sets, and which equal objects happen to be one object. What no digest can
+show, such as a file that a function reads, is found by recomputing a stored cell.
 """
 
 import copyreg
@@ -12,7 +13,7 @@ from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleTy
 from typing import Any
 
 import numpy as np
-from scipy import sparse, special
+from scipy import sparse
 
 from coupling_lab.problems.base import Problem
 from coupling_lab.storage import code
@@ -51,14 +52,11 @@ def _object_parts(value: Any) -> Any:
         # Such as scipy.stats.norm, whose state holds an unseeded generator.
         for name, member in list(getattr(sys.modules.get(kind.__module__), "__dict__", {}).items()):
             if member is value and name != "_":
-                return code.named(kind.__module__, name)
+                return kind, name
     reducer: Any = copyreg.dispatch_table.get(kind)
     recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(recipe, str):
-        module = getattr(value, "__module__", None) or ""
-        if not code.library_of(module):
-            raise TypeError(f"{value!r} has no code or state to read")
-        return code.named(module, recipe)
+        return getattr(value, "__module__", None), recipe
     build, arguments, state, items, pairs = [*recipe, None, None, None][:5]
     # A user's __getstate__ may leave out what the object computes with.
     attributes = None if is_library else getattr(value, "__dict__", None)
@@ -78,6 +76,8 @@ def _parts(value: Any) -> Any:
             return code.class_parts(value)
         case ModuleType():
             return code.module_parts(value)
+        case code.Member():
+            return value.read()
         case MethodType():
             return value.__func__, value.__self__
         case staticmethod() | classmethod():
@@ -90,11 +90,6 @@ def _parts(value: Any) -> Any:
             return dict(value)
         case np.vectorize():
             return value.pyfunc, value.otypes, value.excluded, value.signature
-        case np.ufunc():
-            for library in (np, special):
-                if any(member is value for member in vars(library).values()):
-                    return code.named(library.__name__, value.__name__)
-            raise TypeError(f"{value!r} has no code to read")
     if sparse.issparse(value) and code.library_of_class(type(value)):
         rows = value.tocsr(copy=True)
         rows.sum_duplicates()
@@ -148,20 +143,17 @@ class _Walk:
         return "object", [self.digest(_parts(value))]
 
 
-def _walk(value: Any) -> tuple[bytes, _Walk]:
+def examine(value: Any) -> tuple[str, list[Any]]:
+    """The fingerprint, and the objects that it covers."""
     walk = _Walk()
     try:
-        return walk.digest(value), walk
+        digest = walk.digest(value)
     except Exception as error:  # a user's object may refuse in any way
         where = " → ".join(walk.trail[:8]) or type(value).__name__
         raise FingerprintError(f"{where} can't be fingerprinted ({error})") from error
+    return digest.hex(), [part for _, part in walk.seen.values()]
 
 
 def fingerprint(value: Any) -> str:
     """64 hexadecimal digits. Raises FingerprintError, naming the part that can't be read."""
-    return _walk(value)[0].hex()
-
-
-def reached_from(value: Any) -> list[Any]:
-    """The objects that its fingerprint covers."""
-    return [part for _, part in _walk(value)[1].seen.values()]
+    return examine(value)[0]

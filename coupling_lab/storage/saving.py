@@ -7,9 +7,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from coupling_lab import __version__
-from coupling_lab.results import Result
 from coupling_lab.storage.atomic import PathLike, as_path, atomic_write
-from coupling_lab.storage.encoding import UnknownResultError, decode, encode
+from coupling_lab.storage.saveable import Saveable
+from coupling_lab.storage.trees import UnknownResultError, decode, encode
 
 FORMAT_VERSION = 1
 _HEADER = "coupling-lab.json"
@@ -63,9 +63,9 @@ def read_value(path: PathLike) -> Any:
             raise FileFormatError(f"{path} is truncated or corrupt: {error}") from error
 
 
-def save(result: Result, path: PathLike) -> None:
+def save(result: Saveable, path: PathLike) -> None:
     """Write a run or a measurement's result to exactly `path`, atomically."""
-    if not isinstance(result, Result):
+    if not isinstance(result, Saveable):
         raise TypeError(
             f"result must be a run or a measurement's result, not {type(result).__name__}"
         )
@@ -73,8 +73,13 @@ def save(result: Result, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Read the result that `save` wrote. Raises FileFormatError if the file can't be trusted."""
-    result = read_value(path)
-    if not isinstance(result, Result):
-        raise FileFormatError(f"{path} holds no saved result. A store's cells are read by sweep.")
-    return result
+    """Read the result that `save` wrote, or the one in a store's `.cell` file.
+
+    Raises FileFormatError if the file can't be trusted.
+    """
+    value = read_value(path)
+    if isinstance(value, dict) and "result" in value:
+        return value["result"]
+    if not isinstance(value, Saveable):
+        raise FileFormatError(f"{path} holds no saved result")
+    return value

@@ -1,10 +1,19 @@
 """A folder of finished cells, one file each."""
 
 import os
+from dataclasses import dataclass
 from typing import Any
 
 from coupling_lab.storage.atomic import PathLike, as_path
 from coupling_lab.storage.saving import FileFormatError, read_value, write_value
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Cells of one `generation` were computed in one call, or after a check of one of them."""
+
+    result: Any
+    generation: str
 
 
 class Store:
@@ -20,13 +29,15 @@ class Store:
         if not os.access(self.folder, os.W_OK):
             raise PermissionError(f"store {self.folder} lacks some cells, and is not writable")
 
-    def read(self, key: str) -> Any:
-        """The cell's result, or None if its file is missing, damaged or another cell's."""
+    def read(self, key: str) -> Stored | None:
+        """The cell, or None if its file is missing, damaged or another cell's."""
         try:
             cell = read_value(self.folder / f"{key}.cell")
         except (FileNotFoundError, FileFormatError):
             return None
-        return cell["result"] if isinstance(cell, dict) and cell.get("key") == key else None
+        if not isinstance(cell, dict) or cell.get("key") != key:
+            return None
+        return Stored(cell["result"], cell.get("generation", ""))
 
-    def write(self, key: str, result: Any) -> None:
-        write_value({"key": key, "result": result}, self.folder / f"{key}.cell")
+    def write(self, key: str, cell: Stored) -> None:
+        write_value({"key": key, **vars(cell)}, self.folder / f"{key}.cell")

@@ -1,28 +1,20 @@
-"""Running a plan's cells here, on threads, on processes or on Dask."""
+"""Running groups of tasks here or on an executor, and collecting them as they end."""
 
-import functools
+import queue
 import sys
 import tempfile
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import (
-    Executor,
-    Future,
-    ProcessPoolExecutor,
-    ThreadPoolExecutor,
-    as_completed,
-)
-from contextlib import AbstractContextManager, contextmanager
-from contextvars import copy_context
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from coupling_lab.parallel import raise_if_stopped, serial_blas, thread_count
-from coupling_lab.sweeps import tasks
-from coupling_lab.sweeps.parcels import Parcel, pack
-from coupling_lab.sweeps.plan import Plan
+from coupling_lab.parallel import raise_if_stopped
+from coupling_lab.sweeps.shipping import Shipment
+from coupling_lab.sweeps.tasks import Work
 
-Submit = Callable[[list[int]], Future[Any]]
+_SECONDS_BETWEEN_STOP_CHECKS = 0.2
 
 
 @contextmanager
@@ -54,105 +46,54 @@ def require_executor(executor: Any) -> None:
         )
 
 
-@contextmanager
-def _on_threads(executor: Executor, plan: Plan, threads: int) -> Iterator[Submit]:
-    stop = threading.Event()
-    try:
-        # Held here too: else the first cell to finish would lift the limit for the others.
-        with serial_blas():
-            yield lambda cells: executor.submit(
-                copy_context().run, tasks.measure_limited, plan, cells, threads, stop
-            )
-    finally:
-        stop.set()
-
-
-class _FileRemoved(threading.Event):
-    """A stop signal that reaches a pool's processes, which share nothing else with us."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    def is_set(self) -> bool:
-        return not self.path.exists()
-
-
-@functools.lru_cache(maxsize=2)
-def _parcel_in(path: Path) -> Parcel:
-    return Parcel(path.read_bytes())
-
-
-def _measure_from_file(path: Path, cells: list[int], threads: int) -> list[Any]:
-    return _parcel_in(path).measure(cells, threads, _FileRemoved(path))
+def _unchanged(shipment: Shipment) -> Shipment:
+    return shipment
 
 
 @contextmanager
-def _on_processes(executor: Executor, packed: bytes, threads: int) -> Iterator[Submit]:
-    # A running pool can't broadcast, so each of its processes reads the plan from a file, once.
+def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Any]]:
+    """A standard executor, and what to pass to it with each task in place of the work."""
     with tempfile.TemporaryDirectory(prefix="coupling-lab-") as folder:
-        path = Path(folder, "plan")
-        path.write_bytes(packed)
-        yield lambda cells: executor.submit(_measure_from_file, path, cells, threads)
-
-
-def _measure_from_bytes(packed: bytes, cells: list[int]) -> list[Any]:
-    return Parcel(packed).measure(cells, 1, threading.Event())
-
-
-@contextmanager
-def _on_unknown_workers(executor: Executor, packed: bytes) -> Iterator[Submit]:
-    yield lambda cells: executor.submit(_measure_from_bytes, packed, cells)
-
-
-def _submitter(
-    executor: Any, plan: Plan, count: int, stored: bool
-) -> AbstractContextManager[Submit]:
-    if _is_dask(executor):
-        from coupling_lab.sweeps.cluster import on_dask
-
-        return on_dask(executor, pack(plan, stored))
-    threads = max(1, thread_count() // min(count, getattr(executor, "_max_workers", count)))
-    if isinstance(executor, ThreadPoolExecutor):
-        return _on_threads(executor, plan, threads)
-    if isinstance(executor, ProcessPoolExecutor):
-        return _on_processes(executor, pack(plan, stored), threads)
-    return _on_unknown_workers(executor, pack(plan, stored))
+        shipment = Shipment(work, Path(folder), by_file=isinstance(executor, ProcessPoolExecutor))
+        if not _is_dask(executor):
+            yield executor, shipment
+            return
+        # As a task's result it goes to each worker once. Scattered, it would die with its holder.
+        shipment.packed()  # Dask would hide the cause of a failure
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            on_cluster = executor.submit(_unchanged, shipment, pure=False)
+        yield executor.get_executor(pure=False), on_cluster
 
 
 def run_groups(
-    plan: Plan,
-    groups: list[list[int]],
-    executor: Any,
-    finish: Callable[[int, Any], None],
-    *,
-    stored: bool,
+    work: Work, groups: Sequence[list[Any]], executor: Any, finish: Callable[[int, list[Any]], None]
 ) -> None:
-    """Call `finish(cell, result or exception)` in this thread as each cell ends."""
-
-    def finish_group(cells: list[int], outcomes: list[Any]) -> None:
-        for cell, outcome in zip(cells, outcomes, strict=True):
-            finish(cell, outcome)
-
+    """Call `finish(k, outcomes)` in this thread as the arguments in `groups[k]` are done."""
     if executor is None or not groups:
-        for cells in groups:
-            finish_group(cells, tasks.measure_group(plan, cells))
+        for number, arguments in enumerate(groups):
+            finish(number, work.outcomes(arguments))
         return
-    pending: dict[Future[Any], list[int]] = {}
+    pending: dict[Future[Any], int] = {}
+    ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
     def collect(future: Future[Any]) -> None:
         try:
             outcomes = future.result()
-        except Exception as error:  # the worker died, or could not unpack the plan
-            outcomes = [error] * len(pending[future])
-        finish_group(pending[future], outcomes)
+        except Exception as error:  # the worker died, or could not unpack the work
+            outcomes = [error] * len(groups[pending[future]])
+        finish(pending[future], outcomes)
         del pending[future]
 
-    with _submitter(executor, plan, len(groups), stored) as submit:
+    with _shipped(work, executor) as (pool, shipment):
         try:
-            for cells in groups:
-                pending[submit(cells)] = cells
-            for future in as_completed(list(pending)):
-                collect(future)
+            for number, arguments in enumerate(groups):
+                future = pool.submit(Shipment.run, shipment, arguments)
+                pending[future] = number
+                future.add_done_callback(ended.put)
+            while pending:
+                with suppress(queue.Empty):
+                    collect(ended.get(timeout=_SECONDS_BETWEEN_STOP_CHECKS))
                 raise_if_stopped()
         finally:
             # After Ctrl-C: drop what has not started, and keep what has ended.

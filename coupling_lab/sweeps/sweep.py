@@ -1,20 +1,16 @@
 """Any measurement over a grid of settings, with a store that makes it safe to interrupt."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 from coupling_lab import seeds
-from coupling_lab.problems.base import Problem
 from coupling_lab.storage.atomic import PathLike
-from coupling_lab.storage.fingerprint import FingerprintError
-from coupling_lab.storage.store import Store
-from coupling_lab.sweeps.executors import require_executor, run_groups
-from coupling_lab.sweeps.plan import Grid, Plan
-from coupling_lab.sweeps.table import Cell, tabulate
+from coupling_lab.sweeps.evaluation import evaluate
+from coupling_lab.sweeps.grid import Grid, GridCells, Problems
+from coupling_lab.sweeps.table import Cell, coordinates, tabulate
 
 
 class FailedCellsWarning(UserWarning):
@@ -26,53 +22,30 @@ def _sweep_seed(rng: seeds.Rng, store: PathLike | None) -> int:
     return seeds.resolve_seed(0 if rng is None and store is not None else rng)
 
 
-def _keys(plan: Plan) -> list[str]:
-    try:
-        return plan.keys()
-    except FingerprintError as error:
-        raise ValueError(
-            f"store can't be used, since it could answer for another problem: {error}. "
-            "Remove that dependence, or sweep without store."
-        ) from error
-
-
-def _outcomes(plan: Plan, folder: PathLike | None, executor: Any, progress: bool) -> list[Any]:
-    """For each cell, its result or its exception."""
-    keys, store = ([], None) if folder is None else (_keys(plan), Store(folder))
-    outcomes = [store.read(key) for key in keys] if store else [None] * len(plan.settings)
-    missing = [cell for cell, outcome in enumerate(outcomes) if outcome is None]
-    if store and missing:
-        store.require_writable()
-    bar = tqdm(
-        desc=getattr(plan.measure, "__name__", "sweep"),
-        total=len(outcomes),
-        initial=len(outcomes) - len(missing),
-        unit="cell",
-        disable=not progress,
+def _cells(
+    grid: GridCells, store: PathLike | None, executor: Any, progress: bool | None
+) -> list[Cell]:
+    outcomes = evaluate(
+        grid.measure_one,
+        grid.tasks(keyed=store is not None),
+        store=store,
+        executor=executor,
+        progress=progress,
+        title=getattr(grid.measure, "__name__", "sweep"),
+        together=grid.measure_each_p,
+        # Without a store, a user's measure may keep state of its own in each process.
+        must_match=(grid.problems, grid.settings, None if store is None else grid.measure),
     )
-
-    def finish(cell: int, outcome: Any) -> None:
-        if store and not isinstance(outcome, Exception):
-            store.write(keys[cell], outcome)
-        outcomes[cell] = outcome
-        bar.update()
-
-    with bar:
-        run_groups(plan, plan.groups(missing), executor, finish, stored=store is not None)
-    return outcomes
-
-
-def _cells(plan: Plan, store: PathLike | None, executor: Any, progress: bool) -> list[Cell]:
-    require_executor(executor)
-    outcomes = _outcomes(plan, store, executor, progress)
+    described = zip(grid.labels, grid.settings, grid.seeds, outcomes, strict=True)
     cells = [
-        Cell(settings, seed, failure=f"{type(outcome).__name__}: {outcome}")
+        Cell(settings, seed, failure=f"{type(outcome).__name__}: {outcome}", problem=label)
         if isinstance(outcome, Exception)
-        else Cell(settings, seed, outcome)
-        for settings, seed, outcome in zip(plan.settings, plan.seeds, outcomes, strict=True)
+        else Cell(settings, seed, outcome, problem=label)
+        for label, settings, seed, outcome in described
     ]
     if failed := [cell for cell in cells if cell.failure]:
-        where = ", ".join(f"{name}={failed[0].settings[name]}" for name in plan.axes)
+        place = coordinates(failed[0], grid.columns)
+        where = ", ".join(f"{name}={value}" for name, value in place.items())
         if len(failed) == len(cells):
             outcomes[0].add_note(f"Every cell of the sweep failed. This is the first: {where}")
             raise outcomes[0]
@@ -83,29 +56,29 @@ def _cells(plan: Plan, store: PathLike | None, executor: Any, progress: bool) ->
 
 def sweep_results(
     measure: Callable[..., Any],
-    problem: Problem | list[Problem],
+    problem: Problems | Mapping[Any, Problems],
     *,
     grid: Grid,
     store: PathLike | None = None,
     executor: Any = None,
     rng: seeds.Rng = None,
-    progress: bool = True,
+    progress: bool | None = None,
     **fixed: Any,
 ) -> list[Cell]:
     """Like `sweep`, but return the cells in grid order, with their settings and result objects."""
-    plan = Plan(measure, problem, grid, fixed, _sweep_seed(rng, store))
-    return _cells(plan, store, executor, progress)
+    cells = GridCells(measure, problem, grid, fixed, _sweep_seed(rng, store))
+    return _cells(cells, store, executor, progress)
 
 
 def sweep(
     measure: Callable[..., Any],
-    problem: Problem | list[Problem],
+    problem: Problems | Mapping[Any, Problems],
     *,
     grid: Grid,
     store: PathLike | None = None,
     executor: Any = None,
     rng: seeds.Rng = None,
-    progress: bool = True,
+    progress: bool | None = None,
     **fixed: Any,
 ) -> pd.DataFrame:
     """Tabulate `measure(problem, **settings, **fixed)` at every combination of `grid`'s values.
@@ -113,12 +86,14 @@ def sweep(
     A cell's seed comes from `rng` and its settings, not from its place in the grid. The table's
     `attrs["rng"]` repeats the sweep. A failed cell has NaNs, and its cause under `failure`.
 
+    problem    one problem, or a dict of them, whose names fill the column `problem`.
     store      a folder that keeps finished cells, so that a rerun computes only what is missing.
                With a store, rng=None means rng=0.
     executor   a Dask client or a concurrent.futures executor. The table is the same with any.
+    progress   None shows a bar in a terminal or a notebook, True anywhere, and False nowhere.
     """
     seed = _sweep_seed(rng, store)
-    plan = Plan(measure, problem, grid, fixed, seed)
-    table = tabulate(_cells(plan, store, executor, progress), list(plan.axes))
+    cells = GridCells(measure, problem, grid, fixed, seed)
+    table = tabulate(_cells(cells, store, executor, progress), cells.columns)
     table.attrs["rng"] = seed
     return table

@@ -1,6 +1,6 @@
 """A sweep's cells, and their tidy table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Any
@@ -16,13 +16,19 @@ class Cell:
     """`measure(problem, **settings, rng=seed)` repeats `result`.
 
     A failed cell has no result, and its cause in `failure`. `seed` is None if the measure takes no
-    `rng`.
+    `rng`. In a sweep over a dict of problems, `problem` is the problem's name in that dict.
     """
 
     settings: Mapping[str, Any]
     seed: int | None
     result: Any = None
     failure: str | None = None
+    problem: Hashable = None
+
+
+def coordinates(cell: Cell, names: Sequence[str]) -> dict[str, Any]:
+    """The cell's values in the columns that tell it from the others."""
+    return {name: cell.settings.get(name, cell.problem) for name in names}
 
 
 def as_frame(result: Any) -> pd.DataFrame:
@@ -49,12 +55,13 @@ def _repeats(column: pd.Series, setting: Any) -> bool:
 def tabulate(cells: Sequence[Cell], names: Sequence[str]) -> pd.DataFrame:
     """The settings in `names`, the results' columns, the seed and the failure."""
     frames = [pd.DataFrame() if cell.failure else as_frame(cell.result) for cell in cells]
+    places = [coordinates(cell, names) for cell in cells]
     # A result's column may share a setting's name, yet say more: one of a list of epochs, say.
     differing = {
         name
-        for cell, frame in zip(cells, frames, strict=True)
+        for place, frame in zip(places, frames, strict=True)
         for name in names
-        if name in frame and not _repeats(frame[name], cell.settings[name])
+        if name in frame and not _repeats(frame[name], place[name])
     }
     rows = np.repeat(np.arange(len(cells)), [max(1, len(frame)) for frame in frames])
     results = (
@@ -62,7 +69,7 @@ def tabulate(cells: Sequence[Cell], names: Sequence[str]) -> pd.DataFrame:
         .rename(columns={name: f"result_{name}" for name in (*differing, "seed", "failure")})
         .drop(columns=list(names), errors="ignore")
     )
-    settings = {name: pd.Series([cell.settings[name] for cell in cells]) for name in names}
+    settings = {name: pd.Series([place[name] for place in places]) for name in names}
     seeds = [cell.seed for cell in cells]
     notes = {
         "seed": pd.Series(seeds, dtype="Int64" if None in seeds else "int64"),

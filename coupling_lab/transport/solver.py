@@ -14,6 +14,7 @@ from scipy.spatial.distance import cdist
 from coupling_lab import checks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NumericalError
+from coupling_lab.progress import tracked
 from coupling_lab.transport import simplex
 from coupling_lab.transport.clouds import weighted_cloud
 from coupling_lab.transport.masses import MASS_BITS, evened, exact_masses, rounded_masses
@@ -96,6 +97,7 @@ def _cost_of_long_masses(x: Floats, supply: Integers, y: Floats, demand: Integer
         np.subtract.at(demand, plan.targets, settled.astype(object) << shift)
 
 
+@tracked("wasserstein")
 def wasserstein(
     x: ArrayLike,
     y: ArrayLike,

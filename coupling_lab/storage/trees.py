@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 
 import coupling_lab
-from coupling_lab.results import Estimate, Result
+from coupling_lab.storage.saveable import Saveable
 
 _NULLABLE_NUMBERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
 _PANDAS_DTYPES = {"str", "string", "boolean", "Float32", "Float64", *_NULLABLE_NUMBERS}
+_OTHER_FIELDS = "_other_fields"  # those of a loaded result that its class no longer has
 
 
 class UnknownResultError(ValueError):
-    """A sound file holds a class that this process lacks, or has with other fields."""
+    """A sound file holds a class that this process lacks, or can't build from its fields."""
 
 
 def _class_name(kind: type) -> str:
@@ -33,7 +34,7 @@ def _subclasses(kind: type[Any]) -> Iterator[type]:
 def _find_class(name: str) -> Any:
     """A public dataclass, or a subclass of Result that is defined already."""
     public = [getattr(coupling_lab, name)] if name in dir(coupling_lab) else []
-    defined = [kind for kind in (Estimate, *_subclasses(Result)) if _class_name(kind) == name]
+    defined = [kind for kind in _subclasses(Saveable) if _class_name(kind) == name]
     return next(filter(dataclasses.is_dataclass, public + defined[::-1]), None)
 
 
@@ -62,7 +63,7 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return node("dict", *value.items())
     if dataclasses.is_dataclass(value) and _find_class(name := _class_name(type(value))):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return node("dataclass", name, fields)
+        return node("dataclass", name, fields | getattr(value, _OTHER_FIELDS, {}))
     return node(*_pandas_parts(value))
 
 
@@ -96,10 +97,17 @@ def _dataclass(name: str, fields: dict[str, Any]) -> Any:
             f"it holds a {name}, which is not defined here. Import that class first, or upgrade "
             "coupling-lab"
         )
+    known = {field.name for field in dataclasses.fields(kind) if field.init}
     try:
-        return kind(**fields)
+        value = kind(**{field: fields[field] for field in known & fields.keys()})
     except TypeError as error:
         raise UnknownResultError(f"its {name} has other fields than this version's") from error
+    if others := {field: part for field, part in fields.items() if field not in known}:
+        vars(value)[_OTHER_FIELDS] = others
+        vars(value).update(
+            (field, part) for field, part in others.items() if field not in dir(kind)
+        )
+    return value
 
 
 def _series(index: Any, name: Any, values: Any) -> pd.Series:

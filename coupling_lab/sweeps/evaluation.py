@@ -1,0 +1,133 @@
+"""A function over a list of tasks, with a store, an executor and a progress bar."""
+
+import secrets
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from coupling_lab.progress import Stage, tracked
+from coupling_lab.results import Result
+from coupling_lab.storage.atomic import PathLike
+from coupling_lab.storage.fingerprint import fingerprint
+from coupling_lab.storage.store import Store, Stored
+from coupling_lab.storage.trees import encode
+from coupling_lab.sweeps.executors import require_executor, run_groups
+from coupling_lab.sweeps.tasks import Task, Work
+
+
+class StaleStoreWarning(UserWarning):
+    """A stored result came out differently when it was recomputed."""
+
+
+def _digest(result: Any) -> str:
+    """Of a result as a store holds it. Its settings may describe an object by its address."""
+    arrays: list[np.ndarray] = []
+    tree = encode(replace(result, settings={}) if isinstance(result, Result) else result, arrays)
+    return fingerprint((tree, arrays))
+
+
+class _Evaluation:
+    """Tasks go by their place in the list. `outcomes` holds those that are settled."""
+
+    def __init__(
+        self, work: Work, tasks: Sequence[Task], store: Store | None, executor: Any, stage: Stage
+    ) -> None:
+        self.work, self.tasks, self.store = work, tasks, store
+        self.executor, self.stage = executor, stage
+        self.outcomes: dict[int, Any] = {}
+        # New results join the generation of their family that passed its check, or start one.
+        self.generations: dict[Hashable, str] = {}
+        self.new_generation = secrets.token_hex(8)
+
+    def compute(self, places: Iterable[int], finish: Callable[[int, Any], None]) -> None:
+        by_group = defaultdict(list)
+        for place in places:
+            group = self.tasks[place].group
+            by_group[group, place if group is None else None].append(place)
+        groups = list(by_group.values())
+
+        def finish_group(number: int, outcomes: list[Any]) -> None:
+            for place, outcome in zip(groups[number], outcomes, strict=True):
+                finish(place, outcome)
+                self.stage.advance()
+
+        arguments = [[self.tasks[place].argument for place in group] for group in groups]
+        run_groups(self.work, arguments, self.executor, finish_group)
+
+    def keep(self, place: int, outcome: Any) -> None:
+        if self.store and not isinstance(outcome, Exception):
+            task = self.tasks[place]
+            generation = self.generations.get(task.family, self.new_generation)
+            self.store.write(task.key, Stored(outcome, generation))
+        self.outcomes[place] = outcome
+
+    def resume(self, store: Store) -> None:
+        """Take the stored results, but those of a user's code only if one of them comes out again.
+
+        Generations are checked apart: a file that the code reads may have changed between them.
+        """
+        stored = {place: store.read(task.key) for place, task in enumerate(self.tasks)}
+        if None in stored.values():
+            store.require_writable()
+        unchecked: dict[tuple[Hashable, str], dict[int, Any]] = defaultdict(dict)
+        for place, cell in stored.items():
+            if cell is not None:
+                family = self.tasks[place].family
+                results = self.outcomes if family is None else unchecked[family, cell.generation]
+                results[place] = cell.result
+        # The ends of a grid tend to be trivial or dear, so take the middle.
+        checks = {list(results)[len(results) // 2]: kin for kin, results in unchecked.items()}
+        self.stage.total = len(checks) + sum(cell is None for cell in stored.values())
+        again: dict[int, Any] = {}
+        self.compute(checks, again.__setitem__)
+        for place, (family, generation) in checks.items():
+            results, outcome = unchecked[family, generation], again[place]
+            if not isinstance(outcome, Exception) and _digest(outcome) == _digest(results[place]):
+                self.outcomes.update(results)
+                self.generations.setdefault(family, generation)
+                continue
+            found = f"now fails ({outcome})" if isinstance(outcome, Exception) else "now differs"
+            message = (
+                f"a result in the store {store.folder} {found}, so {len(results):,} are computed "
+                "again. The function is random, or a file or other input that it reads changed."
+            )
+            warnings.warn(message, StaleStoreWarning, stacklevel=5)
+            store.require_writable()
+            self.stage.total += len(results) - 1
+            self.keep(place, outcome)
+
+
+def evaluate(
+    function: Callable[[Any], Any],
+    tasks: Sequence[Task],
+    *,
+    store: PathLike | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+    title: str = "running",
+    together: Callable[[list[Any]], list[Any]] | None = None,
+    must_match: Any = None,
+) -> list[Any]:
+    """For each task, `function(task.argument)`, or the exception that it raised.
+
+    The function reaches each worker once, and may be a closure. Arguments must pickle. Results are
+    stored as they end, and failures never.
+
+    together     takes the arguments of a group, and returns what `function` would for each.
+    must_match   what must mean the same on every worker. With a store, the default is `function`.
+    """
+    require_executor(executor)
+    if must_match is None and store is not None:
+        must_match = function
+    work, folder = Work(function, together, must_match), None if store is None else Store(store)
+    with tracked(title, len(tasks), progress) as stage:
+        evaluation = _Evaluation(work, tasks, folder, executor, stage)
+        if folder:
+            evaluation.resume(folder)
+        missing = [place for place in range(len(tasks)) if place not in evaluation.outcomes]
+        evaluation.compute(missing, evaluation.keep)
+    return [evaluation.outcomes[place] for place in range(len(tasks))]
