@@ -197,6 +197,19 @@ def test_rounding_the_weights_moves_no_mass(d, p, either_simplex):
     assert cl.wasserstein(x, same + 0.5 * np.eye(1, d), **both) == pytest.approx(0.5, rel=1e-6)
 
 
+@both_orders
+@pytest.mark.parametrize("decades", [1, 12, 30])
+def test_close_clouds_on_a_line_in_the_plane_match_the_sorted_plan(decades, p):
+    # Tripling rounds the weights, so specks of mass must go far.
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        x, weights = random.normal(size=(40, 1)), 10 ** random.uniform(-decades, 0, 40)
+        y = x + 1e-3 * random.normal(size=x.shape)
+        both = {"x_weights": weights, "y_weights": 3 * weights, "p": p}
+        in_plane = cl.wasserstein(x * [0.6, 0.8], y * [0.6, 0.8], **both)
+        assert in_plane == pytest.approx(cl.wasserstein(x, y, **both), rel=1e-6)
+
+
 @pytest.mark.parametrize("n", [49_749, 200_000, 10**8 + 7])
 def test_large_whole_masses_stay_exact(n):
     # All but 2/n of the mass stays where it is, as in a mixture at position 2.

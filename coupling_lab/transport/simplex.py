@@ -95,14 +95,15 @@ def _least_prices(costs: Floats, cap: float, potential: Floats) -> Floats:
 
 def _best_capped_plan(costs: Floats, supply: Integers, demand: Integers) -> TransportPlan:
     """The simplex resolves costs only relative to the largest, so far points blind it."""
-    cap = max(float(costs.max()), 1e-300)
-    for _ in range(40):
-        plan = _capped_plan(costs, cap, supply, demand)
+    cap, was_too_low, plans = max(float(costs.max()), 1e-300), False, []
+    while True:
+        plans.append(plan := _capped_plan(costs, cap, supply, demand))
         dearest = float(costs[plan.sources, plan.targets].max())
-        if plan.excess <= WANTED_PRECISION * plan.cost or cap / 4 < dearest <= cap:
-            break
-        cap = cap * 16 if dearest > cap else 2 * dearest
-    return plan
+        is_tightest = dearest <= cap and (was_too_low or dearest > cap / 4)
+        if is_tightest or plan.excess <= WANTED_PRECISION * plan.cost:
+            return min(plans, key=lambda each: each.excess)
+        was_too_low = dearest > cap
+        cap = cap * 16 if was_too_low else 2 * dearest
 
 
 def certified_plan(costs: Floats, supply: Integers, demand: Integers) -> TransportPlan:
