@@ -63,7 +63,10 @@ def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Any]]:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
             on_cluster = executor.submit(_unchanged, shipment, pure=False)
-        yield executor.get_executor(pure=False), on_cluster
+        try:
+            yield executor.get_executor(pure=False), on_cluster
+        finally:
+            on_cluster.release()
 
 
 def run_groups(
