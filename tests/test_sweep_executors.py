@@ -231,7 +231,8 @@ def test_losing_dask_workers_changes_nothing(dask, tmp_path):
     table = cl.sweep(measure, PROBLEM, executor=dask, **options)
     assert_frame_equal(table, cl.sweep(measure, PROBLEM, **options), check_exact=True)
     assert {int(path.name) for path in tmp_path.iterdir()} == doomed
-    wait_until(lambda: dask.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks))
+    plugins = dask.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.worker_plugins))
+    assert not [name for name in plugins if name.startswith("coupling-lab")]
 
 
 def test_connect_names_an_address_that_does_not_answer():

@@ -132,3 +132,17 @@ def test_a_jax_loss_is_known_by_its_code_and_its_parameters():
     assert fingerprint(used) == fingerprint(content())
     changes = [{}, {"activation": jax.nn.gelu}, {"activation": jax.numpy.tanh}, {"weight": 2.0}]
     assert len({fingerprint(content(**change)) for change in changes}) == len(changes)
+
+
+def test_optimisers_orderings_and_starts_have_keys_of_their_own(tmp_path):
+    changes = [
+        {},
+        *({"optimizer": each} for each in (cl.sgd(0.5), cl.sgd(0.5, True), cl.adam())),
+        *({"ordering": each} for each in (cl.buffer_shuffle(2), cl.buffer_shuffle(3), cl.grab())),
+        {"ordering": lambda rng, epoch, n: rng.permutation(n)},
+        *({"x0": lambda rng, scale=scale: rng.normal(0, scale, 1)} for scale in (1, 2)),
+    ]
+    for _ in ("computed", "stored"):
+        for change in changes:
+            cl.sweep(cl.record, PROBLEM, grid={"step_size": [0.1]}, store=tmp_path, **change)
+        assert len(files(tmp_path)) == len(changes)

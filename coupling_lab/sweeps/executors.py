@@ -3,7 +3,6 @@
 import queue
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
 from contextlib import contextmanager, suppress
@@ -46,27 +45,18 @@ def require_executor(executor: Any) -> None:
         )
 
 
-def _unchanged(shipment: Shipment) -> Shipment:
-    return shipment
-
-
 @contextmanager
-def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Any]]:
-    """A standard executor, and what to pass to it with each task in place of the work."""
+def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Callable[..., list[Any]]]]:
+    """A standard executor, and the function to submit to it for each group."""
     with tempfile.TemporaryDirectory(prefix="coupling-lab-") as folder:
         shipment = Shipment(work, Path(folder), by_file=isinstance(executor, ProcessPoolExecutor))
-        if not _is_dask(executor):
-            yield executor, shipment
-            return
-        # As a task's result it goes to each worker once. Scattered, it would die with its holder.
-        shipment.packed()  # Dask would hide the cause of a failure
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sending large graph")
-            on_cluster = executor.submit(_unchanged, shipment, pure=False)
-        try:
-            yield executor.get_executor(pure=False), on_cluster
-        finally:
-            on_cluster.release()
+        if _is_dask(executor):
+            from coupling_lab.sweeps.cluster import delivered
+
+            with delivered(executor, shipment) as run:
+                yield executor.get_executor(pure=False), run
+        else:
+            yield executor, shipment.run
 
 
 def run_groups(
@@ -88,10 +78,10 @@ def run_groups(
         finish(pending[future], outcomes)
         del pending[future]
 
-    with _shipped(work, executor) as (pool, shipment):
+    with _shipped(work, executor) as (pool, run):
         try:
             for number, arguments in enumerate(groups):
-                future = pool.submit(Shipment.run, shipment, arguments)
+                future = pool.submit(run, arguments)
                 pending[future] = number
                 future.add_done_callback(ended.put)
             while pending:

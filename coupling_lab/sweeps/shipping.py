@@ -65,9 +65,7 @@ def _pack(work: Work) -> bytes:
 
 
 @functools.lru_cache(maxsize=2)
-def _unpack(folder: Path, packed: bytes | None) -> tuple[Work, bool]:
-    """The work, and whether this worker sees the caller's folder."""
-    sees_folder = folder.exists()
+def unpack(folder: Path, packed: bytes | None) -> Work:
     work, names, meaning = pickle.loads(packed or (folder / "work").read_bytes())
     if _meaning(names) != meaning:
         raise RuntimeError(
@@ -75,7 +73,7 @@ def _unpack(folder: Path, packed: bytes | None) -> tuple[Work, bool]:
             "module was edited, one of its globals was changed, or a library has another "
             "version there. Restart the workers, and pass changing values as arguments."
         )
-    return work, sees_folder
+    return work
 
 
 def _portable(outcome: Any) -> Any:
@@ -89,13 +87,13 @@ def _portable(outcome: Any) -> Any:
 
 
 class _FolderRemoved(threading.Event):
-    """A stop signal that reaches other processes, which share nothing else with us."""
+    """A stop signal that reaches a pool's processes, which share nothing else with us."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def is_set(self) -> bool:
-        return self.folder is not None and not self.folder.exists()
+        return not self.folder.exists()
 
 
 class Shipment:
@@ -124,10 +122,8 @@ class Shipment:
     def run(self, arguments: list[Any]) -> list[Any]:
         """The executor has a worker for each core that it may use, so a task gets one thread."""
         with _unpacking:
-            work, sees_folder = (
-                (self.work, True) if self.work else _unpack(self.folder, self.content)
-            )
-        stop = _FolderRemoved(self.folder if sees_folder else None)
+            work = self.work or unpack(self.folder, self.content)
+        stop = _FolderRemoved(self.folder) if self.work or self.by_file else threading.Event()
         with thread_limit(1), stop_on(stop), progress.tracked("", shown=False):
             outcomes = work.outcomes(arguments)
         return outcomes if self.work else [_portable(outcome) for outcome in outcomes]
