@@ -51,6 +51,7 @@ from .problems.losses.logistic import logistic as logistic
 from .problems.losses.softmax import softmax as softmax
 from .problems.quadratic import quadratic as quadratic
 from .problems.torch_model import from_torch as from_torch
+from .progress import show_progress as show_progress
 from .results import Estimate as Estimate
 from .results import Result as Result
 from .simulation.recording import Run as Run
@@ -59,6 +60,7 @@ from .simulation.schedules import decreasing as decreasing
 from .storage.saving import FileFormatError as FileFormatError
 from .storage.saving import load as load
 from .storage.saving import save as save
+from .sweeps.evaluation import StaleStoreWarning as StaleStoreWarning
 from .sweeps.executors import connect as connect
 from .sweeps.sweep import FailedCellsWarning as FailedCellsWarning
 from .sweeps.sweep import sweep as sweep

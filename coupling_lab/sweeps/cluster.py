@@ -1,50 +1,50 @@
-"""Sweeps on Dask. Importing this module imports `distributed`."""
+"""Leaving a shipment with every Dask worker. Importing this module imports `distributed`."""
 
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
-from distributed import Client, WorkerPlugin, get_worker
+from distributed import Client, Worker, WorkerPlugin, get_worker
 
-from coupling_lab.parallel import serial_blas
-from coupling_lab.sweeps.parcels import Parcel
+from coupling_lab.parallel import stop_on
+from coupling_lab.sweeps.shipping import Shipment, unpack
 
 
 class _Delivery(WorkerPlugin):
     """The scheduler gives a plugin to each worker once, late ones too.
 
-    Scattered data would instead die with the worker that held it.
+    Scattered data would die with the worker that held it, and a task's result would draw all the
+    tasks that need it to one worker.
     """
 
-    def __init__(self, packed: bytes) -> None:
-        self.packed = packed
+    def __init__(self, shipment: Shipment) -> None:
+        self.shipment = shipment
 
-    def setup(self, worker: Any) -> None:
-        self.parcel, self.stop = Parcel(self.packed), threading.Event()
-        # Held here too: else the first cell to finish would lift the limit for the others.
-        self.holds = ExitStack()
-        self.holds.enter_context(serial_blas())
+    def setup(self, worker: Worker) -> None:
+        self.stop = threading.Event()
 
-    def teardown(self, worker: Any) -> None:
+    def teardown(self, worker: Worker) -> None:
         self.stop.set()
-        self.holds.close()
+        unpack.cache_clear()
 
 
-def measure_cells(plugin_name: str, cells: list[int]) -> list[Any]:
+def _run(plugin_name: str, arguments: list[Any]) -> list[Any]:
     delivery: Any = get_worker().plugins[plugin_name]
-    # Dask runs one task on each of a worker's threads.
-    return delivery.parcel.measure(cells, 1, delivery.stop)
+    with stop_on(delivery.stop):
+        return delivery.shipment.run(arguments)
 
 
 @contextmanager
-def on_dask(client: Client, packed: bytes) -> Iterator[Callable[[list[int]], Future[Any]]]:
-    name, executor = f"coupling-lab-{uuid.uuid4().hex}", client.get_executor(pure=False)
+def delivered(client: Client, shipment: Shipment) -> Iterator[Callable[[list[Any]], list[Any]]]:
+    """Yield a function that stands for `shipment.run` on the workers, without its weight."""
+    name = f"coupling-lab-{uuid.uuid4().hex}"
+    shipment.packed()  # Dask would hide the cause of a failure
     try:
-        client.register_plugin(_Delivery(packed), name=name)
-        yield lambda cells: executor.submit(measure_cells, name, cells)
+        client.register_plugin(_Delivery(shipment), name=name)
+        yield partial(_run, name)
     finally:
         with suppress(Exception):  # a cluster that is gone must not cost the finished table
             client.unregister_worker_plugin(name)
