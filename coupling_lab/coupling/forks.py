@@ -71,7 +71,7 @@ class Forks:
         self.last, self.positions, self.p = last, positions, p
         gains = pilot.slot_gains(last.position)
         self.slot_law = SlotLaw((gains / gains.max()) ** p)
-        self.row_boosts = boosts(pilot.row_scores)
+        self.row_boosts = boosts(pilot.row_scores(p))
         self._row_ends = np.cumsum(self.row_boosts)
         self.unit = float(gains.max() * (last.simulation.guard.typical_gradient or 1.0))
         self.rounding = 4 * rounding(pilot.largest_norm + self.unit, last.position)

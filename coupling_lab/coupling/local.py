@@ -67,7 +67,9 @@ class LocalBound:
         ends = np.cumsum((self.factors / scale) ** self.p)
         levels = (np.arange(_STEPS_SAMPLED)[::-1] + random.random(_STEPS_SAMPLED)) / _STEPS_SAMPLED
         times = np.searchsorted(ends, levels * ends[-1]).repeat(runs)
-        displaced, weights = draw_boosted(boosts(self.pilot.row_scores[rows]), len(times), random)
+        displaced, weights = draw_boosted(
+            boosts(self.pilot.row_scores(self.p)[rows]), len(times), random
+        )
         size = max(1, 2 * CHUNK_ELEMENTS // (self.problem.d + self.place.used))
 
         def totals(start: int) -> dict[int, Floats]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -69,9 +70,9 @@ class Place:
         step_sizes = self.simulation.schedule.of_epoch(self.epoch)[: self.position]
         self.simulation.guard.require_resolved(step_sizes.max(), largest_norm, self.position)
 
-    def epoch_starts(self, seed: int, replicas: range) -> State:
-        """Independent states at the start of the epoch."""
-        walk = Walk(self.simulation, seed, replicas)
+    def epoch_starts(self, seed: int, replicas: range, **edits: Any) -> State:
+        """Independent states at the start of the epoch. `edits` go to their Walk."""
+        walk = Walk(self.simulation, seed, replicas, **edits)
         walk.advance_to(self.epoch * self.simulation.steps)
         return walk.state
 
@@ -88,7 +89,8 @@ class Place:
         shared_slots: int = 0,
     ) -> Pairs:
         """Run `orders` from the epoch's start, and again with `slots` overwritten by `components`.
-        Twins share the optimiser's state up to the swap. The state and the orders are used up.
+        Twins share the optimiser's state up to the swap. The state is used up, and the orders
+        become the twins'.
 
         If the state has one row, all orders start there, and agree in their first `shared_slots`.
         """

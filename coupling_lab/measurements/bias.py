@@ -8,6 +8,7 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
+from coupling_lab.coupling.history import TiltedHistory
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import PowerSums, estimate, mean_limits
 from coupling_lab.measurements.bias_result import IterateBias
@@ -15,7 +16,6 @@ from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
-from coupling_lab.orderings.draws import prefixes_avoiding
 from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem
 from coupling_lab.results import Estimate
@@ -42,10 +42,11 @@ def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Fl
     simulation, problem, seed = place.simulation, place.simulation.problem, effort.seed
     random = np.random.default_rng(seeds.derive(seed, "components"))
     # The value's bias comes from long gradients, and the gradient's also from high curvature.
-    row_boosts = boosts(mixed(pilot.row_scores, pilot.row_scores, pilot.curvature_scores))
+    row_boosts = boosts(mixed(pilot.row_scores(2), pilot.row_scores(1), pilot.curvature_scores))
     drawn, _ = draw_boosted(row_boosts, effort.replicas, random)
     slot_boosts = boosts(pilot.slot_gains(place.position), _TILTED_SLOTS)
     slots, slot_weights = draw_boosted(slot_boosts, effort.replicas, random)
+    history = TiltedHistory(place, pilot, effort.replicas, seed)
     reference = pilot.ends[0] if place.epoch else simulation.x0
     mean_gradient = problem.full_gradient(reference)
 
@@ -59,14 +60,15 @@ def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Fl
 
     def measure(chunk: range) -> tuple[Floats, PowerSums]:
         components = drawn[chunk]
-        stream = seeds.derive(seed, "prefix")
-        orders = prefixes_avoiding(components, stream, chunk, problem.n, place.used)
-        pairs = place.run_pairs(place.epoch_starts(seed, chunk), orders, slots[chunk], components)
+        pairs, densities = history.pairs(chunk, components, slots[chunk])
         # Read backwards, a pair is also one for the displaced component. Using it both ways
         # covers the outliers' half of the bias in that role, which uniform draws would miss.
         forward = one_way(components, pairs.avoiding, pairs.using)
         backward = one_way(pairs.displaced, pairs.using, pairs.avoiding)
-        weights = slot_weights[chunk] / (row_boosts[components] + row_boosts[pairs.displaced])
+        both_ways = (
+            row_boosts[components] * densities[0] + row_boosts[pairs.displaced] * densities[1]
+        )
+        weights = slot_weights[chunk] / both_ways
         scalars, changes = (
             weights[:, None] * (a + b) for a, b in zip(forward, backward, strict=True)
         )
@@ -121,7 +123,7 @@ def iterate_bias(
     place = Place(simulation, epoch, simulation.position(position))
     effort, G = Effort.checked(replicas, confidence, rng, 3), checked_G(simulation, G)
     q, L = place.share_already_used(), bounds.smoothness(problem)
-    pilot = Pilot(simulation, place.time, place.position, effort.seed)
+    pilot = Pilot(simulation, place.time, place.position + simulation.steps, effort.seed)
     unit = simulation.guard.typical_gradient or 1.0
     scalars, sums = np.zeros((2, 3)), PowerSums.of(np.zeros((2, problem.d)))
     if q:

@@ -134,7 +134,7 @@ def loss_curve(
     sampler = Sampler(
         pilot,
         effort.replicas,
-        row_scores=mixed(pilot.row_scores, shares(spreads) ** 2),
+        row_scores=mixed(pilot.row_scores(), shares(spreads) ** 2),
         read_ahead=None if simulation.ordering.replaces else partial(_candidates, simulation),
         extra_numbers=2 * problem.n,
     )

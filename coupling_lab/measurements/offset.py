@@ -117,7 +117,9 @@ def settled_offset(
 
     # The runs start where they will stay, so two epochs show the pilot enough.
     pilot = Pilot(simulation, 2 * steps, 2 * steps, effort.seed)
-    sample = Sampler(pilot, effort.replicas).sample(mean_offsets, ends, effort.seed)
+    sample = Sampler(pilot, effort.replicas, row_scores=pilot.row_scores(1)).sample(
+        mean_offsets, ends, effort.seed
+    )
     coordinates = (sample[block] for block in blocks(problem.d, effort.replicas))
     joint = [part.limits(effort.tail / problem.d, joint=True) for part in coordinates]
     offset, lower, upper = np.concatenate(joint, axis=1)

@@ -89,7 +89,7 @@ def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[st
 
 def _epoch_error(pilot: Pilot, method: str, effort: Effort) -> Estimate:
     simulation, problem = pilot.simulation, pilot.simulation.problem
-    table, scores, extra = None, pilot.row_scores, 2 * problem.d
+    table, scores, extra = None, pilot.row_scores(), 2 * problem.d
     if method in ("svrg", "saga"):
         # They cancel the gradients at x0, so what is left of a row is its gradient's change.
         table, scores = (

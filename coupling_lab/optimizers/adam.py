@@ -25,13 +25,22 @@ class Adam:
         (mean, square, count), (beta1, beta2) = state, self.betas
         # In place: on a network, fresh arrays would cost as much as the gradient.
         count += 1
+        scratch = np.multiply(gradient, 1 - beta1)
         mean *= beta1
-        mean += (1 - beta1) * gradient
+        mean += scratch
+        np.square(gradient, out=scratch)
+        scratch *= 1 - beta2
         square *= beta2
-        square += (1 - beta2) * gradient**2
-        scale = np.sqrt(square / (1 - beta2**count)) + self.eps
-        x *= 1 - step_size * self.weight_decay
-        x -= step_size / (1 - beta1**count) * mean / scale
+        square += scratch
+        # m̂/(√v̂ + ε), with both bias corrections moved out of the large arrays.
+        correction = np.sqrt(1 - beta2**count)
+        np.sqrt(square, out=scratch)
+        scratch += self.eps * correction
+        np.divide(mean, scratch, out=scratch)
+        scratch *= step_size * correction / (1 - beta1**count)
+        if self.weight_decay:
+            x *= 1 - step_size * self.weight_decay
+        x -= scratch
         return x, state
 
     def __repr__(self) -> str:

@@ -18,6 +18,7 @@ from coupling_lab.problems.linear_solver import LinearSolver
 from coupling_lab.problems.loss import Loss
 from coupling_lab.problems.solver import gram, is_narrow
 from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
+from coupling_lab.problems.totals import inverse_squares
 
 _ON_A_KINK = 1e-8  # of a margin's terms: well above the error that the solver leaves in x*
 
@@ -127,6 +128,15 @@ class LinearProblem(FeatureProblem):
         slopes, shared = self._slopes(x), self.l2 * x - reference
         squares = slopes * (slopes * self.squared_rows + 2 * (self._X @ shared)) + shared @ shared
         return np.sqrt(np.maximum(squares, 0.0))
+
+    def gradient_leverages(self, x: Floats) -> Floats:
+        if not self.is_sparse:
+            return super().gradient_leverages(x)
+        slopes, shared, squared = self._slopes(x), self.l2 * x, self._X.power(2)
+        totals = slopes**2 @ squared + 2 * shared * (slopes @ self._X)
+        scales = inverse_squares(totals / self.n + shared**2)
+        own = slopes * (slopes * (squared @ scales) + 2 * (self._X @ (shared * scales)))
+        return np.maximum(own + shared**2 @ scales, 0.0)
 
     def gradients_along(self, x: Floats, direction: Floats) -> Floats:
         return self._slopes(x) * (self._X @ direction) + self.l2 * np.dot(x, direction)

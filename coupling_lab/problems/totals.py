@@ -11,6 +11,12 @@ from coupling_lab.problems.finite_sum import FiniteSum
 from coupling_lab.problems.tiles import mean_in_tiles
 
 
+def inverse_squares(squares: Floats) -> Floats:
+    """1/squares, but 0 for a coordinate that holds only rounding."""
+    is_moved = squares > max(1e-12 * squares.max(), 1e-290)
+    return np.divide(1.0, squares, out=np.zeros(len(squares)), where=is_moved)
+
+
 class Totals(FiniteSum):
     def value(self, x: Any) -> Any:
         """F(x): a float for one point (d,), and an array (...) for iterates (..., d)."""
@@ -45,6 +51,15 @@ class Totals(FiniteSum):
     def gradients_along(self, x: Floats, direction: Floats) -> Floats:
         """∇f_r(x)·direction for every r."""
         return np.concatenate([block @ direction for block in self.gradients_at(x)])
+
+    def gradient_leverages(self, x: Floats) -> Floats:
+        """‖∇f_r(x)‖² for every r, once each coordinate is scaled to a mean square of 1.
+
+        It is large for a row that moves a coordinate which few others move.
+        """
+        squares = np.sum([(block**2).sum(axis=0) for block in self.gradients_at(x)], axis=0)
+        scales = inverse_squares(squares / self.n)
+        return np.concatenate([block**2 @ scales for block in self.gradients_at(x)])
 
     def gradient_scale(self, x: Floats) -> float:
         """The size of the terms of ∇F(x), beside which it is small or large."""

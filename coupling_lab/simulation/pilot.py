@@ -121,13 +121,25 @@ class Pilot:
         return [self.simulation.guard.gradient_norms, *later]
 
     @cached_property
-    def row_scores(self) -> Floats:
-        """Each row's share of the gradients' variance, with a mean of 1."""
+    def leverages(self) -> Floats:
+        """A rare feature's gradient may be ordinary, but no later row makes the run forget it."""
+        return shares(self.simulation.problem.gradient_leverages(self.simulation.x0))
+
+    @cached_property
+    def _deviations(self) -> Floats:
         later = (gradient_deviations(self.simulation, point) for point in self.points[1:])
         deviations = np.array([self.start_deviations, *later])
-        return shares(np.mean((deviations / (deviations.max() or 1.0)) ** 2, axis=0))
+        return np.sqrt(np.mean((deviations / (deviations.max() or 1.0)) ** 2, axis=0))
+
+    def row_scores(self, power: int = 2) -> Floats:
+        """Each row's part in a mean of moves to that power, 1 or 2. The scores have a mean of 1.
+
+        The other power keeps outliers of every size in play.
+        """
+        own, other = (shares(self._deviations**k) for k in (power, 3 - power))
+        return 0.6 * own + 0.15 * other + 0.25 * self.leverages
 
     @cached_property
     def curvature_scores(self) -> Floats:
-        """The same for the gradients' changes from point to point."""
+        """The same for a mean square of the gradients' changes from point to point."""
         return shares(shares(gradient_changes(self.gradient_norms)) ** 2)

@@ -64,7 +64,7 @@ class Sampler:
         extra_numbers: int = 0,
     ) -> None:
         self.pilot, self.simulation, self.replicas = pilot, pilot.simulation, replicas
-        self.row_scores = pilot.row_scores if row_scores is None else row_scores
+        self.row_scores = pilot.row_scores() if row_scores is None else row_scores
         self.read_ahead, self.extra_numbers = read_ahead, extra_numbers
         self._gains = pilot.gains(np.arange(2 * self.simulation.steps))
         self._gains /= self._gains.max()

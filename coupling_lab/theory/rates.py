@@ -34,7 +34,8 @@ class StepRule:
 
     def constants(self, problem: Problem, x0: Floats) -> tuple[float, float]:
         """D and G, which the convex rule needs before any run."""
-        D = self.D or (None if problem.radius is None else 2 * problem.radius)
+        is_a_ball = type(problem).project is Problem.project
+        D = self.D or (2 * problem.radius if is_a_ball and problem.radius else None)
         G = self.G or problem.gradient_bound(x0, min(problem.step_limit, 1e300))
         if D is None or not G:
             raise ValueError(
