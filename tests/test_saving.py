@@ -30,6 +30,7 @@ RESULTS = {
     "VarianceReduction": lambda: cl.variance_along_run(PROBLEM, 0.1, epochs=2, replicas=64),
     "Convergence": lambda: cl.convergence(PROBLEM, epochs=[2, 4], rule=lambda n, K: 1 / (n * K)),
     "Drift": lambda: cl.drift(PROBLEM, 0.1, replicas=64),
+    "LossCurve": lambda: cl.loss_curve(PROBLEM, 0.1, optimizer=cl.adam(), replicas=64),
     "SettledOffset": lambda: cl.settled_offset(PROBLEM, 0.5, epochs=8),
     "ShufflingVariance": lambda: cl.shuffling_variance(PROBLEM, 0.1),
 }
