@@ -291,3 +291,27 @@ def test_any_function_can_be_evaluated_over_tasks(executor, tmp_path):
         np.testing.assert_array_equal(outputs, [[1, 1], [1 / 2, 1 / 2], [1 / 3, 1 / 3]])
         assert sorted(log.read_text().split()) == list(calls)
         log.unlink()
+
+
+def network(library, weight):
+    X, y = TARGETS, TARGETS[:, :1] ** 2
+    if library == "jax":
+        params = {"w": np.full((2, 1), weight)}
+        return cl.from_jax(lambda params, X, y: ((X @ params["w"] - y) ** 2).mean(), params, X, y)
+    from torch import nn
+
+    model = nn.Linear(2, 1, bias=False)
+    nn.init.constant_(model.weight, weight)
+    return cl.from_torch(model, nn.MSELoss(), X, y)
+
+
+@pytest.mark.parametrize("library", ["torch", "jax"])
+def test_a_model_reaches_other_processes_and_is_stored_by_its_weights(library, processes, tmp_path):
+    pytest.importorskip(library)
+    options = {"grid": {"step_size": [0.1]}, "position": 2, "component": 0}
+    for weight, cells in [(0.5, 1), (0.25, 2), (0.5, 2)]:
+        problem = network(library, weight)
+        serial = cl.sweep(cl.exact_distance, problem, **options)
+        table = cl.sweep(cl.exact_distance, problem, executor=processes, store=tmp_path, **options)
+        assert_frame_equal(table, serial, check_exact=True)
+        assert len(list(tmp_path.iterdir())) == cells
