@@ -31,6 +31,27 @@ def test_the_figures_page_draws_a_column_wide_figure(tmp_path, monkeypatch, caps
     assert b"/MediaBox [ 0 0 234 172.8 ]" in (tmp_path / "distance.pdf").read_bytes()
 
 
+@pytest.mark.parametrize("page", ["parts", "tutorial", "testing", "contributing"])
+def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": __name__}
+    for block in examples(f"docs/{page}.md"):
+        exec(block, names)
+    if page == "testing":
+        names["test_my_estimator"]()
+        names["my_estimator"] = lambda *laws: 0.05
+        with pytest.raises(AssertionError):
+            names["test_my_estimator"]()
+    elif page == "tutorial":
+        assert (tmp_path / "ladder.pdf").stat().st_size > 0
+    else:
+        optimizer = names["ProximalL1" if page == "parts" else "SignDescent"]()
+        run = cl.record(
+            cl.example("linear"), 0.5, optimizer=optimizer, ordering="cyclic", at=[(0, 1)]
+        )
+        assert run.iterates[0, 0, 0] == pytest.approx(-0.495 if page == "parts" else -0.5)
+
+
 @pytest.mark.parametrize(("index", "library"), [(0, "numpy"), (1, "jax"), (2, "torch")])
 def test_the_custom_losses_follow_their_formula(index, library):
     pytest.importorskip(library)

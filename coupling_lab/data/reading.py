@@ -16,6 +16,7 @@ from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
 from coupling_lab.data.table import Matrix, Table
 from coupling_lab.data.wording import named
+from coupling_lab.progress import tracked
 
 _FOR_CELLS = ("drop", "categorical", "decimal", "thousands")
 _FOR_CSV = ("header", "separator")
@@ -32,6 +33,7 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> tuple[Matrix, np.
     return table.X, table.y
 
 
+@tracked("read_table")
 def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
     """Read a LIBSVM, CSV, TSV, ARFF, .npz or .mat file, plain or as .gz, .bz2 or .xz.
 

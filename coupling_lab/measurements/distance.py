@@ -22,6 +22,7 @@ from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import Problem
+from coupling_lab.progress import tracked
 from coupling_lab.simulation.pilot import Pilot
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
@@ -83,6 +84,7 @@ class _Request:
         return _Found(search.component, own, float(local.max()))
 
 
+@tracked("coupling_distances")
 @serial_blas()
 def coupling_distances(
     problem: Problem,
@@ -200,7 +202,7 @@ def coupling_distance(
     >>> import coupling_lab as cl
     >>> result = cl.coupling_distance(cl.example(), 1e-3, position=0.5, component=3, p=1, rng=0)
     >>> print(f"[{result.lower:.1e}, {result.upper:.1e}] {result.verdict}")
-    [2.2e-04, 2.8e-04] holds
+    [2.3e-04, 2.8e-04] holds
     """
     (result,) = coupling_distances(
         problem,

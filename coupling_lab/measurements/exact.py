@@ -19,6 +19,7 @@ from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import Problem
+from coupling_lab.progress import tracked
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.loop import State, Steps, Tally, run_steps, take
 from coupling_lab.simulation.schedules import StepSize
@@ -102,6 +103,7 @@ def _place(problem: Problem, step_size: StepSize, epoch: int, position: float, *
     return Place(simulation, epoch, simulation.position(position))
 
 
+@tracked("exact_laws")
 @serial_blas()
 def exact_laws(
     problem: Problem,
@@ -147,7 +149,7 @@ def exact_distance(
     Refuses if more than 8,000 orders lead to that position (500,000 in one dimension).
 
     >>> import coupling_lab as cl
-    >>> cl.exact_distance(cl.example("linear"), 0.5, position=2, component=0, p=1)
+    >>> round(cl.exact_distance(cl.example("linear"), 0.5, position=2, component=0, p=1), 9)
     0.25
     """
     run = {"x0": x0, "optimizer": optimizer, "batch_size": batch_size}

@@ -98,6 +98,11 @@ def settled_offset(
     """Run from x* at a constant step, and average the epoch ends of the run's later half.
 
     By default each half lasts eight relaxation times, of 1/(αnμ) epochs each.
+
+    >>> import coupling_lab as cl
+    >>> ratio = cl.settled_offset(cl.example(), 0.01, rng=0).ratio
+    >>> 0.5 < ratio.lower < ratio.upper < 1.5
+    True
     """
     require_problem(problem)
     step_size = checks.positive("step_size", step_size)

@@ -183,6 +183,10 @@ def shuffling_variance(
 
     The largest of noisy means is too large. So each half of the replicas chooses the position at
     which the other half is measured.
+
+    >>> import coupling_lab as cl
+    >>> cl.shuffling_variance(cl.example(), 0.01, rng=0).verdict
+    'holds'
     """
     effort = Effort.checked(replicas, confidence, rng, 2 * _POSITIONS)
     simulation = _at_optimum(problem, step_size, batch_size)

@@ -15,6 +15,7 @@ from coupling_lab.problems.hessians import Hessians
 from coupling_lab.problems.overriding import reconcile
 from coupling_lab.problems.search import find_minimizer
 from coupling_lab.problems.totals import Totals
+from coupling_lab.progress import tracked
 
 
 class Problem(Divergences):
@@ -61,7 +62,7 @@ class Problem(Divergences):
         found = self._minimizer
         if found is None:
             try:
-                with serial_blas():
+                with tracked("minimizer"), serial_blas():
                     found = self._minimize()
             except NoMinimizerError as error:  # a failed search is the slowest kind
                 found = NoMinimizerError(*error.args)

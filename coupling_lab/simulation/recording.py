@@ -17,6 +17,7 @@ from coupling_lab.orderings.replay import Replay
 from coupling_lab.orderings.user import as_ordering, named_ordering
 from coupling_lab.parallel import map_in_order, serial_blas, thread_limit
 from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.progress import tracked
 from coupling_lab.results import Result
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
@@ -85,6 +86,7 @@ def _checked_condition(simulation: Simulation, given: Any) -> tuple[int, int, in
     return epoch, position, checks.integer("the component in given", given[2], 0, n - 1)
 
 
+@tracked("record")
 @serial_blas()
 def record(
     problem: Problem,
