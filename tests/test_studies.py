@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib import rc_context
 
 STUDIES = Path(__file__).parents[1] / "studies"
 
@@ -28,6 +29,46 @@ def study(tmp_path, monkeypatch):
 
 def test_distance(study):
     assert set(study("distance")["table"]["verdict"]) == {"holds"}
+
+
+def test_ladder(study):
+    for table in study("ladder").values():
+        assert (table["lower"] < table["local_bound"]).all()
+        assert table["lower"][0] == pytest.approx(table["prediction"][0], rel=0.25)
+
+
+def test_worst_rows(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    script = STUDIES / "worst_rows.py"
+    assert sum(map(bool, script.read_text(encoding="utf-8").splitlines()[1:])) <= 10
+    with rc_context():
+        table = runpy.run_path(str(script))["table"]
+    assert table["problem"].nunique() == 3 and set(table["verdict"]) == {"holds"}
+    assert b"/MediaBox [ 0 0 234 172.8 ]" in (tmp_path / "worst.pdf").read_bytes()
+
+
+def test_optimizers(study):
+    smallest = study("optimizers")["distances"].query("step_size == 1e-5").set_index("optimizer")
+    assert smallest["lower"]["sgd(momentum=0.99)"] > smallest["bound"]["sgd()"]
+
+
+def test_sawtooth(study):
+    last = study("sawtooth")["curve"].query("epoch == 9").set_index("position")
+    assert last["bias"][0] == 0 < last["bias_lower"][45] < last["bias_upper"][45] < last["bias"][90]
+
+
+def test_buffer_sizes(study):
+    table = study("buffer_sizes")["table"].set_index("ordering")
+    assert table["upper"]["grab"] < table["lower"]["reshuffle"]
+    assert table["upper"]["reshuffle"] < table["lower"]["buffer_shuffle(128)"]
+
+
+def test_network(study):
+    pytest.importorskip("torch")
+    tables = study("network")
+    small, large = tables["distances"].query("observe == 'iterate'").itertuples()
+    assert 0 < small.lower < small.upper < large.lower
+    assert (tables["curves"]["bias_lower"] > 0).any()
 
 
 def test_variance_at_optimum(study):
