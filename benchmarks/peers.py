@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-STEP_SIZE, L2 = 0.01, 0.01
+STEP_SIZE, L2, MOMENTUM = 0.01, 0.01, 0.9
 Peer = Callable[..., np.ndarray]
 
 
@@ -54,6 +54,42 @@ def jax_peer(X: np.ndarray, y: np.ndarray, replicas: int) -> Peer:
         # NumPy draws the orders: jax.random.permutation sorts, which is slower on a CPU.
         return np.asarray(
             epoch(signed, numpy_orders(len(y), replicas) if orders is None else orders)
+        )
+
+    return run
+
+
+def jax_optimizer_peer(X: np.ndarray, y: np.ndarray, replicas: int, rule: str, batch: int) -> Peer:
+    """`rule` is "sgd", "momentum" or "adam". One replica's epoch is a scan, under vmap and jit."""
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+    signed, whole = jnp.asarray(X * y[:, None]), len(y) // batch * batch
+
+    def epoch(signed: Any, order: Any) -> Any:
+        def step(state: Any, components: Any) -> tuple[Any, None]:
+            x, mean, square, time = state
+            rows = signed.at[components].get(mode="promise_in_bounds")
+            slopes = jax.nn.sigmoid(-(rows @ x))
+            direction = gradient = L2 * x - slopes @ rows / len(rows)
+            if rule == "momentum":
+                direction = mean = MOMENTUM * mean + gradient
+            if rule == "adam":
+                mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+                scale = jnp.sqrt(square / (1 - 0.999**time)) + 1e-8
+                direction = mean / (1 - 0.9**time) / scale
+            return (x - STEP_SIZE * direction, mean, square, time + 1), None
+
+        zeros = jnp.zeros(signed.shape[1])
+        state = jax.lax.scan(step, (zeros, zeros, zeros, 1.0), order[:whole].reshape(-1, batch))[0]
+        return (step(state, order[whole:])[0] if whole < len(y) else state)[0]
+
+    epochs = jax.jit(jax.vmap(epoch, in_axes=(None, 0)))
+
+    def run(orders: Any = None) -> np.ndarray:
+        return np.asarray(
+            epochs(signed, numpy_orders(len(y), replicas) if orders is None else orders)
         )
 
     return run

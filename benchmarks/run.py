@@ -8,11 +8,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-PARTS = ("steps", "models", "measurements", "processes")
+PARTS = ("steps", "optimizers", "models", "measurements", "processes")
 
 
 def run_part(part: str, w8a: Path | None) -> Any:
-    if part not in ("steps", "models"):
+    if part not in ("steps", "optimizers", "models"):
         return importlib.import_module(part).run()
     # Before any library starts its threads.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"

@@ -1,113 +1,137 @@
-"""Steps that form each gradient in full: quadratics, and SVRG and SAGA on any built-in problem."""
+"""Any built-in optimiser on a linear model or a quadratic, one replica at a time.
+
+It serves what the other kernels leave: quadratics, SVRG and SAGA, and sparse rows under momentum,
+under Adam, or where every row's gradient is kept. One of `linear` and `quadratic` is None, and
+numba compiles only the other's code.
+"""
 
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.kernels.compiling import compiled
-from coupling_lab.kernels.scalars import loss_slope, projection_factor
+from coupling_lab.kernels.arguments import (
+    QuadraticModel,
+    SparseModel,
+    StateArrays,
+    StepArrays,
+    StoredTable,
+    TallyArrays,
+    UpdateRule,
+)
+from coupling_lab.kernels.compiling import compiled, inlined
+from coupling_lab.kernels.flat import add_multiple, dot, set_multiple
+from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot
+from coupling_lab.kernels.scalars import loss_slope, squared_sum
+from coupling_lab.kernels.updates import project, update
 
-PLAIN, SVRG, SAGA = range(3)
-METHOD_CODES = {"sgd": PLAIN, "svrg": SVRG, "saga": SAGA}
+
+@inlined
+def _sum_sparse_gradients(
+    summed: Floats, model: SparseModel, rows: Integers, x: Floats, observing: bool
+) -> float:
+    """Each row costs only its non-zeros. If `observing`, return the largest squared norm."""
+    l2, x_squared, largest = model.terms.l2, dot(x, x) if observing else 0.0, 0.0
+    set_multiple(summed, len(rows) * l2, x)
+    for member in range(len(rows)):
+        row = np.uint64(rows[member])
+        target, a_squared = model.targets_and_squares[row, 0], model.targets_and_squares[row, 1]
+        margin = sparse_dot(model, row, x)
+        slope = loss_slope(model.terms, margin, target)
+        add_sparse_row(summed, slope, model, row)
+        largest = max(largest, squared_sum(slope, a_squared, margin, l2, x_squared))
+    return largest
+
+
+@inlined
+def _row_gradient(
+    gradient: Floats,
+    linear: SparseModel | None,
+    quadratic: QuadraticModel | None,
+    row: np.uint64,
+    x: Floats,
+) -> None:
+    if linear is not None:
+        margin, target = sparse_dot(linear, row, x), linear.targets_and_squares[row, 0]
+        set_multiple(gradient, linear.terms.l2, x)
+        add_sparse_row(gradient, loss_slope(linear.terms, margin, target), linear, row)
+    if quadratic is not None:
+        H, b, extra_curvature = quadratic
+        for j in range(len(x)):
+            gradient[j] = dot(H[row, j], x) + (extra_curvature * max(x[j], 0.0) - b[row, j])
+
+
+@inlined
+def _advance_replica(
+    k: int,
+    linear: SparseModel | None,
+    quadratic: QuadraticModel | None,
+    own_table: StoredTable,
+    rule: UpdateRule,
+    replica: StateArrays,
+    steps: StepArrays,
+    tally: TallyArrays,
+    scratch: Floats,
+) -> float:
+    x, order, (table, mean, refreshes) = replica.x, steps.orders[k], own_table
+    gradient, summed, largest = scratch[0], scratch[1], 0.0
+    keeps_rows, last = len(tally.row_gradients) > 0, steps.edges[-1] - 1
+    for step in range(len(steps.sizes)):
+        begin, end = steps.edges[step], steps.edges[step + 1]
+        if linear is not None:
+            near, far = min(end, last), min(end + 1, last)
+            prefetch_sparse_rows(linear, order[near], order[far])
+        if linear is not None and not (keeps_rows or len(table)):
+            squared = _sum_sparse_gradients(summed, linear, order[begin:end], x, tally.observing)
+            largest = max(largest, squared)
+        else:
+            for slot in range(begin, end):
+                row = np.uint64(order[slot])
+                _row_gradient(gradient, linear, quadratic, row, x)
+                if tally.observing:
+                    largest = max(largest, dot(gradient, gradient))
+                if keeps_rows:
+                    set_multiple(tally.row_gradients[k, slot], 1.0, gradient)
+                if slot == begin:
+                    set_multiple(summed, 1.0, gradient)
+                else:
+                    add_multiple(summed, 1.0, gradient)
+                if len(table):
+                    add_multiple(summed, -1.0, table[row])
+                    add_multiple(summed, 1.0, mean)
+
+        # SAGA's table changes only after the whole batch has read it.
+        for slot in range(begin, end if refreshes else begin):
+            row = np.uint64(order[slot])
+            if end - begin > 1:  # a single gradient is still at hand
+                _row_gradient(gradient, linear, quadratic, row, x)
+            for j in range(len(x)):
+                mean[j] += (gradient[j] - table[row, j]) / len(table)
+            set_multiple(table[row], 1.0, gradient)
+
+        if len(tally.iterate_sum):
+            add_multiple(tally.iterate_sum[k], 1.0, x)
+            add_multiple(tally.gradient_sum[k], 1.0, summed)
+        update(rule, replica, summed, end - begin, step, steps.sizes[step])
+        project(x, rule.radius)
+    return largest
 
 
 @compiled
 def advance_general(
-    H: Floats,
-    b: Floats,
-    stiffening: float,
-    starts: Integers,
-    columns: Integers,
-    values: Floats,
-    row_facts: Floats,
-    loss: int,
-    clip: float,
-    l2: float,
-    radius: float,
-    method: int,
-    stored: Floats,
-    x: Floats,
-    orders: Integers,
-    edges: Integers,
-    step_sizes: Floats,
-    iterate_sum: Floats,
-    gradient_sum: Floats,
+    linear: SparseModel | None,
+    quadratic: QuadraticModel | None,
+    stored: StoredTable,
+    rule: UpdateRule,
+    state: StateArrays,
+    steps: StepArrays,
+    tally: TallyArrays,
 ) -> float:
-    """Advance x in place. Return the largest squared gradient norm met.
-
-    The problem is quadratic if H has rows, and else a linear model in CSR form. `stored` holds the
-    n gradients that SVRG and SAGA start with.
-    """
-    replicas, d = x.shape
-    summing = len(iterate_sum) > 0
-    gradient, estimate, change = np.empty(d), np.empty(d), np.zeros(d)
-    table = stored.copy() if method == SAGA else stored
-    first_mean = stored.sum(axis=0) / max(len(stored), 1)
-    mean = first_mean.copy()
-    largest = 0.0
-    for replica in range(replicas):
-        point = x[replica]
-        if method == SAGA:
-            for row in range(len(stored)):
-                for j in range(d):
-                    table[row, j] = stored[row, j]
-            for j in range(d):
-                mean[j] = first_mean[j]
-
-        for step in range(len(step_sizes)):
-            begin, end = edges[step], edges[step + 1]
-            for j in range(d):
-                estimate[j] = 0.0
-            # SAGA's table changes only after the whole batch has read it, in a second pass.
-            for writing in range(2 if method == SAGA else 1):
-                for slot in range(begin, end):
-                    row = orders[replica, slot]
-                    if writing and end - begin == 1:
-                        pass  # the gradient is still at hand
-                    elif len(H):
-                        for j in range(d):
-                            entry = stiffening * max(point[j], 0.0) - b[row, j]
-                            for k in range(d):
-                                entry += H[row, j, k] * point[k]
-                            gradient[j] = entry
-                    else:
-                        margin = 0.0
-                        for at in range(starts[row], starts[row + 1]):
-                            margin += values[at] * point[columns[at]]
-                        slope = loss_slope(loss, clip, margin, row_facts[row, 0])
-                        for j in range(d):
-                            gradient[j] = l2 * point[j]
-                        for at in range(starts[row], starts[row + 1]):
-                            gradient[columns[at]] += slope * values[at]
-                    if writing:
-                        for j in range(d):
-                            change[j] += gradient[j] - table[row, j]
-                            table[row, j] = gradient[j]
-                    elif method == PLAIN:
-                        norm = 0.0
-                        for j in range(d):
-                            estimate[j] += gradient[j]
-                            norm += gradient[j] * gradient[j]
-                        largest = max(largest, norm)
-                    else:
-                        for j in range(d):
-                            estimate[j] += gradient[j] - table[row, j] + mean[j]
-
-            if method == SAGA:
-                for j in range(d):
-                    mean[j] += change[j] / len(stored)
-                    change[j] = 0.0
-            if summing:
-                for j in range(d):
-                    iterate_sum[replica, j] += point[j]
-                    gradient_sum[replica, j] += estimate[j]
-            rate = step_sizes[step] / (end - begin)
-            for j in range(d):
-                point[j] -= rate * estimate[j]
-            if radius < np.inf:
-                size = 0.0
-                for j in range(d):
-                    size += point[j] * point[j]
-                factor = projection_factor(size, radius)
-                for j in range(d):
-                    point[j] *= factor
+    scratch, largest, table = np.empty((2, state.x.shape[1])), 0.0, stored
+    for k in range(len(state.x)):
+        if stored.refreshes:
+            table = StoredTable(stored.gradients.copy(), stored.mean.copy(), stored.refreshes)
+        replica = StateArrays(state.x[k], state.first_moment[k], state.second_moment[k])
+        squared = _advance_replica(
+            k, linear, quadratic, table, rule, replica, steps, tally, scratch
+        )
+        largest = max(largest, squared)
     return largest

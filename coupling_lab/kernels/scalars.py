@@ -1,19 +1,12 @@
 """Formulas shared by the kernels. They take scalars, or vectors of four replicas."""
 
 import math
-from typing import Any
 
+from coupling_lab.kernels.arguments import LinearTerms
 from coupling_lab.kernels.compiling import inlined
-from coupling_lab.kernels.vectors import fma, if_less, into_exponent
+from coupling_lab.kernels.vectors import Number, fma, if_less, into_exponent
 
 LOGISTIC, CLIPPED_RESIDUAL, HINGE, ABSOLUTE = range(4)
-LOSS_CODES = {
-    "logistic": LOGISTIC,
-    "least_squares": CLIPPED_RESIDUAL,
-    "huber": CLIPPED_RESIDUAL,
-    "hinge": HINGE,
-    "absolute": ABSOLUTE,
-}
 
 _LN2_HIGH = 0.693145751953125  # few bits, so that a multiple of it is exact
 _LN2_LOW = 1.4286068203094173e-06
@@ -22,13 +15,13 @@ _ROUNDER = 1.5 * 2.0**52 + 1023  # adding it leaves a biased exponent in the low
 
 
 @inlined
-def _clipped(value: Any, limit: float) -> Any:
+def _clipped(value: Number, limit: float) -> Number:
     below = if_less(limit, value, limit, value)
     return if_less(below, -limit, -limit, below)
 
 
 @inlined
-def logistic_slope(margin: Any, label: Any) -> Any:
+def logistic_slope(margin: Number, label: Number) -> Number:
     """−label / (1 + exp(label·margin)), to a few units in the last place."""
     z = _clipped(label * margin, 708.0)
     rounded = fma(z, _LOG2_E, _ROUNDER)
@@ -43,26 +36,28 @@ def logistic_slope(margin: Any, label: Any) -> Any:
 
 
 @inlined
-def loss_slope(loss: int, clip: float, margin: Any, target: Any) -> Any:
-    if loss == LOGISTIC:
+def loss_slope(terms: LinearTerms, margin: Number, target: Number) -> Number:
+    if terms.loss == LOGISTIC:
         return logistic_slope(margin, target)
-    if loss == HINGE:
+    if terms.loss == HINGE:
         return if_less(target * margin, 1.0, -1.0 * target, 0.0)
     residual = margin - target
-    if loss == ABSOLUTE:
+    if terms.loss == ABSOLUTE:
         return if_less(0.0, residual, 1.0, if_less(residual, 0.0, -1.0, 0.0))
-    return _clipped(residual, clip)
+    return _clipped(residual, terms.clip)
 
 
 @inlined
-def squared_gradient(slope: Any, row: Any, margin: Any, l2: float, size: Any) -> Any:
-    """‖slope·a + l2·x‖², from row = ‖a‖², margin = a·x and size = ‖x‖²."""
-    return fma(slope, fma(slope, row, 2.0 * l2 * margin), l2 * l2 * size)
+def squared_sum(
+    p: Number, a_squared: Number, margin: Number, q: float, x_squared: Number
+) -> Number:
+    """‖p·a + q·x‖², from ‖a‖², margin = a·x and ‖x‖². Gradients and steps both have that form."""
+    return fma(p, fma(p, a_squared, 2.0 * q * margin), q * q * x_squared)
 
 
 @inlined
-def projection_factor(size: float, radius: float) -> float:
-    """What to multiply x by, given size = ‖x‖². An overflow must not shrink x to zero."""
-    if size <= radius * radius:
+def projection_factor(x_squared: float, radius: float) -> float:
+    """What to multiply x by, given ‖x‖². An overflow must not shrink x to zero."""
+    if x_squared <= radius * radius:
         return 1.0
-    return radius / math.sqrt(size) if size < math.inf else math.nan
+    return radius / math.sqrt(x_squared) if x_squared < math.inf else math.nan

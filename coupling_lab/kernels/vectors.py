@@ -8,7 +8,7 @@ from the start of a C-contiguous array and are not checked.
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from llvmlite import ir
 from numba import extending, types
@@ -21,6 +21,19 @@ intrinsic: Any = extending.intrinsic
 WIDTH = 4
 _DOUBLE, _INT = ir.DoubleType(), ir.IntType(32)
 _VECTOR = ir.VectorType(_DOUBLE, WIDTH)
+
+
+class Vector(Protocol):
+    """For annotations: four floats, which exist only inside compiled code."""
+
+    def __add__(self, other: "Vector | float") -> "Vector": ...
+    def __sub__(self, other: "Vector | float") -> "Vector": ...
+    def __mul__(self, other: "Vector | float") -> "Vector": ...
+    def __rmul__(self, other: float) -> "Vector": ...
+    def __truediv__(self, other: "Vector | float") -> "Vector": ...
+
+
+Number = TypeVar("Number", float, Vector)
 
 
 class _VectorType(types.Type):

@@ -15,6 +15,7 @@ from coupling_lab.simulation.setup import Simulation
 CHUNK_ELEMENTS = 2**19
 _SLOTS_IN_A_BLOCK = 2048  # short epochs are drawn together, to spare calls from Python
 _KERNEL_GROUP, _CHUNKS_FOR_THREADS = 64, 8
+_ENTRIES_WORTH_A_CHUNK = 5 * 10**6  # a kernel's work for 2 ms; Python adds 0.2 ms to each chunk
 _GRADIENTS_IN_A_CHUNK = 2**23  # numbers kept for an ordering that sees them
 
 Draw = Callable[[int, range, Integers, int], Orders]
@@ -25,15 +26,16 @@ def chunks(simulation: Simulation, replicas: int, extra: int = 0) -> list[range]
     n, d = simulation.problem.n, simulation.problem.d
     each = max(n, min(n * simulation.epochs, _SLOTS_IN_A_BLOCK)) + d + extra
     size = max(1, CHUNK_ELEMENTS // each)
+    if has_kernel(simulation.problem, simulation.optimizer):
+        fewest = max(_KERNEL_GROUP // 2, _ENTRIES_WORTH_A_CHUNK // (simulation.epochs * n * d))
+        size = min(size, max(fewest, replicas // _CHUNKS_FOR_THREADS))
+        size -= size % _KERNEL_GROUP if size > _KERNEL_GROUP else 0
+        # Even with long orders, a few replicas side by side hide the wait for memory.
+        size = max(size, min(8, 8 * CHUNK_ELEMENTS // each))
     if simulation.ordering.sees_gradients:
         advice = f"The ordering {simulation.ordering} needs them all."
         checks.fits_in_memory("one epoch's table of gradients", 16 * n * d, advice)
         size = max(1, min(size, _GRADIENTS_IN_A_CHUNK // (n * d)))
-    elif has_kernel(simulation.problem, simulation.optimizer):
-        size = min(size, max(_KERNEL_GROUP // 2, replicas // _CHUNKS_FOR_THREADS))
-        size -= size % _KERNEL_GROUP if size > _KERNEL_GROUP else 0
-        # Even with long orders, a few replicas side by side hide the wait for memory.
-        size = max(size, min(8, 8 * CHUNK_ELEMENTS // each))
     return [range(start, min(start + size, replicas)) for start in range(0, replicas, size)]
 
 

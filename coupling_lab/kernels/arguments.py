@@ -1,0 +1,80 @@
+"""What the kernels take. Compiled code reads named tuples of arrays and numbers, and no objects.
+
+An empty array stands for one that is not wanted.
+"""
+
+from typing import NamedTuple
+
+from coupling_lab.checks import Floats, Integers
+
+
+class LinearTerms(NamedTuple):
+    """A linear model apart from its data. `loss` is one of the codes in `scalars`."""
+
+    loss: int
+    clip: float
+    l2: float
+
+
+class DenseModel(NamedTuple):
+    rows: Floats  # from `padded_rows`
+    terms: LinearTerms
+
+
+class SparseModel(NamedTuple):
+    """Row r has the entries from starts[r] up to starts[r + 1]."""
+
+    starts: Integers
+    columns: Integers
+    values: Floats
+    targets_and_squares: Floats  # (n, 2): each row's target and ‖a‖², in one cache line
+    terms: LinearTerms
+
+
+class QuadraticModel(NamedTuple):
+    H: Floats
+    b: Floats
+    extra_curvature: float  # along each coordinate where it is positive
+
+
+class StoredTable(NamedTuple):
+    """The n gradients that SVRG and SAGA start with."""
+
+    gradients: Floats
+    mean: Floats
+    refreshes: bool
+
+
+class UpdateRule(NamedTuple):
+    """An optimiser, and the projection that follows it. `kind` is one of the codes in `updates`."""
+
+    kind: int
+    radius: float
+    beta1: float = 0.0  # also SGD's momentum
+    beta2: float = 0.0
+    eps: float = 0.0
+    weight_decay: float = 0.0
+    steps_taken: float = 0.0  # before this call
+
+
+class StateArrays(NamedTuple):
+    x: Floats
+    first_moment: Floats  # also SGD's velocity
+    second_moment: Floats
+
+
+class StepArrays(NamedTuple):
+    """As the loop's `Steps`."""
+
+    orders: Integers
+    edges: Integers
+    sizes: Floats
+
+
+class TallyArrays(NamedTuple):
+    """As the loop's `Tally`. If `observing`, a kernel returns the largest squared gradient norm."""
+
+    observing: bool
+    iterate_sum: Floats
+    gradient_sum: Floats
+    row_gradients: Floats
