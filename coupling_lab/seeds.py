@@ -1,5 +1,6 @@
 """One integer seed behind every result, and the independent streams derived from it."""
 
+import functools
 import secrets
 import zlib
 
@@ -19,6 +20,7 @@ def resolve_seed(rng: Rng) -> int:
     return checks.integer("rng", rng, 0)
 
 
+@functools.lru_cache(maxsize=64)  # every chunk of a run asks for the same streams
 def derive(seed: int, *labels: int | str) -> int:
     """Return the 64-bit seed of the independent stream that `labels` name."""
     words = [zlib.crc32(label.encode()) if isinstance(label, str) else label for label in labels]

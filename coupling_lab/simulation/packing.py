@@ -39,6 +39,8 @@ LOSS_CODES: dict[type, int] = {
     HingeLoss: scalars.HINGE,
     AbsoluteLoss: scalars.ABSOLUTE,
 }
+_NO_SUM, _NO_GRADIENTS = np.empty((0, 0)), np.empty((0, 0, 0))
+_NO_TABLE = StoredTable(np.empty((0, 0)), np.empty(0), False)
 # Each copy of a problem's data is made on first use, and lives as long as the problem.
 _dense_models: WeakKeyDictionary[LinearProblem, DenseModel] = WeakKeyDictionary()
 _sparse_models: WeakKeyDictionary[LinearProblem, SparseModel] = WeakKeyDictionary()
@@ -72,7 +74,7 @@ def stored(source: Gradients) -> StoredTable:
     if isinstance(source, StoredGradients):
         table = np.ascontiguousarray(source.table)
         return StoredTable(table, table.mean(axis=0), source.refreshes)
-    return StoredTable(np.empty((0, 0)), np.empty(0), False)
+    return _NO_TABLE
 
 
 def rule(optimizer: Optimizer, state: State, radius: float | None) -> UpdateRule:
@@ -95,7 +97,7 @@ def state(parts: State) -> StateArrays:
 def tally(wanted: Tally) -> TallyArrays:
     return TallyArrays(
         wanted.largest_gradient is not None,
-        np.empty((0, 0)) if wanted.iterate_sum is None else wanted.iterate_sum,
-        np.empty((0, 0)) if wanted.gradient_sum is None else wanted.gradient_sum,
-        np.empty((0, 0, 0)) if wanted.row_gradients is None else wanted.row_gradients,
+        _NO_SUM if wanted.iterate_sum is None else wanted.iterate_sum,
+        _NO_SUM if wanted.gradient_sum is None else wanted.gradient_sum,
+        _NO_GRADIENTS if wanted.row_gradients is None else wanted.row_gradients,
     )

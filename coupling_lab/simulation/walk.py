@@ -15,7 +15,7 @@ from coupling_lab.simulation.setup import Simulation
 CHUNK_ELEMENTS = 2**19
 _SLOTS_IN_A_BLOCK = 2048  # short epochs are drawn together, to spare calls from Python
 _KERNEL_GROUP, _CHUNKS_FOR_THREADS = 64, 8
-_ENTRIES_WORTH_A_CHUNK = 5 * 10**6  # a kernel's work for 2 ms; Python adds 0.2 ms to each chunk
+_ENTRIES_WORTH_A_CHUNK = 9 * 10**6  # a kernel's work for 3 ms; Python adds 0.2 ms to each chunk
 _GRADIENTS_IN_A_CHUNK = 2**23  # numbers kept for an ordering that sees them
 
 Draw = Callable[[int, range, Integers, int], Orders]
