@@ -59,6 +59,15 @@ def test_values_derivatives_and_runs(form):
         assert_allclose(run.iterates[:, 0], path[:, -1], atol=1e-13)
 
 
+@pytest.mark.parametrize("classes, l2, batch_size", [(3, 0.0, 1), (14, 0.1, 1), (14, 0.1, 8)])
+def test_the_kernel_follows_the_formula(classes, l2, batch_size):
+    X, y = data(classes=classes)
+    problem = cl.softmax(X, y, l2=l2)
+    run = cl.record(problem, 1.0, epochs=2, batch_size=batch_size, replicas=3, rng=0)
+    path, _ = truth.sgd(formula(X, y, l2), 1.0, run.orders(), batch_size=batch_size)
+    assert_allclose(run.iterates[:, 0], path[:, -1], atol=1e-13)
+
+
 def test_L_and_G_are_attained():
     X = np.array([[3.0], [1.0], [1.0]])
     problem, model = cl.softmax(X, [0, 1, 2]), formula(X, np.arange(3))

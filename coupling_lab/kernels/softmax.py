@@ -79,3 +79,36 @@ def softmax_gradients(
         for j in range(features):
             for c in range(classes):
                 gradients[k, j, c] = total[j, c] + l2 * weights[j, c]
+
+
+@compiled
+def advance_softmax(
+    X: Rows,
+    labels: Integers,
+    l2: float,
+    x: Floats,
+    orders: Integers,
+    edges: Integers,
+    step_sizes: Floats,
+) -> None:
+    """Advance x, which is (m, features, classes), in place by plain SGD with no projection."""
+    _, features, classes = x.shape
+    weights = np.zeros((features, -(-classes // _GROUP) * _GROUP))
+    slopes = np.zeros((np.diff(edges).max(), weights.shape[1]))
+    for k in range(len(x)):
+        for j in range(features):
+            for c in range(classes):
+                weights[j, c] = x[k, j, c]
+        for step, step_size in enumerate(step_sizes):
+            rows = orders[k, edges[step] : edges[step + 1]]
+            for member, row in enumerate(rows):
+                _score(X, row, weights, slopes[member])
+                _into_slopes(slopes[member], classes, labels[row], -step_size / len(rows))
+            if l2:
+                for at in range(0, weights.size, 4):
+                    store(weights, at, (1 - step_size * l2) * load(weights, at))
+            for member, row in enumerate(rows):
+                _add_row(X, row, slopes[member], weights)
+        for j in range(features):
+            for c in range(classes):
+                x[k, j, c] = weights[j, c]

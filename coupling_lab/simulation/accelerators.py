@@ -7,17 +7,20 @@ import math
 
 import numpy as np
 
+from coupling_lab.checks import Floats
 from coupling_lab.kernels.arguments import StepArrays
 from coupling_lab.kernels.dense import advance_dense
 from coupling_lab.kernels.dense_batches import advance_dense_batches
 from coupling_lab.kernels.general import advance_general
+from coupling_lab.kernels.softmax import advance_softmax
 from coupling_lab.kernels.sparse import advance_sparse
 from coupling_lab.kernels.updates import ADAM, PLAIN
 from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
-from coupling_lab.optimizers.sgd import SGD
+from coupling_lab.optimizers.sgd import PLAIN_SGD, SGD
 from coupling_lab.problems.instances import PiecewiseQuadratic
 from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.losses.softmax import SoftmaxProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import packing
 from coupling_lab.simulation.loop import Gradients, State, Steps, Tally
@@ -35,6 +38,8 @@ def run_kernel(
     source: Gradients, optimizer: Optimizer, state: State, steps: Steps, tally: Tally
 ) -> bool:
     """Do in place what `run_steps` does, if a kernel can. Return whether one did."""
+    if type(source) is SoftmaxProblem and optimizer == PLAIN_SGD:
+        return _run_softmax(source, state[0], steps, tally)
     if not has_kernel(source, optimizer):
         return False
     written = (*state, tally.iterate_sum, tally.gradient_sum, tally.row_gradients)
@@ -75,3 +80,15 @@ def _advance(
     if is_plain:
         return advance_sparse(packing.sparse(problem), rule.radius, moving.x, *run)
     return advance_general(packing.sparse(problem), None, stored, rule, moving, *run)
+
+
+def _run_softmax(problem: SoftmaxProblem, x: Floats, steps: Steps, tally: Tally) -> bool:
+    """Its kernel neither projects nor keeps a tally."""
+    is_noting = any(field is not None for field in vars(tally).values())
+    if is_noting or problem.radius is not None or not x.flags.carray or not len(steps.sizes):
+        return False
+    X, orders = problem.compressed, np.ascontiguousarray(steps.orders, dtype=np.int32)
+    model = (X.indptr, X.indices, X.data), problem.y, problem.l2
+    weights = x.reshape(len(x), X.shape[1], len(problem.classes))
+    advance_softmax(*model, weights, orders, steps.edges, steps.sizes)
+    return True

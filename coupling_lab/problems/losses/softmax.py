@@ -65,7 +65,7 @@ class SoftmaxProblem(FeatureProblem):
             )
         self.classes = tuple(classes)
         self.d = self._X.shape[1] * len(classes)
-        self._compressed = read_only(sparse.csr_array(self._X))
+        self.compressed = read_only(sparse.csr_array(self._X))
         self._width = self._row_width + 2 * len(classes)
 
     def content(self) -> dict[str, Any]:
@@ -77,7 +77,7 @@ class SoftmaxProblem(FeatureProblem):
         if x.shape != (len(rows), self.d) or not 0 <= rows.min() <= rows.max() < self.n:
             raise ValueError(f"x must be (m, {self.d}), and rows (m, b) from 0 to {self.n - 1}")
         x, rows = np.require(x, np.float64, ["C", "W"]), np.require(rows, np.int64, ["C", "W"])
-        X, gradients = self._compressed, np.empty((len(x), self._X.shape[1], len(self.classes)))
+        X, gradients = self.compressed, np.empty((len(x), self._X.shape[1], len(self.classes)))
         data = (X.indptr, X.indices, X.data), self.y, self.l2
         softmax_gradients(*data, x.reshape(gradients.shape), rows, gradients)
         return gradients.reshape(x.shape)
