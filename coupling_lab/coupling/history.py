@@ -13,7 +13,8 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.orderings.base import Placements
 from coupling_lab.orderings.draws import Orders, prefixes_avoiding, swap_into
-from coupling_lab.simulation.pilot import Pilot, shares
+from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.simulation.scores import shares
 
 _TILTED = 0.25  # the swap's row and slot are tilted already, and the weights multiply
 

@@ -21,8 +21,8 @@ from coupling_lab.problems.base import Problem
 from coupling_lab.results import Estimate
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.sampling import mixed
 from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.scores import mixed
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.simulation.tilting import boosts, draw_boosted
 from coupling_lab.simulation.walk import chunks

@@ -19,9 +19,10 @@ from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
 from coupling_lab.results import Result, table_lines
-from coupling_lab.simulation.pilot import Pilot, shares
-from coupling_lab.simulation.sampling import Sample, Sampler, mixed
+from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.simulation.sampling import Sample, Sampler
 from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.scores import mixed, shares
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory.premises import caveat_lines, sampling_assumptions

@@ -15,8 +15,9 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.simulation.pilot import Pilot, gradient_deviations
+from coupling_lab.simulation.pilot import Pilot
 from coupling_lab.simulation.schedules import StepSize
+from coupling_lab.simulation.scores import gradient_deviations
 from coupling_lab.simulation.setup import Simulation, Start
 from coupling_lab.theory import bounds
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises

@@ -18,7 +18,7 @@ from coupling_lab.parallel import map_in_order, raise_if_stopped
 from coupling_lab.problems.base import Problem
 from coupling_lab.results import Result
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.pilot import gradient_changes, gradient_deviations, shares
+from coupling_lab.simulation.scores import gradient_changes, gradient_deviations, shares
 from coupling_lab.simulation.setup import AT_OPTIMUM, Simulation
 from coupling_lab.simulation.tilting import TILTED, weights_from
 from coupling_lab.theory import bounds

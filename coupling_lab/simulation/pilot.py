@@ -13,27 +13,18 @@ from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.loop import Steps
+from coupling_lab.simulation.scores import (
+    gradient_changes,
+    gradient_deviations,
+    leverages,
+    mixed,
+    oddness,
+    shares,
+)
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS, Walk
 
 _RUNS = 4
-
-
-def shares(sizes: Floats) -> Floats:
-    """Sizes scaled to a mean of 1, or all 1 if all are 0."""
-    scaled = sizes / (sizes.max() or 1.0)
-    return scaled / scaled.mean() if scaled.any() else np.ones(len(sizes))
-
-
-def gradient_deviations(simulation: Simulation, x: Floats) -> Floats:
-    """‖∇f_r(x) − ∇F(x)‖ for every r."""
-    return simulation.problem.gradient_distances(x, simulation.problem.full_gradient(x))
-
-
-def gradient_changes(norms: list[Floats]) -> Floats:
-    """How much each row's gradient norm varies between points: a sign of its curvature."""
-    spread = np.ptp(norms, axis=0)
-    return np.where(spread > 1e-12 * np.max(norms, axis=0), spread, 0.0)
 
 
 class Pilot:
@@ -122,8 +113,9 @@ class Pilot:
 
     @cached_property
     def leverages(self) -> Floats:
-        """A rare feature's gradient may be ordinary, but no later row makes the run forget it."""
-        return shares(self.simulation.problem.gradient_leverages(self.simulation.x0))
+        return mixed(
+            *(leverages(self.simulation.problem, x) for x in (self.points[0], self.ends[0]))
+        )
 
     @cached_property
     def _deviations(self) -> Floats:
@@ -137,7 +129,8 @@ class Pilot:
         The other power keeps outliers of every size in play.
         """
         own, other = (shares(self._deviations**k) for k in (power, 3 - power))
-        return 0.6 * own + 0.15 * other + 0.25 * self.leverages
+        odd = shares(oddness(self.simulation.guard.gradient_norms))
+        return 0.55 * own + 0.1 * other + 0.25 * self.leverages + 0.1 * odd
 
     @cached_property
     def curvature_scores(self) -> Floats:

@@ -13,7 +13,7 @@ from coupling_lab.intervals import mean_limits
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.parallel import map_in_order
 from coupling_lab.simulation.accelerators import has_kernel
-from coupling_lab.simulation.pilot import Pilot, shares
+from coupling_lab.simulation.pilot import Pilot
 from coupling_lab.simulation.tilting import TILTED, Tilt, weights_from
 from coupling_lab.simulation.walk import Walk, chunks
 
@@ -185,8 +185,3 @@ class Sampler:
             sample = self.sample(measure_at(served), aims, seeds.derive(seed, index))
             samples |= {time: sample[column] for column, time in enumerate(served)}
         return [samples[time] for time in times]
-
-
-def mixed(*scores: Floats) -> Floats:
-    """Row scores that serve several purposes equally."""
-    return np.mean([shares(each) for each in scores], axis=0)

@@ -12,7 +12,7 @@ import numpy as np
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.orderings.base import Ordering, Placements
 from coupling_lab.orderings.draws import Orders
-from coupling_lab.simulation.pilot import shares
+from coupling_lab.simulation.scores import shares
 
 TILTED = 0.5  # the share of draws; no weight then exceeds 2
 
