@@ -38,6 +38,9 @@ from .optimizers.adam import adam as adam
 from .optimizers.sgd import sgd as sgd
 from .orderings.buffer import buffer_shuffle as buffer_shuffle
 from .orderings.grab import grab as grab
+from .own_loop.plan import PairedRuns as PairedRuns
+from .own_loop.plan import paired_runs as paired_runs
+from .own_loop.runs import PairedRun as PairedRun
 from .parallel import thread_limit as thread_limit
 from .problems.base import Problem as Problem
 from .problems.custom import custom as custom

@@ -8,6 +8,8 @@ import numpy as np
 from coupling_lab.checks import Floats
 from coupling_lab.intervals import mean_limits
 
+FEWEST_BATCHES = 16  # Student's quantile is then within a tenth of the normal one
+
 
 @dataclass(frozen=True)
 class End:

@@ -13,6 +13,8 @@ import numpy as np
 from coupling_lab.checks import Integers
 from coupling_lab.orderings.draws import prefixes, swap_into
 
+_GOLDEN_SECTION = 0.618  # the stride that keeps a lattice's points furthest apart
+
 
 @dataclass(frozen=True)
 class BatchOrders:
@@ -26,7 +28,7 @@ class BatchOrders:
 def _lattice(random: np.random.Generator, count: int, *choices: int) -> list[Integers]:
     """Two coordinates of a randomly shifted golden lattice, in random order. Each point is exactly
     uniform over the choices, and together they spread as evenly as possible."""
-    stride = round(0.618 * count)
+    stride = round(_GOLDEN_SECTION * count)
     while math.gcd(stride, count) > 1:
         stride += 1
     points = random.permutation(count)
@@ -52,9 +54,14 @@ def stratified_orders(ranked: Integers, length: int, count: int, seed: int) -> B
 
 
 def pooled_orders(
-    ranked: Integers, length: int, count: int, free: int, seed: int, part: tuple[int, int] = (0, 1)
+    ranked: Integers,
+    length: int,
+    count: int,
+    free_slots: int,
+    seed: int,
+    part: tuple[int, int] = (0, 1),
 ) -> BatchOrders:
-    """One order for the whole batch, except in `free` neighbouring slots.
+    """One order for the whole batch, except in `free_slots` neighbouring slots.
 
     The batch's cloud is then only a few steps wide, so transport can find partners that are
     closer than a run's own twin. The slots start in one `part`, (index, count), of the prefix:
@@ -62,13 +69,15 @@ def pooled_orders(
     """
     random = np.random.default_rng(seed)
     ranks = random.permutation(len(ranked))
-    slots = ((part[0] * length + random.integers(length)) // part[1] + np.arange(free)) % length
+    slots = (
+        (part[0] * length + random.integers(length)) // part[1] + np.arange(free_slots)
+    ) % length
     pool = ranked[np.concatenate([ranks[slots], ranks[length:]])]
     # Each pair takes a window on a shuffled ring, so neighbours differ in only one component.
     ring = min(count, len(pool))
     rings = prefixes(seed, range(-(-count // ring)), len(pool), ring)
-    windows = (np.arange(ring)[:, None] + np.arange(free)) % ring
-    picks = rings[:, windows].reshape(-1, free)[:count]
+    windows = (np.arange(ring)[:, None] + np.arange(free_slots)) % ring
+    picks = rings[:, windows].reshape(-1, free_slots)[:count]
     orders = np.tile(ranked[ranks[:length]], (count, 1))
     orders[:, slots] = pool[picks]
     return BatchOrders(orders, np.full(count, slots[0]), int(slots.min()))

@@ -8,11 +8,15 @@ from typing import Any
 from coupling_lab import seeds
 from coupling_lab.coupling.batches import End
 from coupling_lab.coupling.lower import lower_ends
+from coupling_lab.coupling.rare import weighted_end
 from coupling_lab.coupling.sampler import PairSampler
+from coupling_lab.coupling.sources import PairSource
 from coupling_lab.coupling.upper import upper_ends
+from coupling_lab.coupling.witnesses import Witness
 from coupling_lab.intervals import FEWEST_REPLICAS
 
 _FIRST_SHARE = 0.8  # of the tail; each later round gets this share of what is left
+_OVERSHOOT = 2  # a round aims this far past the size that looks enough, so that it is the last
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,8 @@ class Bracket:
         return self.sampling_error / self.estimate if self.estimate else self.upper and math.inf
 
 
-def _joined(sampler: PairSampler, p: int, below: End, above: End, replicas: int) -> Bracket:
-    rounding = sampler.mixture.q ** (1 / p) * sampler.rounding if above.limit else 0.0
+def _joined(source: PairSource, p: int, below: End, above: End, replicas: int) -> Bracket:
+    rounding = source.mixture.q ** (1 / p) * source.rounding if above.limit else 0.0
     # Where both bounds are tight, noise can make the ends cross.
     lower = max(min(below.limit, above.value) - rounding, 0.0)
     upper = max(above.limit, below.limit) + rounding
@@ -56,10 +60,24 @@ def _joined(sampler: PairSampler, p: int, below: End, above: End, replicas: int)
 def brackets(
     sampler: PairSampler, ps: Sequence[int], replicas: int, tail: float, seed: int
 ) -> dict[int, Bracket]:
-    below = lower_ends(sampler, ps, replicas, tail, seed)
+    below = lower_ends(sampler, ps, replicas, tail, seed, note=sampler.cost_summaries)
     with sampler.place.simulation.unobserved():  # so that G is the same whichever p are asked for
         above = upper_ends(sampler, below, replicas, tail, seed)
     return {p: _joined(sampler, p, below.ends[p], above[p], replicas) for p in ps}
+
+
+def weighted_bracket(
+    source: PairSource,
+    p: int,
+    replicas: int,
+    tail: float,
+    seed: int,
+    more_witnesses: Sequence[Witness] = (),
+) -> Bracket:
+    """For a source that can't draw the batches that transport needs. Each end has its own share of
+    the error rate, so the two may use the same pairs."""
+    below = lower_ends(source, [p], replicas, tail, seed, more_witnesses=more_witnesses).ends[p]
+    return _joined(source, p, below, weighted_end(source, p, replicas, tail, seed), replicas)
 
 
 def bracket_to_precision(
@@ -73,7 +91,7 @@ def bracket_to_precision(
     bracket = brackets(sampler, [p], size, tail, seeds.derive(seed, "pilot"))[p]
     spent = size
     while True:
-        wanted = size * max(1.0, 2 * min(bracket.error_ratio / rtol, budget) ** 2)
+        wanted = size * max(1.0, _OVERSHOOT * min(bracket.error_ratio / rtol, budget) ** 2)
         left = budget - spent
         size = left if 2 * wanted > left else math.ceil(wanted)
         share = tail if size == left else _FIRST_SHARE * tail

@@ -11,23 +11,47 @@ from coupling_lab.simulation.loop import State, take
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
 
+_MASS_OF_UNIT_WEIGHT = 16  # a witness is valid however it was fitted, so coarse masses will do
+
 
 @dataclass(frozen=True)
 class Pairs:
-    """Row k of `using` had the component in `slots[k]`, where `avoiding` had `displaced[k]`."""
+    """Row k of `using` had the component in `slots[k]`, where `avoiding` had `displaced[k]`.
+
+    `weights` undo a draw that favoured some pairs. Uniform draws have none.
+    """
 
     avoiding: Floats
     using: Floats
     displaced: Integers
     slots: Integers
+    weights: Floats | None = None
+
+    def __len__(self) -> int:
+        return len(self.avoiding)
 
     @property
     def moves(self) -> Floats:
         return self.using - self.avoiding
 
+    @property
+    def masses(self) -> Integers:
+        """The weights as whole numbers, for fitting witnesses by transport."""
+        if self.weights is None:
+            return np.ones(len(self), dtype=np.int64)
+        return np.ceil(_MASS_OF_UNIT_WEIGHT * self.weights).astype(np.int64)
+
+    def weighted(self, values: Floats) -> Floats:
+        """Each pair's value, or row of values, times its weight."""
+        return values if self.weights is None else (values.T * self.weights).T
+
+    def total_move(self) -> Floats:
+        return self.weighted(self.moves).sum(axis=0)
+
     @classmethod
     def joined(cls, parts: Sequence["Pairs"]) -> "Pairs":
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        names = [field.name for field in fields(cls) if getattr(parts[0], field.name) is not None]
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
 
 @dataclass(frozen=True)

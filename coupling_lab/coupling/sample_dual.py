@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab.blocks import blocks, row_norms
-from coupling_lab.checks import Floats
+from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.mixture import Cloud, Mixture
 from coupling_lab.coupling.pairs import Pairs
 from coupling_lab.coupling.witnesses import Witness
 from coupling_lab.transport.solver import cost_matrix, merge_duplicates, solve_costs
 
-_MOST_ATOMS = 1024
+_MOST_ATOMS = 1024  # a solve of this size takes a fraction of a second
+_MOST_PROBES = 32  # the spacing is only needed roughly
+_STEEPEST = 500  # the parabolas then lose 1/500 of the cost on the atoms
 
 
 def _least(points: Floats, atoms: Floats, p: int, *terms: tuple[float, Floats]) -> Floats:
@@ -28,12 +30,13 @@ def _squared_spacing(probes: Floats, atoms: Floats) -> float:
     return float(_least(probes, atoms, 2, (1.0, np.zeros(len(atoms)))).mean())
 
 
-def _summarise(points: Floats) -> tuple[Cloud, float]:
+def _summarise(points: Floats, point_masses: Integers) -> tuple[Cloud, float]:
     """Few atoms that stand for the points, and a fresh point's mean squared distance from them."""
-    atoms, masses = merge_duplicates(points, np.ones(len(points), dtype=np.int64))
+    atoms, masses = merge_duplicates(points, point_masses)
     if len(atoms) <= _MOST_ATOMS:
         # A point seen only once stands for one not yet seen (Good and Turing).
-        costs = cost_matrix(atoms[masses == 1], atoms, 2)
+        counts = merge_duplicates(points, np.ones_like(point_masses))[1]
+        costs = cost_matrix(atoms[counts == 1], atoms, 2)
         spacings = np.partition(costs, 1, axis=1)[:, 1] if len(atoms) > 1 else costs
         return (atoms, masses), float(spacings.sum() / len(points))
     kept = np.zeros(len(atoms), dtype=bool)
@@ -51,8 +54,8 @@ def _summarise(points: Floats) -> tuple[Cloud, float]:
 
 def relative_spacing(fit: Pairs) -> float:
     """How far a fresh iterate lies from the nearest of the sample, over a pair's typical move."""
-    move = float(np.mean(row_norms(fit.moves) ** 2))
-    probes = min(len(fit.avoiding) // 4, 32)
+    move = float(np.mean(fit.weighted(row_norms(fit.moves) ** 2)))
+    probes = min(len(fit) // 4, _MOST_PROBES)
     spacing = _squared_spacing(fit.avoiding[:probes], fit.avoiding[probes:])
     return (spacing / move) ** 0.5 if move else np.inf
 
@@ -69,8 +72,8 @@ class Atoms:
         if fit.avoiding.shape[1] == 1 and len(np.unique(fit.avoiding)) > _MOST_ATOMS:
             return None
         (avoiding, spacing), (using, spacing_using) = (
-            _summarise(fit.avoiding),
-            _summarise(fit.using),
+            _summarise(fit.avoiding, fit.masses),
+            _summarise(fit.using, fit.masses),
         )
         return cls(avoiding, using, (1 - q) * spacing + q * spacing_using)
 
@@ -94,17 +97,19 @@ def sample_dual(atoms: Atoms, mixture: Mixture, p: int) -> Witness:
     def first_power(pairs: Pairs) -> Floats:
         return q * (lipschitz(pairs.using) - lipschitz(pairs.avoiding))
 
-    # If f is the least of the parabolas steep·‖x − atom‖² + height, then min_x f(x) + ‖x − y‖² is
-    # the same with steep/(1 + steep). Steeper is tighter on the atoms, and dearer between them.
-    steep = float(np.clip(np.sqrt(plan.cost / max(atoms.squared_spacing, 1e-300)) - 1, 1, 500))
-    soft = steep / (1 + steep)
-    heights = soft * (at_sources.max() - at_sources)
+    # If f is the least of the parabolas c·‖x − atom‖² + height, then min_x f(x) + ‖x − y‖² is the
+    # same with c/(1 + c). Steeper is tighter on the atoms, and dearer between them.
+    curvature = float(
+        np.clip(np.sqrt(plan.cost / max(atoms.squared_spacing, 1e-300)) - 1, 1, _STEEPEST)
+    )
+    conjugate_curvature = curvature / (1 + curvature)
+    heights = conjugate_curvature * (at_sources.max() - at_sources)
 
     def second_power(pairs: Pairs) -> Floats:
-        conjugate, shared = _least(pairs.avoiding, sources, 2, (soft, heights), (steep, heights))
-        return (
-            conjugate - (1 - q) * shared - q * _least(pairs.using, sources, 2, (steep, heights))[0]
-        )
+        parabolas, conjugates = (curvature, heights), (conjugate_curvature, heights)
+        conjugate, at_avoiding = _least(pairs.avoiding, sources, 2, conjugates, parabolas)
+        (at_using,) = _least(pairs.using, sources, 2, parabolas)
+        return conjugate - (1 - q) * at_avoiding - q * at_using
 
     if p == 1:
         return Witness("sample dual for W_1", 1, (1, 2), first_power)

@@ -13,19 +13,23 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
-from coupling_lab.coupling.batches import End, batch_limits, unseen_share
+from coupling_lab.coupling.batches import FEWEST_BATCHES, End, batch_limits, unseen_share
 from coupling_lab.coupling.lower import LowerEnds
 from coupling_lab.coupling.pairs import Pairs
-from coupling_lab.coupling.rare import costly_pairs_are_rare, weighted_end
+from coupling_lab.coupling.rare import TiltedPairs, weighted_end
 from coupling_lab.coupling.sampler import PairSampler
+from coupling_lab.coupling.sources import BATCH_ELEMENTS
 from coupling_lab.intervals import mean_limits
 from coupling_lab.parallel import map_in_order
 
 STRATIFIED = None
-_FREE_SLOTS = (1, 2, 4)
+_FREE_SLOTS = (1, 2, 4)  # with more, a batch's cloud is too wide for transport to gain
+# A solve's time for each pair grows with the batch, except on a line, where it is a sort.
 _POOLED_BATCH, _STRATIFIED_BATCH, _BATCH_ON_A_LINE = 128, 512, 2**15
-_FEWEST_TO_POOL = 1024
-_MOST_KEPT, _MOST_ATOMS_IN_ONE = 2**21, 1024
+_FEWEST_POOLED_BATCHES = 8  # larger batches gain more than Student's quantile then loses
+_FEWEST_TO_POOL = _FEWEST_POOLED_BATCHES * _POOLED_BATCH
+_MOST_ATOMS_IN_ONE = 1024  # a solve of this size takes a fraction of a second
+_SAME_UP_TO_ROUNDING = 1 + 1e-9
 
 
 @dataclass(frozen=True)
@@ -37,9 +41,9 @@ class _Batch:
     pairs: Pairs | None
 
 
-def _batches(sampler: PairSampler, replicas: int, free: int | None) -> tuple[int, range]:
-    largest = _STRATIFIED_BATCH if free is STRATIFIED else _POOLED_BATCH
-    fewest = 8 if replicas >= _FEWEST_TO_POOL else 16
+def _batches(sampler: PairSampler, replicas: int, free_slots: int | None) -> tuple[int, range]:
+    largest = _STRATIFIED_BATCH if free_slots is STRATIFIED else _POOLED_BATCH
+    fewest = _FEWEST_POOLED_BATCHES if replicas >= _FEWEST_TO_POOL else FEWEST_BATCHES
     return sampler.batches(replicas, _BATCH_ON_A_LINE if sampler.d == 1 else largest, fewest)
 
 
@@ -47,46 +51,49 @@ def _solve(
     sampler: PairSampler,
     ps: Sequence[int],
     size: int,
-    free: int | None,
+    free_slots: int | None,
     keep: bool,
     purpose: str,
     seed: int,
     part: tuple[int, int],
 ) -> _Batch:
-    pairs = sampler.draw(size, seeds.derive(seed, purpose, part[0]), free, part)
+    pairs = sampler.draw(size, seeds.derive(seed, purpose, part[0]), free_slots, part)
     costs = {p: sampler.mixture.transport_cost(pairs, p) for p in ps}
     return _Batch(costs, {p: sampler.cost_summaries(pairs, p) for p in ps}, pairs if keep else None)
 
 
 def _choose(
-    sampler: PairSampler, ps: Sequence[int], replicas: int, covered: bool, seed: int
+    sampler: PairSampler, ps: Sequence[int], replicas: int, is_dense: bool, seed: int
 ) -> dict[int, tuple[int | None, float]]:
     """For each p, the design that saves most in a trial, and its transport cost over pair cost."""
-    designs: list[int | None] = [free for free in _FREE_SLOTS if free < sampler.mixture.used]
+    designs: list[int | None] = [
+        free_slots for free_slots in _FREE_SLOTS if free_slots < sampler.mixture.used
+    ]
     # A pool frees part of the prefix. If a sample covers a short prefix's law, freeing all is best.
-    short = covered and sampler.mixture.used <= 2 * max(_FREE_SLOTS)
+    short = is_dense and sampler.mixture.used <= 2 * max(_FREE_SLOTS)
     few = replicas < _FEWEST_TO_POOL or _batches(sampler, replicas, 1)[0] < _POOLED_BATCH // 4
     if short or few or sampler.d == 1 or not designs:
         return dict.fromkeys(ps, (STRATIFIED, 0.0))
-    trials = list(product(designs, range(2))) + [(STRATIFIED, 0)] * covered
+    trials = list(product(designs, range(2))) + [(STRATIFIED, 0)] * is_dense
 
     def attempt(trial: tuple[int | None, int]) -> _Batch:
-        free, index = trial
-        size = _batches(sampler, replicas, free)[0]
-        return _solve(sampler, ps, size, free, False, "trial", seed, (index, 2))
+        free_slots, index = trial
+        size = _batches(sampler, replicas, free_slots)[0]
+        return _solve(sampler, ps, size, free_slots, False, "trial", seed, (index, 2))
 
-    totals = {p: {free: np.zeros(2) for free, _ in trials} for p in ps}
-    for (free, _), batch in zip(trials, map_in_order(attempt, trials), strict=True):
+    totals = {p: {free_slots: np.zeros(2) for free_slots, _ in trials} for p in ps}
+    for (free_slots, _), batch in zip(trials, map_in_order(attempt, trials), strict=True):
         for p in ps:
-            totals[p][free] += batch.costs[p], batch.summaries[p][0, 0]
+            totals[p][free_slots] += batch.costs[p], batch.summaries[p][0, 0]
 
     def best(p: int) -> tuple[int | None, float]:
         ratios = {
-            free: cost / paired if paired else 1.0 for free, (cost, paired) in totals[p].items()
+            free_slots: cost / paired if paired else 1.0
+            for free_slots, (cost, paired) in totals[p].items()
         }
         # Rounded, so that rounding does not decide between designs that gain nothing.
-        free = min(ratios, key=lambda free: round(ratios[free], 6))
-        return free, 0.0 if free is STRATIFIED else float(ratios[free])
+        free_slots = min(ratios, key=lambda free_slots: round(ratios[free_slots], 6))
+        return free_slots, 0.0 if free_slots is STRATIFIED else float(ratios[free_slots])
 
     return {p: best(p) for p in ps}
 
@@ -101,28 +108,35 @@ def _missed_cost(
     """
     seen, _, plausible = batch_limits(summaries[:, 1], tail)
     known = sampler.mean_predicted_cost(p)
-    if known <= seen * (1 + 1e-9):
+    if known <= seen * _SAME_UP_TO_ROUNDING:
         return np.zeros(2)
     return (known - seen) * np.array([1.0, 1.0] if known > plausible else [cost / seen, 0.0])
 
 
 def _cost_and_margin(
-    sampler: PairSampler, p: int, batches: list[_Batch], ratio: float, other: Floats, tail: float
+    sampler: PairSampler,
+    p: int,
+    batches: list[_Batch],
+    ratio: float,
+    stratified: Floats,
+    tail: float,
 ) -> tuple[float, float, float]:
     """The mean cost, what it has missed, and its margin of error."""
     costs = np.array([batch.costs[p] for batch in batches])
     own = np.array([batch.summaries[p] for batch in batches])
     # A pooled batch shares one slot, so its cost varies widely. Its pairs' cost varies with it,
-    # and the mean of that is known far better from the stratified pairs in `other`.
-    rest, _, rest_limit = mean_limits(costs - ratio * own[:, 0, 0], tail)
-    paired, _, paired_limit = batch_limits(other[:, 0], tail)
-    cost = max(rest + ratio * paired, 0.0)
-    margin = np.hypot(rest_limit - rest, ratio * (paired_limit - paired))
+    # and the mean of that is known far better from the lower end's `stratified` pairs.
+    residual, _, residual_limit = mean_limits(costs - ratio * own[:, 0, 0], tail)
+    paired, _, paired_limit = batch_limits(stratified[:, 0], tail)
+    cost = max(residual + ratio * paired, 0.0)
+    margin = np.hypot(residual_limit - residual, ratio * (paired_limit - paired))
     margin = max(
         margin, unseen_share(own[:, 0], tail) * costs.mean() / (own[:, 0, 0].mean() or 1.0)
     )
-    in_own, in_other = (_missed_cost(sampler, sample, cost, p, tail) for sample in (own, other))
-    missed, doubt = (1 - ratio) * in_own + ratio * in_other
+    in_own, in_stratified = (
+        _missed_cost(sampler, sample, cost, p, tail) for sample in (own, stratified)
+    )
+    missed, doubt = (1 - ratio) * in_own + ratio * in_stratified
     return float(cost), float(missed), float(margin + doubt)
 
 
@@ -140,28 +154,37 @@ def _all_in_one(batches: list[_Batch]) -> Pairs | None:
 def upper_ends(
     sampler: PairSampler, lower: LowerEnds, replicas: int, tail: float, seed: int
 ) -> dict[int, End]:
-    covered = lower.sample_covers_the_law
-    rare = [p for p in lower.ends if costly_pairs_are_rare(sampler, p, replicas)]
-    ends = {p: weighted_end(sampler, p, replicas, tail, seed) for p in rare}
+    is_dense = lower.sample_is_dense
+    tilted = {p: TiltedPairs(sampler, p) for p in lower.ends}
+    rare = [p for p in tilted if tilted[p].are_needed(replicas)]
+    ends = {p: weighted_end(tilted[p], p, replicas, tail, seed) for p in rare}
     common = [p for p in lower.ends if p not in rare]
-    chosen = _choose(sampler, common, replicas, covered, seed) if common else {}
-    for free in dict.fromkeys(free for free, _ in chosen.values()):
-        ps = [p for p in chosen if chosen[p][0] == free]
-        size, indices = _batches(sampler, replicas, free)
+    chosen = _choose(sampler, common, replicas, is_dense, seed) if common else {}
+    for free_slots in dict.fromkeys(free_slots for free_slots, _ in chosen.values()):
+        ps = [p for p in chosen if chosen[p][0] == free_slots]
+        size, indices = _batches(sampler, replicas, free_slots)
         keep = (
-            free is STRATIFIED
-            and (covered or sampler.d == 1)
-            and replicas * sampler.d <= _MOST_KEPT
+            free_slots is STRATIFIED
+            and (is_dense or sampler.d == 1)
+            and replicas * sampler.d <= BATCH_ELEMENTS
         )
         parts = ((index, len(indices)) for index in indices)
         batches = list(
-            map_in_order(partial(_solve, sampler, ps, size, free, keep, "transport", seed), parts)
+            map_in_order(
+                partial(_solve, sampler, ps, size, free_slots, keep, "transport", seed), parts
+            )
         )
         whole = _all_in_one(batches)
-        pooling = "" if free is STRATIFIED else f", pooled in {free} slot{'s' * (free != 1)}"
+        pooling = (
+            ""
+            if free_slots is STRATIFIED
+            else f", pooled in {free_slots} slot{'s' * (free_slots != 1)}"
+        )
         for p in ps:
-            other = np.array(lower.costs[p])
-            cost, missed, margin = _cost_and_margin(sampler, p, batches, chosen[p][1], other, tail)
+            stratified = np.array([batch[p] for batch in lower.noted])
+            cost, missed, margin = _cost_and_margin(
+                sampler, p, batches, chosen[p][1], stratified, tail
+            )
             method = f"transport in batches of {size}{pooling}"
             if whole is not None:
                 cost, method = (

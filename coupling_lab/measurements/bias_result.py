@@ -1,9 +1,11 @@
 """The result of measuring the bias, on our runs or on a user's own."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
 from coupling_lab.checks import Floats
+from coupling_lab.measurements.distance_result import repeat_lines
 from coupling_lab.results import Estimate
 from coupling_lab.theory.premises import BoundedResult
 
@@ -18,6 +20,8 @@ class IterateBias(BoundedResult):
     `gradient_lower` and `gradient_upper` hold in all coordinates together. `mean_distance` is the
     mean over components of W_1: its value is the pairs' cost, which errs on the high side, and the
     chains use its upper end.
+
+    A user's own loop gives only the value bias, and the `repeat_noise` of its repeated runs.
     """
 
     step_size: float
@@ -35,6 +39,7 @@ class IterateBias(BoundedResult):
     gradient_bound: float
     gradient_verdict: str
     mean_distance: Estimate
+    repeat_noise: float = math.nan
 
     def _columns(self) -> dict[str, Any]:
         value = ("bias", "lower", "upper", "chain", "bound", "verdict")
@@ -46,11 +51,17 @@ class IterateBias(BoundedResult):
             **self.gradient_norm.columns("gradient_norm"),
             **{f"gradient_{name}": getattr(self, f"gradient_{name}") for name in value[3:]},
             **self.mean_distance.columns("mean_distance"),
+            **({} if math.isnan(self.repeat_noise) else {"repeat_noise": self.repeat_noise}),
             **self._premise_columns(),
         }
 
     def _lines(self) -> list[str]:
         value = Estimate(self.value_bias, self.value_lower, self.value_upper)
+        if not self.gradient_bias.size:
+            row, level = self.settings["component"], 100 * self.settings["confidence"]
+            name = "value bias" if row is None else f"value bias of row {row} alone"
+            found = f"{name} {value} with {level:g}% confidence; verdict: {self.value_verdict}"
+            return [found, *repeat_lines(self.repeat_noise), *self._premise_lines()]
         return [
             f"mean W_1 {self.mean_distance}",
             f"value bias {value}; G × distance {self.value_chain:.4g}; "
