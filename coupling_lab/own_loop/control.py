@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from coupling_lab.checks import Floats
 from coupling_lab.own_loop.design import Design
-from coupling_lab.own_loop.outputs import FLOAT32_ROUNDOFF, Outputs
+from coupling_lab.own_loop.outputs import FLOAT32_ROUNDOFF, Output, Outputs
 
 # A kept model makes a repeat differ about as much as twins do, or far more. Noise is let through if
 # it is small beside the twins' difference, or if it is no more than float32 kernels gather: a
@@ -17,11 +18,17 @@ _FAR_BEYOND_TWINS = 10
 
 
 @dataclass(frozen=True)
-class Noise:
-    """The largest difference between a run and its repeat, and the rounding in a pair's move."""
+class Survey:
+    """Distances between outputs."""
 
-    of_repeats: float
-    of_rounding: float
+    moves: Floats  # between twins
+    spreads: Floats  # between runs of different pairs
+    repeat_noise: float  # the largest between a run and its repeat
+    rounding: float  # how much of a move may be rounding
+
+
+def _distance(one: Output, other: Output) -> float:
+    return float(np.linalg.norm(one.numbers - other.numbers))
 
 
 def _root_mean_square(values: list[float]) -> float:
@@ -45,18 +52,21 @@ def _require_copies(outputs: Outputs, equal_twins: list[tuple[int, int]], pairs:
         )
 
 
-def measure_noise(outputs: Outputs, design: Design, steps: int) -> Noise:
+def checked_survey(outputs: Outputs, design: Design, steps: int) -> Survey:
     """Read every output, and refuse those that no sound loop could have given."""
-    moves, sizes, roundings, equal_twins = [], [], [], []
+    moves, spreads, sizes, roundings, equal_twins = [], [], [], [], []
+    previous = outputs[2 * design.pairs - 1]
     for pair in range(design.pairs):
         twins = 2 * pair, 2 * pair + 1
         first, second = (outputs[index] for index in twins)
-        moves.append(float(np.linalg.norm(first.numbers - second.numbers)))
+        moves.append(_distance(first, second))
+        spreads.append(_distance(first, previous))
+        previous = second
         sizes.append(float(np.linalg.norm(first.numbers)))
         roundings.append(first.rounding + second.rounding)
         equal_twins += [twins] * (moves[-1] == 0)
     repeats = {
-        index: float(np.linalg.norm(outputs[index].numbers - outputs[original].numbers))
+        index: _distance(outputs[index], outputs[original])
         for index, original in enumerate(design.repeated, 2 * design.pairs)
     }
     _require_copies(outputs, equal_twins, design.pairs)
@@ -74,4 +84,4 @@ def measure_noise(outputs: Outputs, design: Design, steps: int) -> Noise:
             "causes are randomness that does not come from run.seed, outputs that are out of order "
             "or from another plan, and nondeterministic kernels whose noise training amplifies."
         )
-    return Noise(noise, rounding)
+    return Survey(np.array(moves), np.array(spreads), noise, rounding)

@@ -74,6 +74,7 @@ class Design:
     run_seeds: Integers
     using_comes_second: Integers
     repeated: Integers  # the runs that are done again
+    pairs_in_a_group: int  # neighbours that share a row
 
     @classmethod
     def drawn(
@@ -88,6 +89,7 @@ class Design:
             run_seeds=(words >> np.uint64(33)).astype(np.int64),
             using_comes_second=(words & np.uint64(1)).astype(np.int64),
             repeated=repeated,
+            pairs_in_a_group=2 if component is None else 1,
         )
 
     @property

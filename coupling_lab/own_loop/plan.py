@@ -88,13 +88,11 @@ class PairedRuns(Sequence[PairedRun]):
         names = "batch_size", "epoch", "position", "component"
         return {"problem": f"your own loop on {self.n} rows"} | {x: getattr(self, x) for x in names}
 
-    def _source(self, outputs: Outputs) -> FinishedPairs | None:
+    def _source(self, outputs: Outputs, power: int) -> FinishedPairs | None:
         if not self.position:
             return None
-        group = 2 if self.component is None else 1
-        return FinishedPairs(
-            outputs, self._design, Mixture(self._used, self.n), self.position, group
-        )
+        mixture = Mixture(self._used, self.n)
+        return FinishedPairs(outputs, self._design, mixture, self.position, power)
 
     def distance(
         self, outputs: Iterable[Any], p: int = 2, *, confidence: float = 0.95
@@ -104,11 +102,9 @@ class PairedRuns(Sequence[PairedRun]):
         With `component=None` it is the mean over the rows of W_p^p, to the power 1/p. `outputs` has
         one entry for each run, in the plan's order. All of an entry's numbers form one vector.
         """
-        p, effort = (
-            checks.one_of("p", p, (1, 2)),
-            Effort.checked(self.replicas, confidence, self.seed),
-        )
-        source = self._source(Outputs(outputs, len(self)))
+        p = checks.one_of("p", p, (1, 2))
+        effort = Effort.checked(self.replicas, confidence, self.seed)
+        source = self._source(Outputs(outputs, len(self)), p)
         return estimates.distance(source, p, self._settings, effort)
 
     def bias(self, outputs: Iterable[Any], *, confidence: float = 0.95) -> IterateBias:
@@ -117,16 +113,14 @@ class PairedRuns(Sequence[PairedRun]):
         With a fixed component r it is that row's own term, E[f_r(x) | r comes next] − E f_r(x),
         whose mean over the rows is the value bias.
         """
-        effort, losses = (
-            Effort.checked(self.replicas, confidence, self.seed),
-            Outputs(outputs, len(self)),
-        )
+        effort = Effort.checked(self.replicas, confidence, self.seed)
+        losses = Outputs(outputs, len(self))
         if losses.d > 1:
             raise ValueError(
                 "outputs must be one number for each run, its loss on run.component, but each "
                 f"holds {losses.d:,}. For parameters or predictions, use distance."
             )
-        return estimates.bias(self._source(losses), self._settings, effort)
+        return estimates.bias(self._source(losses, 1), self._settings, effort)
 
 
 def paired_runs(

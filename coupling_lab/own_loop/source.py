@@ -1,6 +1,5 @@
 """A user's finished runs as a source of weighted pairs."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,26 +9,10 @@ from coupling_lab.coupling.mixture import Mixture
 from coupling_lab.coupling.pairs import Pairs
 from coupling_lab.coupling.sources import BATCH_ELEMENTS, Draw, T
 from coupling_lab.intervals import mean_limits
-from coupling_lab.own_loop.control import measure_noise
+from coupling_lab.own_loop import unseen
+from coupling_lab.own_loop.control import checked_survey
 from coupling_lab.own_loop.design import Design
 from coupling_lab.own_loop.outputs import Outputs
-
-
-def _extreme_terms(values: Floats, mean: float, weights: Floats, slots: Floats) -> Floats:
-    """The most that one of these pairs could take from the weighted sum, and the most that it could
-    add, from another slot.
-
-    An outlying row may have drawn a late slot, whose weight is small. In another stretch of slots
-    it would take their weight, and shrink as much as a typical value does.
-    """
-    stretches = np.array_split(np.argsort(slots), math.isqrt(len(slots)))
-    typical = np.array([np.median(np.abs(values[each])) for each in stretches]) + 1e-300
-    extremes = np.array(
-        [(mean - values[each].min(), values[each].max() - mean) for each in stretches]
-    )
-    weight = np.array([weights[each].mean() for each in stretches])
-    shrinking = np.minimum(typical, typical[:, None]) / typical[:, None]
-    return np.max(extremes.T * np.max(shrinking * weight, axis=1), axis=1)
 
 
 class FinishedPairs:
@@ -38,12 +21,16 @@ class FinishedPairs:
     lower the variance, to within a factor count / (count − 1)."""
 
     def __init__(
-        self, outputs: Outputs, design: Design, mixture: Mixture, steps: int, group: int
+        self, outputs: Outputs, design: Design, mixture: Mixture, steps: int, power: int
     ) -> None:
-        self.outputs, self.design, self.group = outputs, design, group
+        """Upper limits are for the mean of q times a move to that `power`."""
+        self.outputs, self.design, self.group = outputs, design, design.pairs_in_a_group
         self.d, self.mixture = outputs.d, mixture
-        noise = measure_noise(outputs, design, steps)
-        self.repeat_noise, self.rounding = noise.of_repeats, noise.of_repeats + noise.of_rounding
+        found = checked_survey(outputs, design, steps)
+        self.repeat_noise, self.rounding = found.repeat_noise, found.repeat_noise + found.rounding
+        self._unseen_term = mixture.q * unseen.from_outputs(
+            found.moves, found.spreads, design.weights, design.slots, power
+        )
 
     def _batch(self, pairs: Integers) -> Pairs:
         design, ends = self.design, np.empty((2, len(pairs), self.d))
@@ -65,11 +52,11 @@ class FinishedPairs:
 
     def limits(self, summaries: Sequence[Floats], tail: float) -> tuple[float, float, float]:
         """No gradient warns of rare pairs here. So the limits also allow for a share of the law too
-        small to have been seen, which holds the most extreme row in its most telling slot."""
+        small to have been seen."""
         values, weights, slots = np.concatenate(summaries).T
         starts = np.arange(0, len(values), self.group)
         sums, totals = (np.add.reduceat(each, starts) for each in (weights * values, weights))
         mean, lower, upper = mean_limits(sums / totals, tail, totals)
-        unseen = _extreme_terms(values, mean, weights, slots) * -np.log(tail) / len(values)
-        below, above = np.hypot([mean - lower, upper - mean], unseen)
+        terms = np.maximum(unseen.from_pairs(values, mean, weights, slots), [0, self._unseen_term])
+        below, above = np.hypot([mean - lower, upper - mean], terms * -np.log(tail) / len(values))
         return mean, mean - below, mean + above
