@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import ROUNDOFF, Floats
+from coupling_lab.coupling.sources import BATCH_ELEMENTS
 from coupling_lab.errors import DivergenceError
 
 FLOAT32_ROUNDOFF = 2.0**-24
@@ -29,7 +30,9 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def _precision(leaf: Any) -> str:
-    return str(getattr(leaf, "dtype", "")).removeprefix("torch.")
+    """The name of the number type, in NumPy, JAX or PyTorch."""
+    dtype = getattr(leaf, "dtype", "")
+    return dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
 def _as_array(leaf: Any, name: str) -> Floats:
@@ -52,7 +55,7 @@ def _rounding(leaf: Any, array: Floats, numbers: Floats) -> float:
     if array.dtype.kind != "f":
         return 0.0
     with np.errstate(over="ignore"):
-        roundoff = FLOAT32_ROUNDOFF if np.all(numbers.astype(np.float32) == numbers) else ROUNDOFF
+        roundoff = FLOAT32_ROUNDOFF if (numbers.astype(np.float32) == numbers).all() else ROUNDOFF
     return _HALF_ROUNDOFFS.get(_precision(leaf), roundoff) * float(np.linalg.norm(numbers))
 
 
@@ -70,7 +73,7 @@ class Output:
         for path, leaf in _leaves(value):
             array = _as_array(leaf, name + path)
             numbers = array.astype(np.float64).ravel()
-            if not np.all(np.abs(numbers) < _LARGEST):
+            if not (np.abs(numbers) < _LARGEST).all():
                 raise DivergenceError(
                     f"{name}{path} holds NaN, infinite or huge values: that run diverged or "
                     "failed. Leaving it out would bias the result, so mend the loop."
@@ -84,7 +87,7 @@ class Output:
 
 
 class Outputs:
-    """The outputs in the plan's order. Each is read when needed, so they are never all copied."""
+    """The outputs in the plan's order. Large ones are read when needed, and never all copied."""
 
     def __init__(self, outputs: Any, expected: int) -> None:
         if isinstance(outputs, Mapping | str | set) or not np.iterable(outputs):
@@ -99,8 +102,11 @@ class Outputs:
             )
         self.layout = Output.read(self._values[0], "outputs[0]").layout if expected else {}
         self.d = sum(map(math.prod, self.layout.values()))
+        self._kept: dict[int, Output] = {}
 
     def __getitem__(self, index: int) -> Output:
+        if index in self._kept:
+            return self._kept[index]
         output = Output.read(self._values[index], f"outputs[{index}]")
         for path in self.layout | output.layout:
             first, own = self.layout.get(path), output.layout.get(path)
@@ -110,6 +116,8 @@ class Outputs:
                     f"outputs are ragged, and must all have one shape: outputs[{index}]{path} "
                     f"{said[0]}, but outputs[0]{path} {said[1]}"
                 )
+        if self.d * len(self._values) <= BATCH_ELEMENTS:
+            self._kept[index] = output
         return output
 
     def share_storage(self, first: int, second: int) -> bool:

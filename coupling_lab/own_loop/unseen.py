@@ -40,7 +40,7 @@ def from_outputs(
     remembered slot shows as a far output long before a pair meets it. A move may then stand out as
     much as that output does, though not by more than the outputs ever differ.
     """
-    excess = spreads.max() / (_NORMAL_EXTREME * np.median(spreads) or np.inf)
+    excess = max(spreads.max() / (_NORMAL_EXTREME * np.median(spreads) or np.inf) - 1, 0.0)
     return max(
         weights[each].mean() * min(excess * np.median(moves[each]), spreads.max()) ** power
         for each in _stretches(slots)
