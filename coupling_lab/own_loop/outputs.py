@@ -50,6 +50,18 @@ def _as_array(leaf: Any, name: str) -> Floats:
     return array
 
 
+def in_numpy(value: Any) -> Any:
+    """The output with NumPy arrays for its tensors, which a store or another process can take."""
+    if isinstance(value, Mapping):
+        return {key: in_numpy(part) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [in_numpy(part) for part in value]
+    # As float32, bfloat16 would seem more precise than it is.
+    if isinstance(value, Number) or _precision(value) == "bfloat16":
+        return value
+    return _as_array(value, "what train returns")
+
+
 def _rounding(leaf: Any, array: Floats, numbers: Floats) -> float:
     """float32 is told by the values, since `.item()` and `.double()` hide it."""
     if array.dtype.kind != "f":

@@ -1,7 +1,7 @@
 """A plan of runs for a user's own training loop."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
 from typing import Any, overload
 
@@ -13,9 +13,11 @@ from coupling_lab.measurements.effort import Effort
 from coupling_lab.own_loop import estimates
 from coupling_lab.own_loop.design import REPEATS, Design
 from coupling_lab.own_loop.outputs import Outputs
+from coupling_lab.own_loop.running import Train, outputs_of
 from coupling_lab.own_loop.runs import OrderRecipe, PairedRun, Runs
 from coupling_lab.own_loop.source import FinishedPairs
 from coupling_lab.storage.atomic import PathLike
+from coupling_lab.storage.saveable import Saveable
 from coupling_lab.storage.saving import FileFormatError, save
 
 DESIGN_VERSION = 1  # must rise whenever a seed's runs change
@@ -24,7 +26,7 @@ _NUMBERS_FOR_EACH_PAIR = 4
 
 
 @dataclass(frozen=True)
-class PairedRuns(Sequence[PairedRun]):
+class PairedRuns(Sequence[PairedRun], Saveable):
     """The runs that `paired_runs` asks for: `replicas` pairs of twins, and then a few repeats."""
 
     n: int
@@ -82,6 +84,20 @@ class PairedRuns(Sequence[PairedRun]):
     def save(self, path: PathLike) -> None:
         """Write the plan to a small file that `load` reads."""
         save(self, path)
+
+    def map(
+        self,
+        train: Train,
+        *,
+        store: PathLike | None = None,
+        executor: Any = None,
+        progress: bool | None = None,
+    ) -> list[Any]:
+        """`[train(run) for run in plan]`, with tensors as NumPy arrays. The options are `sweep`'s.
+
+        If a run fails, the others still finish and are stored, and then its error is raised.
+        """
+        return outputs_of(train, self, astuple(self), store, executor, progress)
 
     @property
     def _settings(self) -> dict[str, Any]:

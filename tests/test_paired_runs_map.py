@@ -1,0 +1,73 @@
+"""Running a function over a plan, with an executor and a store."""
+
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import coupling_lab as cl
+
+PLAN = cl.paired_runs(10, position=5, component=1, replicas=32, rng=0)
+
+
+def test_every_executor_gives_the_outputs_in_order(capsys):
+    def train(run):
+        return float(run.orders[0] @ np.arange(5) + run.seed)
+
+    expected = [train(run) for run in PLAN]
+    assert PLAN.map(train, progress=True) == expected
+    assert "72/72" in capsys.readouterr().err
+    for executor in (
+        ThreadPoolExecutor(2),
+        ProcessPoolExecutor(1, multiprocessing.get_context("spawn")),
+    ):
+        with executor:
+            assert PLAN.map(train, executor=executor) == expected
+
+
+def test_a_store_keeps_the_runs_that_finished(tmp_path):
+    log, broken = str(tmp_path / "log"), tmp_path / "broken"
+
+    def train(run):
+        with open(log, "a") as file:
+            file.write("x")
+        if run.index in (7, 9) and broken.exists():
+            raise OSError("out of memory")
+        return {"rows": run.orders[0]}
+
+    def calls(plan, function=train):
+        (tmp_path / "log").write_text("")
+        outputs = plan.map(function, store=tmp_path / "store")
+        np.testing.assert_equal(outputs, [{"rows": run.orders[0]} for run in plan])
+        return len((tmp_path / "log").read_text())
+
+    broken.touch()
+    with pytest.raises(OSError, match=r"2 of 72 runs failed\. This is run 7"):
+        calls(PLAN)
+    broken.unlink()
+    assert calls(PLAN) == 2 + 1  # and one to check the store
+    assert calls(PLAN, lambda run: train(run)) == 72
+    assert calls(cl.paired_runs(10, position=5, component=1, replicas=32, rng=1)) == 72
+
+
+def test_tensors_are_copied_and_stored_as_arrays(tmp_path):
+    torch = pytest.importorskip("torch")
+
+    def train(run):
+        return torch.tensor(run.orders[0] / 3, dtype=torch.float32, requires_grad=True), run.seed
+
+    for _ in range(2):
+        outputs = PLAN.map(train, store=tmp_path)
+        assert outputs[0][0].dtype == np.float32
+        assert PLAN.distance(outputs).upper == PLAN.distance(map(train, PLAN)).upper
+
+
+def test_a_kept_model_is_still_refused():
+    x = np.zeros(1)
+
+    def train(run):
+        return np.add(x, run.orders[0].sum(), out=x)
+
+    with pytest.raises(ValueError, match="keeps its model"):
+        PLAN.distance(PLAN.map(train))
