@@ -37,3 +37,18 @@ def test_the_value_bias_is_covered(replicas):
     where = {"position": N - 1, "replicas": replicas}
     results = [cl.iterate_bias(PROBLEM, STEP_SIZE, rng=seed, **where) for seed in SEEDS]
     truth.assert_covers([r.value_lower <= VALUE_BIAS <= r.value_upper for r in results])
+
+
+def test_the_distance_counts_rare_features_that_are_never_forgotten():
+    n, rare, position = 8000, 4, 4000
+    X = np.zeros((n, 1 + rare))
+    X[:-rare, 0], X[-rare:, 1:] = 1.0, np.eye(rare)
+    problem = cl.least_squares(X, np.resize([1.0, -1.0], n))
+    # Each rare coordinate is 0 or ±α, and conditioning changes that chance by i/(n(n − 1)).
+    least = STEP_SIZE * np.sqrt(rare * position / (n * (n - 1)))
+    where = {"position": position, "component": 0, "replicas": 512}
+    uppers = np.array(
+        [cl.coupling_distance(problem, STEP_SIZE, rng=s, **where).upper for s in SEEDS]
+    )
+    truth.assert_covers(uppers >= 1.25 * least)  # the pairs' own cost is 1.29 times that
+    assert np.median(uppers) < 2 * least

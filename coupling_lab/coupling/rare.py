@@ -14,6 +14,7 @@ from coupling_lab.coupling.sampler import PairSampler
 from coupling_lab.coupling.sources import Draw, PairSource, T
 from coupling_lab.intervals import mean_limits
 from coupling_lab.parallel import map_in_order
+from coupling_lab.simulation.scores import shares
 from coupling_lab.simulation.tilting import boosts, draw_boosted
 
 _FEWEST_EFFECTIVE_PAIRS = 8  # a sample that expects this many meets none with chance e⁻⁸
@@ -40,13 +41,15 @@ class TiltedPairs:
         self.sampler = sampler
         self.d, self.mixture, self.rounding = sampler.d, sampler.mixture, sampler.rounding
         moves = sampler.predicted_moves[sampler.ranked]
-        self.predicted = sampler.slot_memory**p, (moves / (moves.max() or 1.0)) ** p
+        # A quarter goes to the rows of rare directions, which the slots' memory does not describe.
+        by_row = 3 * shares(shares(moves) ** p) + sampler.leverages[sampler.ranked]
+        self.predicted = sampler.slot_memory**p, by_row
 
     def are_needed(self, replicas: int) -> bool:
         """Whether uniform draws would hold too few of the pairs that matter. It is settled before
         they are drawn, so the choice of method does not bias the result."""
-        shares = [costs.mean() ** 2 / np.mean(costs**2) for costs in self.predicted if costs.any()]
-        return len(shares) == 2 and replicas * shares[0] * shares[1] < _FEWEST_EFFECTIVE_PAIRS
+        slots, rows = (costs.mean() ** 2 / np.mean(costs**2) for costs in self.predicted)
+        return bool(replicas * slots * rows < _FEWEST_EFFECTIVE_PAIRS)
 
     def _batch(self, size: int, seed: int) -> Pairs:
         random = np.random.default_rng(seed)

@@ -46,7 +46,7 @@ class PairSampler:
             ranks += problem.gradients_along(x, own - problem.full_gradient(x))
         gains, iterate_gains = (pilot.slot_gains(place.position, f) for f in (observe, np.asarray))
         self.predicted_moves: Floats = np.max(differences, axis=0) * gains.max()
-        self.slot_memory = gains / gains.max()
+        self.slot_memory, self.leverages = gains / gains.max(), pilot.leverages
         # Spreading draws evenly along this ranking removes most of the mean shift's noise.
         rounded = np.round(ranks / (np.abs(ranks).max() or 1.0), _RANK_DIGITS)
         ranked = np.argsort(rounded, kind="stable").astype(np.int32)
