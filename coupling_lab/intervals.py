@@ -14,6 +14,13 @@ FEWEST_REPLICAS = 32
 Limits = tuple[Any, Any, Any]  # the mean, and its lower and upper limits: numbers, or arrays
 
 
+def _combined(first: Any, second: Any) -> Any:
+    """The 4-norm of two margins. For a count of rare events it follows Poisson's exact limits to
+    about a tenth, where the larger of the two falls short by a fifth."""
+    larger = np.maximum(first, second)
+    return larger * (1 + (np.minimum(first, second) / np.maximum(larger, 1e-300)) ** 4) ** 0.25
+
+
 def _limits(
     mean: Any, count: int, second: Any, third: Any, unit: Any, tail: float, extreme: Any
 ) -> Limits:
@@ -29,7 +36,7 @@ def _limits(
     lean = skewness * (2 * ndtri(tail) ** 2 + 1) / (6 * math.sqrt(count))
     student, unseen = -stdtrit(count - 1, tail), extreme * -math.log(tail) / count
     below, above = (error * (student + np.maximum(side * lean, 0)) for side in (-1, 1))
-    return mean, mean - np.hypot(below, unseen), mean + np.hypot(above, unseen)
+    return mean, mean - _combined(below, unseen), mean + _combined(above, unseen)
 
 
 def mean_limits(

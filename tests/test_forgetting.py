@@ -44,11 +44,12 @@ def test_the_distance_counts_rare_features_that_are_never_forgotten():
     X = np.zeros((n, 1 + rare))
     X[:-rare, 0], X[-rare:, 1:] = 1.0, np.eye(rare)
     problem = cl.least_squares(X, np.resize([1.0, -1.0], n))
-    # Each rare coordinate is 0 or ±α, and conditioning changes that chance by i/(n(n − 1)).
-    least = STEP_SIZE * np.sqrt(rare * position / (n * (n - 1)))
+    # The pairs' cost: a displaced rare row moves x by α for good, and the rest fade as (1 − α)^lag.
+    fading = 2 * STEP_SIZE**2 / (1 - (1 - STEP_SIZE) ** 2) / position
+    cost = np.sqrt(position / n * (STEP_SIZE**2 * rare / (n - 1) + fading))
     where = {"position": position, "component": 0, "replicas": 512}
     uppers = np.array(
         [cl.coupling_distance(problem, STEP_SIZE, rng=s, **where).upper for s in SEEDS]
     )
-    truth.assert_covers(uppers >= 1.25 * least)  # the pairs' own cost is 1.29 times that
-    assert np.median(uppers) < 2 * least
+    truth.assert_covers(uppers >= cost)
+    assert np.median(uppers) < 1.3 * cost

@@ -25,11 +25,13 @@ class TiltedHistory:
     def __init__(self, place: Place, pilot: Pilot, replicas: int, seed: int) -> None:
         self.place, self.seed = place, seed
         simulation, n = place.simulation, place.simulation.problem.n
-        earlier = place.position + simulation.steps - 1 - np.arange(n) // simulation.batch_size
-        gains = np.append(
-            pilot.gains(earlier) * (place.epoch > 0), pilot.slot_gains(place.position)
-        )
-        slot_law = shares(shares(gains) ** 2) / len(gains)
+        # Counted back from the last step, which is the likeliest for the swap itself.
+        lags = place.position + simulation.steps - 2 - np.arange(n) // simulation.batch_size
+        lags = np.append(lags, lags[: place.used] - simulation.steps)
+        squares = shares(pilot.gains(lags) * (lags >= 0)) ** 2
+        squares[:n] *= place.epoch > 0
+        squares[n:] += not squares.any()  # after one step of the first epoch, there is no history
+        slot_law = squares / squares.sum()
         self.earlier_law, self.own_law = slot_law[:n], slot_law[n:]
         self.row_law = pilot.row_scores() / n
         random = np.random.default_rng(seeds.derive(seed, "history"))
