@@ -50,7 +50,7 @@ def _ratio(slow: Callable[[], Any], fast: Callable[[], Any], rounds: int = 5) ->
 def _map_against_cells(example: cl.Problem) -> tuple[float, ...]:
     whole = seconds(lambda: cl.coupling_map(example, STEP_SIZE, replicas=128, rng=0))
     cells = np.random.default_rng(0).integers((1, 0), example.n, size=(40, 2))
-    # 64 replicas are 128 pairs, and no cell of the map gets fewer on average.
+    # 64 replicas are 128 pairs, as in a cell of the map.
     calls = [partial(distance, example, position=i, component=r, replicas=64) for i, r in cells]
     one_by_one = np.mean([seconds(call) for call in calls]) * example.n * (example.n - 1)
     return one_by_one, whole, one_by_one / whole

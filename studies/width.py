@@ -1,7 +1,7 @@
 """How far apart are the interval's two ends?
 
-Setting: the example, its first feature alone, and random small problems.
-Method: `coupling_distance` at 4096 replicas, or 65,536 on the line, for p = 1 and 2.
+Setting: the example from zero and from x*, its first feature alone, and random small problems.
+Method: `coupling_distance` at 4096 replicas, or 65,536 on the line and for the loss, for p = 1 and 2.
 Output: width.csv, with upper/lower for every run.
 """
 
@@ -39,6 +39,16 @@ def runs(quick: bool) -> Iterator[Run]:
         yield from [(f"example, α = {step_size:g}, i = {position}", example, where)] * (
             1 if quick else 10
         )
+    for step_size in [] if quick else [1e-3, 1.0]:
+        where = {"step_size": step_size, "position": 284}
+        variants = {
+            "from x*": {"x0": example.minimizer()},
+            "worst row": {"component": "worst"},
+            "worst row from x*": {"component": "worst", "x0": example.minimizer()},
+            "loss": {"observe": "loss", "replicas": 65536},
+        }
+        for name, options in variants.items():
+            yield from [(f"example, α = {step_size:g}, {name}", example, where | options)] * 5
     line = cl.logistic(3 * example.X[:, :1], example.y)
     for step_size in [] if quick else [1e-3, 0.1, 1.0]:
         yield "line", line, {"step_size": step_size, "position": 284, "replicas": 65536}
@@ -54,7 +64,7 @@ def main() -> None:
     table = pd.concat(
         result.to_frame().assign(case=case, n=problem.n, d=problem.d)
         for seed, (case, problem, where) in enumerate(tqdm(list(runs(args.quick))))
-        for result in cl.coupling_distances(problem, component=3, p=[1, 2], rng=seed, **where)
+        for result in cl.coupling_distances(problem, p=[1, 2], rng=seed, **{"component": 3, **where})
     )
     table["ratio"] = table["upper"] / table["lower"]
     args.out.mkdir(parents=True, exist_ok=True)
