@@ -1,153 +1,127 @@
-"""How often does the 95% interval hold the true distance, and how wide is it?
+"""How often does each 95% interval hold the truth, and how wide is it?
 
-Setting: problems whose distance is known, from tiny to large, with heavy tails and duplicates.
-Method: `coupling_distance` with many seeds, against enumeration or an exact lattice law.
-Output: calibration.csv, with each cell's coverage and width.
+Setting: every public interval, on clean and awkward data whose true values are known.
+Method: 200 seeds for each case. If one of its intervals covers in under 92%, 1000 fresh seeds more.
+Output: calibration.csv, with one row for each interval of each case.
+
+Each finished case is kept in the output folder, and is run again only when the code has changed.
 """
 
 import argparse
+import hashlib
 import json
 import multiprocessing
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, field
+import re
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import cache
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pandas as pd
+from calibration_suite import catalogue
 from tqdm import tqdm
 
 import coupling_lab as cl
 
-REFERENCE = Path(__file__).parents[1] / "tests" / "reference" / "exact_distances.json"
+LEAST_COVERAGE, FRESH_SEEDS = 0.92, 1000
+QUICK = r"assorted.* 32 replicas|^(drift|iterate_bias|convergence, last) \| one outlier \| 1/"
+
+cases = cache(catalogue.cases)
 
 
-@dataclass
-class Case:
-    name: str
-    problem: cl.Problem
-    settings: dict[str, Any]
-    replicas: tuple[int, ...]
-    truth: dict[int, float] = field(default_factory=dict)  # by enumeration unless given
-    options: dict[str, Any] = field(default_factory=dict)
+def code_digest():
+    folders = Path(cl.__file__).parent, Path(catalogue.__file__).parent
+    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
-def lattice_truth(gradients: np.ndarray, position: int) -> dict[int, float]:
-    """W_p at step 1 and component 0, for constant whole-number gradients on a line."""
-    ways = np.zeros((position + 1, gradients.sum() + 1))  # by subset size and sum
-    ways[0, 0] = 1.0
-    for gradient in gradients[::-1]:
-        conditional = ways[position].copy()  # last: the subsets without component 0
-        ways[1:] += np.roll(ways[:-1], gradient, axis=1)
-    first, second = (np.cumsum(law) / np.cumsum(law)[-1] for law in (ways[position], conditional))
-    levels = np.union1d(first, second)
-    moves = np.abs(np.searchsorted(first, levels) - np.searchsorted(second, levels))
-    return {p: float(np.diff(levels, prepend=0) @ moves**p) ** (1 / p) for p in (1, 2)}
+def calibrate(name, seeds, rerun):
+    case, began = cases()[name], time.process_time()
+    cells = case.cells(range(seeds))
+    if rerun and min(cell["coverage"] for cell in cells) < LEAST_COVERAGE:
+        for cell, fresh in zip(cells, case.cells(range(seeds, seeds + FRESH_SEEDS)), strict=True):
+            cell["fresh_coverage"] = fresh["coverage"]
+    labels = {"measurement": case.measurement, "case": case.data, "setting": case.setting}
+    return [labels | cell | {"case_seconds": time.process_time() - began} for cell in cells]
 
 
-def lattice(name: str, gradients: Any, d: int, position: int, replicas: tuple[int, ...]) -> Case:
-    b = np.outer(gradients, np.ones(d) / np.sqrt(d))
-    problem = cl.quadratic(np.zeros((len(b), d, d)), b)
-    settings = {"step_size": 1.0, "position": position, "component": 0}
-    return Case(name, problem, settings, replicas, lattice_truth(np.array(gradients), position))
-
-
-def regression(random: np.random.Generator, n: int, d: int, tails: float = 100.0) -> cl.Problem:
-    X = random.standard_t(tails, size=(n, d))
-    return cl.least_squares(X / np.linalg.norm(X, axis=1).max(), random.standard_t(tails, size=n))
-
-
-def cases() -> Iterator[Case]:
-    for number, case in enumerate(json.loads(REFERENCE.read_text())):
-        build = getattr(cl, case["loss"])
-        problem = build(case["X"], case["y"], l2=case["l2"], radius=case["radius"])
-        settings = {key: case[key] for key in ("step_size", "position", "component", "epoch", "x0")}
-        yield Case(
-            f"reference {number}", problem, settings, (32, 4096), {1: case["W1"], 2: case["W2"]}
-        )
-
-    random = np.random.default_rng(0)
-
-    def at(step_size: float, position: int, **more: Any) -> dict[str, Any]:
-        return {"step_size": step_size, "position": position, "component": 0, **more}
-
-    few, all_sizes = (32, 256), (32, 256, 4096)
-    yield Case("example", cl.example(), at(1e-3, 1), few)
-    yield Case("tiny step", regression(random, 7, 3), at(1e-10, 3), all_sizes)
-    yield Case("step 2/L", regression(random, 7, 2), at(2.0, 4), few)
-    yield Case("batches of 2", regression(random, 7, 2), at(0.5, 2, batch_size=2), all_sizes)
-    yield Case("heavy tails", regression(random, 7, 2, 1.0), at(0.5, 3), all_sizes)
-    yield Case("heavy tails", regression(random, 300, 5, 1.5), at(0.5, 1), all_sizes)
-    yield Case("heavy tails", regression(random, 300, 1, 1.5), at(0.5, 2), all_sizes)
-    yield Case("heavy tails", regression(random, 20_000, 1, 1.5), at(0.5, 1), all_sizes)
-    X, y = random.normal(size=(3, 2))[[0, 0, 0, 0, 1, 1, 2]], [1, 1, 1, 1, -1, -1, 1]
-    yield Case("duplicate rows", cl.logistic(X, y), at(0.5, 4), all_sizes)
-    yield Case("duplicate rows, hinge", cl.hinge(X, y), at(0.5, 4), all_sizes)
-    identical = cl.logistic(np.ones((569, 3)), np.ones(569))
-    yield Case("identical", identical, at(0.5, 284), all_sizes, {1: 0.0, 2: 0.0})
-    # Nearly every step ends on the boundary, so most pairs meet again.
-    forgetting = cl.quadratic(np.ones((6, 1, 1)), np.arange(6.0)[:, None], radius=1e-3)
-    yield Case("projected", forgetting, at(1.0, 3), all_sizes)
-    yield lattice("bound attained", [0] + [2] * 568, 1, 284, all_sizes)
-    yield lattice("one odd row", [0] * 568 + [5], 2, 284, all_sizes)
-    yield lattice("two values", [0, 1] * 100, 1, 100, all_sizes)
-    spread = [0, *random.integers(0, 400, size=59)]
-    yield lattice("many values", spread, 2, 30, all_sizes)
-    yield lattice("many values", spread, 3, 59, all_sizes)
-    yield lattice(
-        "many values, one outlier", [0, 3000, *random.integers(0, 9, 298)], 2, 150, all_sizes
+def options():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    yield lattice("weak effect", [4, *random.integers(0, 9, 199)], 1, 100, all_sizes)
-    precision = {"rtol": 0.1, "max_replicas": 8192}
-    yield Case("rtol 0.1", regression(random, 6, 2), at(0.5, 3), (32,), options=precision)
-
-
-def calibrate(case: Case, replicas: int, seeds: int) -> list[dict[str, Any]]:
-    settings = {**case.settings, **case.options, "replicas": replicas, "p": [1, 2]}
-    with cl.thread_limit(1):
-        runs = [cl.coupling_distances(case.problem, rng=seed, **settings) for seed in range(seeds)]
-    return list(summarise(case, replicas, runs))
-
-
-def summarise(case: Case, replicas: int, runs: list[Any]) -> Iterator[dict[str, Any]]:
-    for p, results in zip((1, 2), zip(*runs, strict=True), strict=True):
-        if p not in case.truth:
-            case.truth[p] = cl.exact_distance(case.problem, p=p, **case.settings)
-        truth = case.truth[p]
-        lower, estimate, upper = np.transpose([(r.lower, r.estimate, r.upper) for r in results])
-        with np.errstate(divide="ignore", invalid="ignore"):
-            yield {
-                "case": case.name,
-                "n": case.problem.n,
-                "d": case.problem.d,
-                "position": case.settings["position"],
-                "step_size": case.settings["step_size"],
-                "replicas": replicas,
-                "p": p,
-                "coverage": np.mean((lower <= truth * (1 + 1e-9)) & (truth * (1 - 1e-9) <= upper)),
-                "too_high": np.mean(lower > truth * (1 + 1e-9)),
-                "estimate_over_truth": np.median(estimate) / truth,
-                "upper_over_lower": np.median(upper / lower),
-            }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("out/calibration"))
-    parser.add_argument("--quick", action="store_true", help="3 seeds and 32 replicas")
-    args = parser.parse_args()
+    parser.add_argument("--quick", action="store_true", help="3 seeds of a few cases")
+    parser.add_argument("--only", metavar="PATTERN", help="run the cases whose names match")
+    parser.add_argument("--list", action="store_true", help="print the cases' names and stop")
+    parser.add_argument("--seeds", type=int, help="default: 200")
+    parser.add_argument("--no-rerun", action="store_true", help="skip the 1000 fresh seeds")
+    parser.add_argument("--processes", type=int, help="default: one for each core")
+    return parser.parse_args()
+
+
+def run_missing(names, args):
+    """Run the cases that are not yet kept. Return all kept cells, and the cases that raised."""
+    folder = args.out / "cases"
+    folder.mkdir(parents=True, exist_ok=True)
+    effort = args.seeds or (3 if args.quick else 200), not (args.quick or args.no_rerun)
+    stamp = {"code": code_digest(), "effort": list(effort)}
+    paths = {name: folder / (re.sub(r"[^\w.]+", "-", name) + ".json") for name in cases()}
+    kept = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
+    missing = [name for name in names if name not in kept or kept[name]["stamp"] != stamp]
+    raised = []
+    with ProcessPoolExecutor(args.processes, multiprocessing.get_context("spawn")) as pool:
+        jobs = {pool.submit(calibrate, name, *effort): name for name in missing}
+        for job in tqdm(as_completed(jobs), total=len(jobs), disable=None):
+            name = jobs[job]
+            if error := job.exception():
+                tqdm.write(f"{name} raised {error!r}", sys.stderr)
+                raised.append(name)
+                kept.pop(name, None)
+            else:
+                kept[name] = {"stamp": stamp, "cells": job.result()}
+                paths[name].write_text(json.dumps(kept[name]))
     cells = [
-        (case, size) for case in cases() for size in case.replicas[: 1 if args.quick else None]
+        cell | {"code": kept[name]["stamp"]["code"]}
+        for name in cases()
+        if name in kept
+        for cell in kept[name]["cells"]
     ]
-    seeds = 3 if args.quick else 200
-    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        jobs = [pool.submit(calibrate, *cell, seeds) for cell in cells]
-        table = pd.DataFrame(row for job in tqdm(jobs) for row in job.result())
-    args.out.mkdir(parents=True, exist_ok=True)
-    table.to_csv(args.out / "calibration.csv", index=False)
-    print(table.to_string(index=False, float_format="{:.3g}".format))
-    print(f"lowest coverage over {seeds} seeds: {table['coverage'].min():.1%}")
+    return cells, raised
+
+
+def show(table):
+    summary = table.groupby("measurement", sort=False).agg(
+        cells=("coverage", "size"),
+        mean=("coverage", "mean"),
+        lowest=("coverage", "min"),
+        versions_of_code=("code", "nunique"),
+    )
+    print(summary.to_string(float_format="{:.3f}".format), end="\n\n")
+    short = table[table["coverage"] < LEAST_COVERAGE]
+    print(f"{len(short)} of {len(table)} cells cover in under {LEAST_COVERAGE:.0%}")
+    if len(short):
+        columns = ["measurement", "case", "setting", "interval", "coverage", "fresh_coverage"]
+        print(short[columns].to_string(index=False))
+
+
+def main():
+    args = options()
+    pattern = args.only or (QUICK if args.quick else "")
+    names = [name for name in cases() if re.search(pattern, name)]
+    if not names:
+        sys.exit(f"no case's name matches {pattern!r}: see --list")
+    if args.list:
+        print(*names, sep="\n")
+        return
+    cells, raised = run_missing(names, args)
+    if cells:
+        table = pd.DataFrame({"fresh_coverage": float("nan")} | cell for cell in cells)
+        table.insert(8, "fresh_coverage", table.pop("fresh_coverage"))
+        table.to_csv(args.out / "calibration.csv", index=False)
+        show(table)
+    if raised:
+        sys.exit(f"{len(raised)} cases raised an error")
 
 
 if __name__ == "__main__":

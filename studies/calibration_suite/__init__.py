@@ -1,0 +1,1 @@
+"""The cases of the calibration study, and the truths that they are checked against."""

@@ -1,0 +1,1 @@
+"""True values, in plain NumPy and SciPy. Nothing here imports the library."""
