@@ -7,7 +7,7 @@ sample would often not meet a given row in a given slot.
 from functools import partial
 from itertools import product
 
-from . import distances, optimizers, pairs, runs
+from . import distances, hidden, optimizers, pairs, runs
 from .checks import Case
 from .data import KINDS, KINDS_FOR_OPTIMUM, ONES, STEPS, make
 from .optimizers import Training
@@ -46,6 +46,15 @@ def _known_hard():
         yield Case(
             "coupling_map", "five long gradients", f"hard: p = {p}", partial(pairs.whole_map, p)
         )
+
+
+def _hidden_rows():
+    yield Case("hidden rows", "outliers of two sizes", "n = 2000", hidden.outliers_of_two_sizes)
+    for setting, adam in (("plain", False), ("Adam", True)):
+        yield Case("hidden rows", "rare features", setting, partial(hidden.rare_features, adam))
+    yield Case(
+        "hidden rows", "outlier before the swap", "n = 20000", hidden.outlier_before_the_swap
+    )
 
 
 def _whole_runs():
@@ -123,5 +132,13 @@ def _other_training():
 
 def cases():
     """The cases, by name."""
-    groups = _known_hard, _whole_runs, _convergence, _twins, _other_training, distances.cases
+    groups = (
+        _known_hard,
+        _hidden_rows,
+        _whole_runs,
+        _convergence,
+        _twins,
+        _other_training,
+        distances.cases,
+    )
     return {case.name: case for group in groups for case in group()}

@@ -109,7 +109,10 @@ def value_bias(X, y, step_size, position, **how):
         x, chances = law(X, y, step_size, position, given, **how)
         return chances @ losses(X, y, x, [row])
 
-    return np.mean([mean_loss(row, row) - mean_loss(row, None) for row in range(len(y))])
+    _, rows, counts = np.unique(
+        np.column_stack([X, y]), axis=0, return_index=True, return_counts=True
+    )
+    return np.average([mean_loss(row, row) - mean_loss(row, None) for row in rows], weights=counts)
 
 
 def lattice_distances(gradients, component, p):

@@ -1,0 +1,79 @@
+"""Rows that matter, and that the longest gradient does not point to."""
+
+from functools import cache
+
+import numpy as np
+from scipy import sparse
+
+import coupling_lab as cl
+
+from .checks import Check
+from .pairs import ENCLOSES
+from .truths import laws, line
+
+_RARE_FEATURES = 10
+
+
+@cache
+def _two_scales(n):
+    y = np.random.default_rng(0).normal(size=n)
+    y[1], y[2:22] = 10_000.0, 500.0
+    return cl.least_squares(np.ones((n, 1)), y), y
+
+
+@cache
+def _two_scales_distances(n, p):
+    return line.shift_and_cost(_two_scales(n)[1], 0.5, n // 2, p)
+
+
+def outliers_of_two_sizes(seed, n=2000):
+    """One y of 10,000 has nearly all of the variance, but twenty of 500 move a mean as much."""
+    problem, y = _two_scales(n)
+    row, (shift, cost) = int(y.argmin()), _two_scales_distances(n, 1)
+    cell = cl.coupling_map(problem, 0.5, positions=[n // 2], components=[row], p=1, rng=seed)
+    yield Check("map, W_1", cell.lower, cell.upper, cost[row])
+    limits = cl.iterate_bias(problem, 0.5, position=n // 2, rng=seed).mean_distance
+    yield Check("mean_distance", limits.lower, limits.upper, shift.mean(), cost.mean(), ENCLOSES)
+    offset = cl.settled_offset(problem, 0.5, epochs=4, rng=seed)
+    yield Check("offset", offset.lower, offset.upper, 0.0)
+
+
+@cache
+def _rare_features(n, rule, step_size):
+    """The last rows each have a feature of their own. The others share one, with y = ±1.
+
+    Each rare coordinate depends only on its row's slot. W_2² is at least the sum over coordinates.
+    """
+    columns = np.maximum(np.arange(n) - (n - 1 - _RARE_FEATURES), 0)
+    X = sparse.csr_matrix((np.ones(n), (np.arange(n), columns)))
+    own = np.eye(1, n, n - 1)[0]
+    one = laws.distance(own[:, None], own, step_size, n // 2, 0, 2, rule=rule)
+    return cl.least_squares(X, (-1.0) ** np.arange(n)), one * _RARE_FEATURES**0.5
+
+
+def rare_features(adam, seed, n=2000):
+    """Their gradients are ordinary, but no later step forgets them."""
+    step_size, how = (0.1, {"optimizer": cl.adam()}) if adam else (0.5, {})
+    problem, least = _rare_features(n, laws.adam if adam else laws.plain, step_size)
+    cell = cl.coupling_map(problem, step_size, positions=[n // 2], components=[0], rng=seed, **how)
+    yield Check("map, W_2", -np.inf, cell.upper, least, basis="above a lower bound")
+
+
+@cache
+def _two_lengths(n):
+    a, y = np.resize([1.0, 1.0, 0.2, 0.2], n)[:, None], np.resize([1.0, -1.0], n)
+    a[-1], y[-1] = 1.0, 300.0
+    where = a, y, 0.9, 6
+    truths = laws.value_bias(*where), laws.distance(*where, 2, 2)
+    return cl.least_squares(a, y), truths
+
+
+def outlier_before_the_swap(seed, n=20_000):
+    """Rows differ in length, so a swap matters more just after the outlier has thrown x far."""
+    problem, (bias, w2) = _two_lengths(n)
+    result = cl.iterate_bias(problem, 0.9, position=6, rng=seed)
+    yield Check("value bias", result.value_lower, result.value_upper, bias)
+    cell = cl.coupling_map(problem, 0.9, positions=[6], components=[2], rng=seed)
+    yield Check("map, W_2", cell.lower, cell.upper, w2)
+    result = cl.coupling_distance(problem, 0.9, position=6, component=2, rng=seed)
+    yield Check("W_2", result.lower, result.upper, w2)
