@@ -15,8 +15,8 @@ from .optimizers import Training
 ORDERINGS = ("reshuffle", "replacement", "shuffle_once", "flip_flop", "cyclic")
 AVERAGES = ("average", "tail_average", "tail_epoch_starts")
 HEAVY = ("lognormal", "one outlier")
-LARGE = ("1/(2L)",)
-_ONE_HOT_ROWS = 100  # their steps cost n each, and their rare events are in the coordinates
+SMALL, LARGE = ["small"], ["1/(2L)"]
+_ONE_HOT_ROWS = 64  # their steps cost n each, and their rare events are in the coordinates
 
 
 def _grid(name, function, n, kinds=KINDS, steps=STEPS, **options):
@@ -42,10 +42,7 @@ def _known_hard():
     ]:
         setting = f"hard: n = {data.n}, step {step_size}"
         yield Case(name, data.kind, setting, partial(function, data, step_size, **options))
-    for p in (1, 2):
-        yield Case(
-            "coupling_map", "five long gradients", f"hard: p = {p}", partial(pairs.whole_map, p)
-        )
+    yield Case("coupling_map", "five long gradients", "hard: p = 1", partial(pairs.whole_map, 1))
 
 
 def _hidden_rows():
@@ -86,7 +83,8 @@ def _convergence():
 
     yield from grid("last", orderings=ORDERINGS)
     yield from grid("buffer", orderings=["buffer"])
-    yield from grid("grab", orderings=["grab"], epochs=(2, 3))
+    yield from grid("grab", KINDS, LARGE, orderings=["grab"], epochs=(2, 3))
+    yield from grid("grab", HEAVY, SMALL, orderings=["grab"], epochs=(2, 3))
     for output in AVERAGES:
         yield from grid(output, orderings=ORDERINGS[:1], output=output)
         others = (*ORDERINGS[1:], "buffer", "grab")
@@ -100,9 +98,11 @@ def _convergence():
 
 def _twins():
     yield from _grid("coupling_distance", pairs.distance, 600, position="middle")
-    yield from _grid("coupling_distance, position 2", pairs.distance, 600, ONES, position=2)
-    yield from _grid("coupling_distance, worst row", pairs.worst_row, 200, (*KINDS, "two values"))
-    yield from _grid("coupling_distance, observed loss", pairs.observed_loss, 600)
+    yield from _grid("coupling_distance, position 2", pairs.distance, 600, ONES, LARGE, position=2)
+    for kinds, steps in [(KINDS, LARGE), (["long row", "two values"], SMALL)]:
+        yield from _grid("coupling_distance, worst row", pairs.worst_row, 200, kinds, steps)
+    for kinds, steps in [(KINDS, LARGE), (HEAVY, SMALL)]:
+        yield from _grid("coupling_distance, observed loss", pairs.observed_loss, 600, kinds, steps)
     for p in (1, 2):
         yield from _grid(f"coupling_map, p = {p}", pairs.coupling_map, 600, p=p)
     bias = partial(_grid, function=pairs.iterate_bias, position="middle")
@@ -119,10 +119,11 @@ def _other_training():
         return Case(name, training.kind, setting, partial(function, training))
 
     for kind, step_size in [("six rows", 0.3), ("one outlier", 0.5), ("long row", 0.005)]:
-        for how in [("momentum",), ("Adam",), ("proximal",), ("plain", True)]:
+        for how in [("momentum",), ("Adam",), ("proximal",)]:
             yield case("coupling_distance, optimisers", optimizers.distance, kind, step_size, *how)
         for how in [("Adam",), ("Adam", True)]:
             yield case("paired_runs", optimizers.paired_runs, kind, step_size, *how)
+    yield case("coupling_distance, optimisers", optimizers.distance, "six rows", 0.3, "Adam", True)
     yield case("iterate_bias, optimisers", optimizers.iterate_bias, "six rows", 0.3, "Adam", True)
     yield case("coupling_distance, worst row", optimizers.worst_row, "six rows", 0.3, "plain")
     for kind, step_size in product(ONES, STEPS.values()):

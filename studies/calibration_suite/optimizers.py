@@ -54,7 +54,7 @@ class Training:
 
     @property
     def position(self):
-        return {"six rows": 3, "long row": 100}.get(self.kind, 2)
+        return {"six rows": 3, "long row": 20}.get(self.kind, 2)
 
     @cached_property
     def starts(self):
