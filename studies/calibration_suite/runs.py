@@ -85,8 +85,10 @@ def settled_offset(data, step_size, seed, epochs=8):
     """The truth is the mean over the same later epochs, whether or not they have settled."""
     result = cl.settled_offset(data.problem, step_size, epochs=epochs, rng=seed)
     epochs, optimum = result.settings["epochs"], data.line.optimum
-    ends = exact_run(data, step_size, optimum, epochs).mean(X)[:: data.n]
-    offset = ends[epochs // 2 + 1 :].mean() - optimum
+    first = exact_run(data, step_size, optimum).mean(X)[-1] - optimum
+    # In any order, an epoch multiplies the offset that it inherits by the same factor.
+    kept = np.prod(1 - step_size * data.line.curvatures)
+    offset = first * np.cumsum(kept ** np.arange(epochs))[epochs // 2 :].mean()
     yield Check("offset, jointly", result.lower, result.upper, offset)
     if data.kind in ("long row", "one-hot, ridge"):  # elsewhere the prediction is zero
         ratio = offset / line.predicted_offset(data.line, step_size)

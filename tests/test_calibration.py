@@ -1,0 +1,77 @@
+"""A small seeded part of the calibration study: the cases in which uniform samples fail."""
+
+import calibration
+import numpy as np
+import pandas as pd
+import pytest
+from calibration_suite import catalogue
+from calibration_suite.checks import Case, Check
+from scipy import stats
+
+from coupling_lab.simulation.pilot import Pilot
+
+CASES = catalogue.cases()
+OUTLIER = "one outlier | hard: n = 5000, step 0.5"
+
+
+def cells(name, seeds):
+    return pd.DataFrame(CASES[name].cells(range(seeds))).set_index("interval")
+
+
+def falls_short(table):
+    """Which cells held so seldom that chance can't explain it, at 95% coverage."""
+    fewest = stats.binom.ppf(1e-3 / len(table), table["seeds"], 0.95)
+    return (table["coverage"] * table["seeds"]).round() < fewest
+
+
+@pytest.mark.parametrize(
+    ("name", "seeds", "interval", "truth"),
+    [
+        (f"drift | {OUTLIER}", 10, "position 5000", 6.33),
+        (f"variance_reduction | {OUTLIER}", 20, "sgdo", 1.01e-6),
+        (f"settled_offset | {OUTLIER}", 30, "offset, jointly", 0.0),
+        (f"convergence | {OUTLIER}", 10, "reshuffle, K = 2", 3.16),
+        ("convergence | lognormal | hard: n = 5000, step 0.5", 20, "reshuffle, K = 2", 7.02),
+        (
+            "coupling_map | long row | hard: n = 600, step 0.01",
+            40,
+            "position 300, ordinary row",
+            8.3e-4,
+        ),
+        ("coupling_map | five long gradients | hard: p = 1", 6, "cell (50, 99)", 9.12),
+        ("iterate_bias | one-hot | hard: n = 2000, step 0.01", 3, "gradient, jointly", -2.5e-7),
+    ],
+)
+def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):
+    table = cells(name, seeds)
+    assert table["truth"][interval] == pytest.approx(truth, rel=0.005, abs=1e-15)
+    assert not falls_short(table).any(), table["coverage"]
+
+
+def test_the_same_check_fails_without_the_tilting(monkeypatch):
+    # With equal scores for all rows, every order is as likely as the next and has weight 1.
+    equal = property(lambda pilot: np.ones(pilot.simulation.problem.n))
+    monkeypatch.setattr(Pilot, "row_scores", equal)
+    assert falls_short(cells(f"convergence | {OUTLIER}", 10))["reshuffle, K = 2"]
+
+
+def test_coverage_is_not_bought_with_width():
+    assert cells(f"drift | {OUTLIER}", 3)["half_width"].max() <= 0.4
+
+
+def test_a_check_fails_on_either_side_and_in_any_entry():
+    def coverage(*arguments):
+        case = Case("", "", "", lambda seed: [Check("", *arguments)])
+        return case.cells([0])[0]["coverage"]
+
+    assert [coverage(1.0, 2.0, truth) for truth in (0.99, 1.5, 2.01, np.nan)] == [0, 1, 0, 0]
+    assert coverage(np.zeros(3), np.ones(3), np.array([0.5, 0.5, 1.5])) == 0
+    assert [coverage(1.0, 2.0, 1.2, other) for other in (1.8, 2.2)] == [1, 0]
+
+
+def test_a_case_that_falls_short_is_rerun_with_fresh_seeds(monkeypatch):
+    case = Case("", "", "", lambda seed: [Check("", 0.0, float(seed >= 5), 0.5)])
+    monkeypatch.setattr(calibration, "cases", lambda: {"early misses": case})
+    (cell,) = calibration.calibrate("early misses", 10, rerun=True)
+    assert (cell["coverage"], cell["fresh_coverage"]) == (0.5, 1.0)
+    assert "fresh_coverage" not in calibration.calibrate("early misses", 200, rerun=True)[0]
