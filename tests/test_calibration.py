@@ -50,8 +50,7 @@ def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):
 
 def test_the_same_check_fails_without_the_tilting(monkeypatch):
     # With equal scores for all rows, every order is as likely as the next and has weight 1.
-    equal = property(lambda pilot: np.ones(pilot.simulation.problem.n))
-    monkeypatch.setattr(Pilot, "row_scores", equal)
+    monkeypatch.setattr(Pilot, "row_scores", lambda pilot, power=2: np.ones(5000))
     assert falls_short(cells(f"convergence | {OUTLIER}", 10))["reshuffle, K = 2"]
 
 

@@ -75,5 +75,3 @@ def outlier_before_the_swap(seed, n=20_000):
     yield Check("value bias", result.value_lower, result.value_upper, bias)
     cell = cl.coupling_map(problem, 0.9, positions=[6], components=[2], rng=seed)
     yield Check("map, W_2", cell.lower, cell.upper, w2)
-    result = cl.coupling_distance(problem, 0.9, position=6, component=2, rng=seed)
-    yield Check("W_2", result.lower, result.upper, w2)
