@@ -47,8 +47,8 @@ def _known_hard():
 
 def _hidden_rows():
     yield Case("hidden rows", "outliers of two sizes", "n = 2000", hidden.outliers_of_two_sizes)
-    for setting, adam in (("plain", False), ("Adam", True)):
-        yield Case("hidden rows", "rare features", setting, partial(hidden.rare_features, adam))
+    for variant in ("plain", "rotated", "Adam"):
+        yield Case("hidden rows", "rare features", variant, partial(hidden.rare_features, variant))
     yield Case(
         "hidden rows", "outlier before the swap", "n = 20000", hidden.outlier_before_the_swap
     )

@@ -3,7 +3,7 @@
 from functools import cache
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, stats
 
 import coupling_lab as cl
 
@@ -39,22 +39,27 @@ def outliers_of_two_sizes(seed, n=2000):
 
 
 @cache
-def _rare_features(n, rule, step_size):
+def _rare_features(n, rule, step_size, rotated):
     """The last rows each have a feature of their own. The others share one, with y = ±1.
 
     Each rare coordinate depends only on its row's slot. W_2² is at least the sum over coordinates.
     """
     columns = np.maximum(np.arange(n) - (n - 1 - _RARE_FEATURES), 0)
     X = sparse.csr_matrix((np.ones(n), (np.arange(n), columns)))
+    if rotated:  # plain SGD makes the same run, rotated
+        X = X @ stats.ortho_group.rvs(X.shape[1], random_state=0)
     own = np.eye(1, n, n - 1)[0]
     one = laws.distance(own[:, None], own, step_size, n // 2, 0, 2, rule=rule)
     return cl.least_squares(X, (-1.0) ** np.arange(n)), one * _RARE_FEATURES**0.5
 
 
-def rare_features(adam, seed, n=2000):
+def rare_features(variant, seed, n=2000):
     """Their gradients are ordinary, but no later step forgets them."""
+    adam = variant == "Adam"
     step_size, how = (0.1, {"optimizer": cl.adam()}) if adam else (0.5, {})
-    problem, least = _rare_features(n, laws.adam if adam else laws.plain, step_size)
+    problem, least = _rare_features(
+        n, laws.adam if adam else laws.plain, step_size, variant == "rotated"
+    )
     cell = cl.coupling_map(problem, step_size, positions=[n // 2], components=[0], rng=seed, **how)
     yield Check("map, W_2", -np.inf, cell.upper, least, basis="above a lower bound")
 
