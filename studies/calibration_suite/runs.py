@@ -133,6 +133,8 @@ def convergence(data, step_size, seed, orderings, output="last", epochs=(2, 4)):
             truth, basis = suboptimality(data, step_size or row.step_size, row.epochs, name, output)
             truths.append(truth)
             yield Check(f"{name}, K = {row.epochs}", row.lower, row.upper, truth, basis=basis)
+        if min(truths) < 1e-15:  # a settled cycle averages to x* exactly, and has no exponent
+            continue
         fit, slope = result.exponent(label), np.polyfit(np.log(epochs), np.log(truths), 1)[0]
         yield Check(f"{name}, exponent", fit.lower, fit.upper, slope, basis=basis)
 
