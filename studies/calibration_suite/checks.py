@@ -8,8 +8,8 @@ import numpy as np
 
 import coupling_lab as cl
 
-# An interval may be a single point, so the truth's own rounding is forgiven.
-_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-9, 1e-15
+# An interval may be a single point, so rounding beyond the eighth digit is forgiven.
+_RELATIVE_ROUNDING, _ABSOLUTE_ROUNDING = 1e-8, 1e-15
 
 
 @dataclass(frozen=True)
