@@ -64,7 +64,9 @@ def main() -> None:
     table = pd.concat(
         result.to_frame().assign(case=case, n=problem.n, d=problem.d)
         for seed, (case, problem, where) in enumerate(tqdm(list(runs(args.quick))))
-        for result in cl.coupling_distances(problem, p=[1, 2], rng=seed, **{"component": 3, **where})
+        for result in cl.coupling_distances(
+            problem, p=[1, 2], rng=seed, **{"component": 3, **where}
+        )
     )
     table["ratio"] = table["upper"] / table["lower"]
     args.out.mkdir(parents=True, exist_ok=True)

@@ -11,6 +11,7 @@ import numpy as np
 from coupling_lab.checks import Floats, Integers
 
 _NORMAL_EXTREME = 5  # the largest of a few hundred normal deviations, over their median
+_MUCH = 1 / 3
 
 
 def _stretches(slots: Integers) -> list[Integers]:
@@ -38,10 +39,14 @@ def from_outputs(
 
     A pair tries one row in one slot, but a run tries a row in every slot. So an outlier in a
     remembered slot shows as a far output long before a pair meets it. A move may then stand out as
-    much as that output does, though not by more than the outputs ever differ.
+    much as that output does, though not by more than the outputs ever differ. Where one pair
+    makes much of the sum, its one slot and start say little, and it may move as far as that.
     """
+    terms = weights * (moves / moves.max()) ** power
+    lone = weights[terms.argmax()] * spreads.max() ** power * (terms.max() > _MUCH * terms.sum())
     excess = max(spreads.max() / (_NORMAL_EXTREME * np.median(spreads) or np.inf) - 1, 0.0)
-    return max(
+    standing_out = (
         weights[each].mean() * min(excess * np.median(moves[each]), spreads.max()) ** power
         for each in _stretches(slots)
     )
+    return max(lone, *standing_out)
