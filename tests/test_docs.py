@@ -18,10 +18,12 @@ def examples(page):
 
 def test_the_readme_example(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    (code,) = examples("README.md")
-    exec(code, {})
+    (ladder, own_loop), names = examples("README.md"), {}
+    exec(ladder, names)
     assert "holds" in capsys.readouterr().out
-    assert (tmp_path / "distance.pdf").stat().st_size > 0
+    assert (tmp_path / "ladder.pdf").stat().st_size > 0
+    exec(own_loop, names)
+    assert "W_1 is in [0.00" in capsys.readouterr().out
 
 
 def test_the_figures_page_draws_a_column_wide_figure(tmp_path, monkeypatch, capsys):

@@ -359,7 +359,9 @@ def test_a_loss_with_a_kink_has_no_bound_and_says_so():
     assert "no bound without a finite L" in plots.caption(
         drawn(plots.bias, biases, kind="gradient")
     )
-    ax = drawn(plots.epoch_error, swept(cl.variance_reduction, HINGE), L=math.inf)
+    ax = drawn(
+        plots.epoch_error, swept(cl.variance_reduction, HINGE, x0=np.zeros(HINGE.d)), L=math.inf
+    )
     assert "L = ∞" in plots.caption(ax) and "bound" not in legend(ax)
     offset = cl.settled_offset(HINGE, 0.5, rng=0)
     assert "no ratio" in plots.caption(drawn(plots.settled_offset, offset))
