@@ -55,6 +55,8 @@ from .problems.losses.softmax import softmax as softmax
 from .problems.quadratic import quadratic as quadratic
 from .problems.torch_model import from_torch as from_torch
 from .progress import show_progress as show_progress
+from .report.analysis import analyze as analyze
+from .report.findings import Report as Report
 from .results import Estimate as Estimate
 from .results import Result as Result
 from .simulation.recording import Run as Run

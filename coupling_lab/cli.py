@@ -4,12 +4,18 @@ import argparse
 import math
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from pathlib import Path
+from typing import NoReturn
 
 from coupling_lab import __version__
 from coupling_lab.data.options import PREPARE_KEYWORDS, READ_KEYWORDS, add_data_arguments
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
+_ANALYZE_KEYWORDS = (
+    *("step_sizes", "position", "component", "batch_size"),
+    *("replicas", "seed", "quick", "store", "scheduler"),
+)
+_FORMATS = "LIBSVM, CSV, TSV, ARFF, .mat or .npz"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,8 +23,8 @@ class _Parser(argparse.ArgumentParser):
         self.exit(_MISUSED, f"coupling-lab: error: {message}\n")
 
 
-def _checked(kind: type, wanted: str, is_valid: Callable[[Any], bool]) -> Callable[[str], Any]:
-    def parse(text: str) -> Any:
+def _checked(kind: type, wanted: str, is_valid: Callable[[float], bool]) -> Callable[[str], float]:
+    def parse(text: str) -> float:
         try:
             if is_valid(value := kind(text)):
                 return value
@@ -29,7 +35,7 @@ def _checked(kind: type, wanted: str, is_valid: Callable[[Any], bool]) -> Callab
     return parse
 
 
-def _integer(least: int) -> Callable[[str], Any]:
+def _integer(least: int) -> Callable[[str], float]:
     return _checked(int, f"an integer of at least {least}", lambda value: value >= least)
 
 
@@ -57,7 +63,11 @@ def _add_measurement_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: from 1e-4 or less up to 2/L",
     )
     add("--position", type=_integer(0), help="steps already taken (default: half an epoch)")
-    add("--component", type=_integer(0), help="the next row, from 0 (default: a typical one)")
+    add(
+        "--component",
+        type=_integer(0),
+        help="the row to measure besides the worst, from 0 (default: a typical one)",
+    )
     add("--batch-size", type=_integer(1), default=1, help="rows in a step (default: 1)")
     add(
         "--replicas",
@@ -77,7 +87,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     analyze = commands.add_parser("analyze", help=purpose, description=f"{purpose.capitalize()}.")
     add = analyze.add_argument
-    add("data", nargs="?", metavar="DATA", help="a LIBSVM, CSV or TSV file (default: the example)")
+    add("data", nargs="?", metavar="DATA", help=f"a {_FORMATS} file (default: the example)")
     add("--out", required=True, metavar="DIR", help="the folder for the report and its files")
     add_data_arguments(analyze)
     _add_problem_arguments(analyze)
@@ -89,13 +99,21 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
     return args
 
 
+def _analyze(args: argparse.Namespace) -> str:
+    from coupling_lab.report.analysis import analyze
+    from coupling_lab.report.folder import check_destination
+    from coupling_lab.report.loading import load_subject
+
+    check_destination(Path(args.out), args.data)  # before a large file is read
+    keywords = {name: getattr(args, name) for name in _ANALYZE_KEYWORDS}
+    return str(analyze(load_subject(args), args.out, progress=True, **keywords))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     try:
         args = parse_arguments(argv)
-        from coupling_lab.report.analysis import analyze
-
-        summary = analyze(args)
+        summary = _analyze(args)
     except SystemExit as stop:
         return int(stop.code or 0)
     except KeyboardInterrupt:

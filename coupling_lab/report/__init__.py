@@ -1,1 +1,1 @@
-"""The report that `coupling-lab analyze` writes."""
+"""The report that `analyze` and the command `coupling-lab analyze` write."""

@@ -1,84 +1,140 @@
-"""From the command line's options to a finished report."""
+"""From a problem to a finished report."""
 
-import argparse
-import warnings
-from collections.abc import Callable
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 
-from tqdm import tqdm
-
-from coupling_lab.report import bias, coupling, rate, variance, writing
-from coupling_lab.report.bench import Bench, Exhibit
+from coupling_lab import checks, seeds
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
+from coupling_lab.optimizers.user import as_optimizer
+from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.progress import Stage, inside, tracked
+from coupling_lab.report import writing
+from coupling_lab.report.findings import Report, summarise
 from coupling_lab.report.folder import PAGE, check_destination, replacing_report
-from coupling_lab.report.outline import FIGURES, TOPICS
-from coupling_lab.report.plan import describe_plan, make_plan
-from coupling_lab.report.prose import sentence
-from coupling_lab.report.subject import describe_constants, load_subject, why_no_minimizer
+from coupling_lab.report.measurer import Measurer
+from coupling_lab.report.outline import TITLES
+from coupling_lab.report.section import Section
+from coupling_lab.report.settings import ReportOptions, choose_settings, one_start
+from coupling_lab.report.subject import Subject, without_empty_columns
+from coupling_lab.report.topics import TOPICS
+from coupling_lab.simulation.setup import Start
+from coupling_lab.storage.atomic import PathLike, as_path
 from coupling_lab.storage.store import Store
-from coupling_lab.sweeps.executors import connect
-from coupling_lab.sweeps.sweep import FailedCellsWarning
+from coupling_lab.sweeps.executors import connect, require_executor
 
-_MEASURES: dict[str, Callable[[Bench], Exhibit]] = {
-    "distance": coupling.distance,
-    "map": coupling.whole_map,
-    "bias": bias.chain,
-    "offset": bias.offset,
-    "variance": variance.at_optimum,
-    "variance_by_distance": variance.by_distance,
-    "variance_by_epoch": variance.along_run,
-    "drift": variance.within_epoch,
-    "shuffling_variance": variance.shuffling,
-    "rate": rate.rate,
-}
-_HEADLINES = ("distance", "variance", "rate")
-_PROGRESS = "{percentage:3.0f}%|{bar:20}| {elapsed} {desc}"
+_PERCENT, _PERCENT_FOR_DRAWING = 100, 15
 
 
-def _measure(bench: Bench, bar: tqdm) -> dict[str, Exhibit]:
-    exhibits = {}
-    for topic in TOPICS:
-        bar.set_description_str(topic["title"])
-        try:
-            with warnings.catch_warnings(action="ignore", category=FailedCellsWarning):
-                exhibit = _MEASURES[topic["key"]](bench)
-        except ValueError as error:
-            exhibit = Exhibit(f"{topic['title']}: not measured.", [sentence(str(error))])
-        exhibits[topic["key"]] = exhibit
-        bar.update(len(topic["figures"]))
-    if not any(exhibit.panels for exhibit in exhibits.values()):
-        raise ValueError(f"nothing could be measured. {exhibits['distance'].finding[0]}")
-    return exhibits
+class _Part(Stage):
+    """A stage that counts as `parts` of the bar's parts, and never falls back."""
+
+    def __init__(self, parts: int) -> None:
+        super().__init__("", total=1)
+        self.parts, self.furthest = parts, 0.0
+
+    def fraction(self) -> float:
+        self.furthest = max(self.furthest, super().fraction())
+        return self.parts * self.furthest
 
 
-def _summary(exhibits: dict[str, Exhibit]) -> list[str]:
-    lines = []
-    for key, exhibit in exhibits.items():
-        numbers = exhibit.finding[:1] if key in _HEADLINES or not exhibit.panels else []
-        lines.append(" ".join(["-", exhibit.lead, *numbers]))
-    return [*lines, *dict.fromkeys(filter(None, (exhibit.caveat for exhibit in exhibits.values())))]
+@contextmanager
+def _part_of(bar: Stage, title: str, parts: int) -> Iterator[None]:
+    part, bar.title = _Part(parts), title
+    bar.running.append(part)
+    with inside(part):
+        yield
+    bar.running.remove(part)
+    bar.advance(parts)
 
 
-def analyze(args: argparse.Namespace) -> str:
-    """Write the report into `args.out`, and return a short summary."""
-    out = Path(args.out)
-    check_destination(out, args.data)
-    subject = load_subject(args)
-    plan = make_plan(subject, args)
-    if args.store is not None:
-        Store(args.store).require_writable()
-    total = len(FIGURES) * 3 // 2  # drawing a figure counts half as much as measuring it
-    with connect(args.scheduler) as executor, tqdm(total=total, bar_format=_PROGRESS) as bar:
-        bench = Bench(subject, plan, why_no_minimizer(subject.problem), args.store, executor)
-        exhibits = _measure(bench, bar)
-        constants = describe_constants(subject, bench.no_minimizer)
-        choices = {**subject.choices, **constants, **describe_plan(plan, subject, args)}
-        bar.set_description_str("Drawing")
-        with replacing_report(out) as staging:
-            captions = {}
-            for name, caption in writing.write_figures(staging, exhibits):
-                captions[name] = caption
-                bar.update(0.5)
-            writing.write_page(staging, bench, exhibits, captions, choices, args.quick)
-            writing.write_settings(staging, bench, vars(args), choices)
-        bar.update(total - bar.n)
-    return "\n".join([*_summary(exhibits), f"Report: {out / PAGE}"])
+def _measure(measurer: Measurer, bar: Stage) -> tuple[dict[str, Section], dict[str, str]]:
+    """The sections, and the reason for each topic that has none."""
+    with _part_of(bar, "Looking for x*", 0):
+        reasons = {key: why for key, t in TOPICS.items() if (why := t.why_left_out(measurer))}
+    topics = {key: topic for key, topic in TOPICS.items() if key not in reasons}
+    scale = (_PERCENT - _PERCENT_FOR_DRAWING) / sum(topic.share for topic in topics.values())
+    sections = {}
+    for key, topic in topics.items():
+        with _part_of(bar, TITLES[key], round(scale * topic.share)):
+            try:
+                sections[key] = topic.measure(measurer)
+            except ValueError as error:
+                reasons[key] = str(error)
+    if not sections.keys() & {"ladder", "distance"}:
+        raise ValueError(f"no distance could be measured: {reasons['distance']}")
+    return sections, reasons
+
+
+def analyze(
+    problem: Problem | Subject,
+    out: PathLike,
+    *,
+    name: str | None = None,
+    optimizer: Optimizer = PLAIN_SGD,
+    batch_size: int = 1,
+    x0: Start = None,
+    step_sizes: Sequence[float] | None = None,
+    position: float | None = None,
+    component: int | None = None,
+    replicas: int | None = None,
+    quick: bool = False,
+    seed: int = 0,
+    rng: seeds.Rng = None,
+    store: PathLike | None = None,
+    scheduler: str | None = None,
+    executor: object = None,
+    progress: bool | None = None,
+) -> Report:
+    """Write the report of `coupling-lab analyze` for any problem, into the folder `out`.
+
+    A topic that does not apply is left out, with its reason. The keywords are the command's
+    options, and `optimizer` and `x0` as in the measurements; docs/report.md gives the defaults.
+
+    name       for the page's title.
+    rng        takes the place of `seed`.
+    executor   as in `sweep`, in place of a `scheduler`'s address.
+    progress   None shows a bar in a terminal or a notebook, True anywhere, and False nowhere.
+
+    >>> import coupling_lab as cl
+    >>> report = cl.analyze(cl.example(), "report", optimizer=cl.adam())  # doctest: +SKIP
+    >>> report.to_frame()  # doctest: +SKIP
+    """
+    if not isinstance(problem, Subject):
+        require_problem(problem)
+        problem = Subject(problem, repr(problem))
+    subject, folder = replace(problem, name=name or problem.name), as_path("out", out)
+    check_destination(folder, subject.path)
+    if scheduler is not None and executor is not None:
+        raise ValueError("scheduler and executor both say where to measure: give only one")
+    require_executor(executor)
+    if store is not None:
+        Store(store).require_writable()
+
+    start = one_start(subject.problem, x0)
+    checked = as_optimizer(optimizer, start, 1e-3)  # refuses a faulty one before any work
+    options = ReportOptions(
+        step_sizes=step_sizes,
+        position=position,
+        component=component,
+        batch_size=batch_size,
+        optimizer=checked if optimizer is None else optimizer,
+        x0=x0 if x0 is None or callable(x0) else start,
+        replicas=replicas,
+        seed=checks.integer("seed", seed, 0) if rng is None else seeds.resolve_seed(rng),
+        quick=quick,
+    )
+    if x0 is None and checks.is_built_in(options.optimizer):
+        subject = without_empty_columns(subject)
+    settings = choose_settings(subject, options)
+
+    cluster = nullcontext(executor) if scheduler is None else connect(scheduler)
+    with cluster as client, tracked("Starting", _PERCENT, progress) as bar:
+        measurer = Measurer(subject, options, settings, store, client)
+        sections, reasons = _measure(measurer, bar)
+        report = summarise(folder / PAGE, subject, sections, reasons)
+        places = {"out": folder, "store": store, "scheduler": scheduler}
+        with _part_of(bar, "Drawing", _PERCENT - bar.done), replacing_report(folder) as staging:
+            writing.write_report(staging, measurer, sections, report, places)
+    return report

@@ -1,101 +1,157 @@
-"""The first link: conditioning on the next component barely moves the iterate."""
+"""The first link: conditioning on the next row barely moves the iterate."""
 
+import math
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from coupling_lab import plots
-from coupling_lab.exponents import exponent_text, small_step_limit, upper_end_exponent
-from coupling_lab.measurements.distance import coupling_distance
-from coupling_lab.measurements.mapping import CouplingMap, coupling_map
-from coupling_lab.plots.words import plain, value_name
-from coupling_lab.report import prose
-from coupling_lab.report.bench import CONFIDENCE, Bench, Exhibit, Panel, nearest_rows
-from coupling_lab.report.prose import number
+from coupling_lab.errors import TooLargeError
+from coupling_lab.exponents import small_step_limit
+from coupling_lab.intervals import FEWEST_REPLICAS
+from coupling_lab.measurements.distance import WORST, coupling_distance
+from coupling_lab.measurements.mapping import coupling_map
+from coupling_lab.report import costs, opening, prose
+from coupling_lab.report.measurer import CONFIDENCE, Measurer, nearest_rows
+from coupling_lab.report.prose import at, number
+from coupling_lab.report.section import Check, Plot, Section
+from coupling_lab.results import Estimate
+from coupling_lab.theory.bounds import smoothness
+
+_MAPPED_ROWS, _FEWEST_MAP_REPLICAS = 32, 64  # as `coupling_map` has them for a large problem
+_ROWS_LISTED = 5
 
 
-def _bound_name(bench: Bench) -> str:
-    return "2αG" if bench.plan.batch_size == 1 else "2αG/b"
+def _can_search(measurer: Measurer) -> bool:
+    """Without a local bound to rule rows out, every row needs pairs of its own."""
+    problem, settings = measurer.problem, measurer.settings
+    has_local_bound = measurer.is_plain and not math.isnan(smoothness(problem))
+    work = problem.n * FEWEST_REPLICAS * 2 * settings.work * settings.position / settings.steps
+    return has_local_bound or work <= costs.WORK_FOR_A_SEARCH
 
 
-def distance(bench: Bench) -> Exhibit:
-    plan, bound = bench.plan, _bound_name(bench)
-    where = {"position": plan.position, "component": plan.component, "replicas": plan.replicas}
-    table, rows = bench.sweep(
-        coupling_distance, {"step_size": plan.step_sizes, "p": [1, 2]}, **where
-    )
-    shown = nearest_rows(rows, plan.reference_step).sort_values("p").iloc[-1]
-    _, control = bench.sweep(
-        coupling_distance, {"step_size": [shown["step_size"]]}, ordering="replacement", **where
-    )
-    finding = [
-        f"At α = {number(shown['step_size'])}, knowing that component {plan.component} comes next "
-        f"at position {plan.position} moves the iterate's law by between {number(shown['lower'])} "
-        f"and {number(shown['upper'])} in {plain(value_name('p', shown['p']))}, where {bound} is "
-        f"{number(shown['bound'])} (G is {shown['G_source']}).",
-        prose.tally("The bound", rows["verdict"], "setting").removesuffix(".")
-        + " of step size and p.",
+def ladder(measurer: Measurer) -> Section:
+    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(4, least=128)
+    fixed = {"position": settings.position, "p": 1, "replicas": replicas, **measurer.run}
+    sweep = partial(measurer.sweep, coupling_distance, {"step_size": settings.step_sizes}, **fixed)
+    try:
+        found = sweep(component=WORST) if _can_search(measurer) else None
+    except TooLargeError:
+        found = None
+    table, rows = found or sweep(component=settings.outlier)
+    too_many = f"searching all {measurer.problem.n:,} rows costs too much without a local bound"
+
+    rows = rows.astype({"position": int, "component": int})
+    shown, largest = nearest_rows(rows, settings.reference_step).iloc[0], rows.iloc[-1]
+    row_name = measurer.subject.row_name(shown["component"])
+    bound_name = "2αG" if settings.batch_size == 1 else "2αG/b"
+    first_sentences = [
+        opening.how_far(shown, row_name, None if found else too_many),
+        opening.how_much_room(shown, bound_name),
     ]
-    details = [
-        f"Control: with replacement the distance is {number(control['upper'].iloc[0])}. That needs "
-        "no sampling, as the next component is then independent of the iterate.",
-        prose.tally("The sharp bound", prose.judged(rows, rows["sharp_bound"]), "setting"),
-        f"Each step size has {plan.replicas:,} replicas.",
+    quantity = "W₁, worst row" if found else f"W₁, row {settings.outlier} (longest deviation)"
+    checks = [
+        Check.of_row(quantity, at(row["step_size"]), opening.limits(row), row, rows)
+        for row in {row["step_size"]: row for row in (shown, largest)}.values()
     ]
-    fit_below = small_step_limit(bench.subject.curvature, plan.position)
-    if fit := upper_end_exponent(rows[rows["p"] == 2], fit_below):
-        finding.append(f"At small steps, W₂'s upper end has exponent {exponent_text(fit)} in α.")
-    draw = partial(plots.distance, table, L=bench.subject.problem.L, fit_below=fit_below)
-    panels = {
-        "step_size": Panel(table, draw),
-        "step_size_relative": Panel(table, partial(draw, relative=True)),
-    }
-    lead = prose.bound_lead(f"The coupling bound {bound}", rows["verdict"])
-    return Exhibit(lead, finding, details, panels)
+    sentences = [f"Each step size has {replicas:,} replicas."]
+    if found:
+        sentences.append("The worst row is sought afresh at each, and ladder.csv names it.")
+    plot = Plot(table, partial(plots.ladder, table))
+    return Section(checks, sentences, {"ladder": plot}, first_sentences)
 
 
-def whole_map(bench: Bench) -> Exhibit:
-    plan, n = bench.plan, bench.subject.problem.n
-    positions = np.unique(np.linspace(0, plan.steps - 1, 4 * plan.points - 3).round().astype(int))
-    replicas = plan.fewer_replicas(16, least=64)
-    result: CouplingMap = bench.result(
-        coupling_map, plan.reference_step, positions=positions.tolist(), p=1, replicas=replicas
+def distance(measurer: Measurer) -> Section:
+    settings = measurer.settings
+    table, rows = measurer.sweep(
+        coupling_distance,
+        {"step_size": settings.step_sizes, "p": [1, 2]},
+        position=settings.position,
+        component=settings.component,
+        replicas=settings.replicas,
+        **measurer.run,
     )
-    count = len(result.components)
-    which = f"all {n:,} components" if count == n else f"{count} of the {n:,} components"
-    ranked = result.top_rows(count).assign(confidence=CONFIDENCE)
-    if bench.subject.lines is not None:
-        ranked.insert(1, "line", bench.subject.lines[ranked["component"]])
-    finding = [
-        f"Over {len(positions)} positions and {which}, at α = {number(result.step_size)}, the "
-        f"largest upper limit on W₁ is {number(result.upper.max())}, and "
-        f"{_bound_name(bench)} is {number(result.bound)} (G is {result.G_source})."
+    shown = nearest_rows(rows, settings.reference_step).iloc[-1]
+    quantity = f"W{'₁' if shown['p'] == 1 else '₂'}, row {settings.component}"
+    check = Check.of_row(quantity, at(shown["step_size"]), opening.limits(shown), shown, rows)
+    sentences = [
+        f"These figures are for {measurer.subject.row_name(settings.component)} at position "
+        f"{settings.position:,}. Each step size has {settings.replicas:,} replicas."
     ]
-    details = [
-        "The intervals hold cell by cell, not together. The bound counts as violated only if a "
-        "lower limit that holds in all cells together passes it.",
-        f"Each cell has at least {replicas} pairs on average. The table lists the components with "
-        "the largest estimated shift, as means over the positions; near ties may be in any order.",
+    fit_below = small_step_limit(settings.curvature, settings.position) * measurer.is_plain
+    draw = partial(plots.distance, table, fit_below=fit_below)
+    figures = {"step_size": Plot(table, draw)}
+    if (rows["bound"] > 0).any():
+        figures["step_size_relative"] = Plot(table, partial(draw, relative=True))
+    return Section([check], sentences, figures)
+
+
+def _rows_to_map(measurer: Measurer) -> list[int] | None:
+    """None leaves the choice to `coupling_map`, which would take all rows of a small problem."""
+    problem, settings = measurer.problem, measurer.settings
+    if problem.n * _FEWEST_MAP_REPLICAS * settings.work <= costs.WORK_FOR_A_SETTING:
+        return None
+    is_costly = _MAPPED_ROWS * _FEWEST_MAP_REPLICAS * settings.work > costs.WORK_FOR_A_SEARCH
+    count = min(_MAPPED_ROWS // 4 if is_costly else _MAPPED_ROWS, problem.n)
+    deviations = problem.gradient_distances(measurer.start, problem.full_gradient(measurer.start))
+    ranks = np.linspace(0, problem.n - 1, count).round().astype(int)
+    return np.sort(np.argsort(deviations, kind="stable")[ranks]).tolist()
+
+
+def whole_map(measurer: Measurer) -> Section:
+    settings, n = measurer.settings, measurer.problem.n
+    grid = np.linspace(0, settings.steps - 1, 4 * settings.points - 3)
+    positions, components = np.unique(grid.round().astype(int)).tolist(), _rows_to_map(measurer)
+    replicas = settings.fewer_replicas(16, least=_FEWEST_MAP_REPLICAS)
+    result = measurer.result(
+        coupling_map,
+        settings.reference_step,
+        positions=positions,
+        components=components,
+        p=1,
+        replicas=replicas,
+        **measurer.run,
+    )
+    count, unmet = len(result.components), "; ".join(result.unmet)
+    which = f"all {n:,} rows" if count == n else f"{count} of the {n:,} rows"
+    check = Check(
+        f"W₁, largest over {len(positions)} positions and {which}",
+        at(result.step_size),
+        Estimate(math.nan, result.joint_lower.max(), result.upper.max()),
+        bound=result.bound,
+        verdict=result.verdict,
+        unmet=prose.hypotheses(unmet),
+    )
+    sentences = [
+        f"The map is at {at(result.step_size)}, with {replicas} pairs in each cell. The intervals "
+        "hold cell by cell, not together. The table lists the rows with the largest estimated "
+        "shift, as means over the positions; near ties may be in any order."
     ]
     if count < n:
-        details.insert(0, "Half the components shown deviate most from ∇F; the rest are random.")
-    premises = {"G": result.G, "G_source": result.G_source, "unmet": "; ".join(result.unmet)}
+        sample = "are spread evenly over the ranks of ‖∇fᵣ − ∇F‖ at the start"
+        if components is None:
+            sample = "are those that deviate most from ∇F, and as many at random"
+        sentences.append(f"The {count} rows shown {sample}.")
+
+    ranked = result.top_rows(count).assign(confidence=CONFIDENCE)
+    if measurer.subject.lines is not None:
+        ranked.insert(1, "line", measurer.subject.lines[ranked["component"]])
+    premises = {"G": result.G, "G_source": result.G_source, "unmet": unmet}
     cells = result.to_frame().assign(step_size=result.step_size, p=1, **premises)
-    panels = {
-        "map_lower": Panel(cells, partial(plots.coupling_map, result, end="lower")),
-        "map_upper": Panel(cells, partial(plots.coupling_map, result, end="upper")),
-        "top_rows": Panel(ranked, partial(plots.top_rows, result)),
+    cells["assumed"] = "; ".join(result.assumed)
+    figures = {
+        "map_lower": Plot(cells, partial(plots.coupling_map, result, end="lower")),
+        "map_upper": Plot(cells, partial(plots.coupling_map, result, end="upper")),
+        "top_rows": Plot(ranked, partial(plots.top_rows, result)),
     }
-    lead = prose.bound_lead("Across the map, the bound", [result.verdict])
-    return Exhibit(lead, finding, details, panels, _top_listing(ranked.head(5)))
+    return Section([check], sentences, figures, listing=_listing(ranked.head(_ROWS_LISTED)))
 
 
-def _top_listing(top: pd.DataFrame) -> pd.DataFrame:
-    limits = zip(top["lower"], top["upper"], strict=True)
+def _listing(top: pd.DataFrame) -> pd.DataFrame:
     columns = {
         "mean shift": top["mean_shift"].map(number),
-        "limits on W₁": [f"{number(lower)} to {number(upper)}" for lower, upper in limits],
+        "limits on W₁": [prose.measured(opening.limits(row)) for _, row in top.iterrows()],
         "‖∇fᵣ − ∇F‖": top["gradient_deviation"].map(number),
     }
-    return top.filter(["component", "line"]).assign(**columns)
+    return top.filter(["component", "line"]).rename(columns={"component": "row"}).assign(**columns)

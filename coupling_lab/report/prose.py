@@ -1,15 +1,14 @@
 """Numbers, verdicts and comparisons in words."""
 
+import math
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import pandas as pd
 
 from coupling_lab.results import Estimate
-from coupling_lab.theory.premises import verdict
 
-_VERDICT_VERBS = {"violated": "is violated", "inconclusive": "is inconclusive", "holds": "holds"}
+_VERDICTS = ("violated", "inconclusive", "holds", "no bound")
 
 
 def number(value: float) -> str:
@@ -28,8 +27,17 @@ def size(estimate: Estimate) -> str:
     return interval(estimate) if estimate.value else "0 to within rounding"
 
 
-def estimate_in(row: Any, name: str) -> Estimate:
-    return Estimate(row[name], row["lower"], row["upper"])
+def measured(estimate: Estimate) -> str:
+    """A table's cell. A size that is not told apart from 0 shows only its upper limit."""
+    if estimate.lower == 0:
+        return f"at most {number(estimate.upper)}" if estimate.upper else "0"
+    if math.isnan(estimate.value):
+        return f"{number(estimate.lower)} to {number(estimate.upper)}"
+    return interval(estimate)
+
+
+def estimate_in(row: pd.Series, name: str, prefix: str = "") -> Estimate:
+    return Estimate(row[name], row[f"{prefix}lower"], row[f"{prefix}upper"])
 
 
 def joined(parts: Iterable[str]) -> str:
@@ -37,37 +45,24 @@ def joined(parts: Iterable[str]) -> str:
     return f"{', '.join(others)} and {last}" if others else last
 
 
-def judged(rows: pd.DataFrame, limits: pd.Series) -> pd.Series:
-    """Each row's verdict against another limit than its own bound."""
-    return pd.Series(map(verdict, rows["lower"], rows["upper"], limits))
+def at(step_size: float) -> str:
+    return f"α = {number(step_size)}"
 
 
-def overall(verdicts: Iterable[str]) -> str:
-    """The least favourable verdict, or "no bound" if there is none."""
-    present = set(verdicts)
-    return next((name for name in _VERDICT_VERBS if name in present), "no bound")
+def hypotheses(unmet: str) -> tuple[str, ...]:
+    """The names of those in a table's entry under `unmet`."""
+    return tuple(dict.fromkeys(words.partition(": ")[0] for words in unmet.split("; ") if words))
 
 
-def bound_lead(bound: str, verdicts: Iterable[str]) -> str:
-    return {
-        "holds": f"{bound} holds.",
-        "inconclusive": f"{bound} is not decided everywhere.",
-        "violated": f"{bound} is violated.",
-        "no bound": f"{bound} does not apply.",
-    }[overall(verdicts)]
-
-
-def tally(bound: str, verdicts: pd.Series, unit: str) -> str:
-    """A sentence that counts the verdicts on a bound. `unit` is singular."""
+def tally(verdicts: pd.Series) -> str:
+    """Count the verdicts at all settings, if there are several and any has a bound."""
     counts, total = verdicts.value_counts(), len(verdicts)
-    found = {verb: counts[name] for name, verb in _VERDICT_VERBS.items() if name in counts}
-    if not found:
-        return f"{bound} does not apply here."
-    if list(found.values()) == [total]:
-        where = f"the one {unit}" if total == 1 else f"all {total} {unit}s"
-        return f"{bound} {next(iter(found))} at {where}."
-    parts = joined(f"{verb} at {count}" for verb, count in found.items())
-    return f"{bound} {parts} of the {total} {unit}s."
+    found = [name for name in _VERDICTS if name in counts]
+    if total == 1 or found == ["no bound"]:
+        return ""
+    if len(found) == 1:
+        return f"at all {total} settings"
+    return f"of {total} settings, {joined(f'{name} at {counts[name]}' for name in found)}"
 
 
 def order(first: Estimate, second: Estimate) -> str:
@@ -77,17 +72,22 @@ def order(first: Estimate, second: Estimate) -> str:
     return "larger" if first.lower > second.upper else "unresolved"
 
 
-def against_replacement(reshuffled: Estimate, replaced: Estimate) -> str:
-    """SGDo's value, the control's, and the range of ratios that the two intervals allow."""
-    values = f"{size(reshuffled)}, against {size(replaced)} with replacement"
-    direction = order(reshuffled, replaced)
+def ratio(high: Estimate, low: Estimate) -> str:
+    """The range of high/low that the two intervals allow. The upper end of `low` is positive."""
+    least = number(high.lower / low.upper)
+    if low.lower <= 0:
+        return f"at least {least} times"
+    most = number(high.upper / low.lower)
+    return f"{least} times" if least == most else f"{least} to {most} times"
+
+
+def compared(first: Estimate, second: Estimate, second_name: str = "with replacement") -> str:
+    """Both values, and by how much the first is smaller or larger if the intervals are apart."""
+    values, direction = f"{size(first)}, against {size(second)} {second_name}", order(first, second)
     if direction == "unresolved":
         return f"{values}; the intervals overlap"
-    low, high = (reshuffled, replaced) if direction == "smaller" else (replaced, reshuffled)
-    if low.lower <= 0:
-        return values
-    least, most = high.lower / low.upper, high.upper / low.lower
-    return f"{values}: {number(least)} to {number(most)} times {direction}"
+    low, high = (first, second) if direction == "smaller" else (second, first)
+    return f"{values}: {ratio(high, low)} {direction}" if low.value else values
 
 
 def sentence(text: str) -> str:

@@ -1,89 +1,113 @@
-"""The last link: reshuffling converges faster than sampling with replacement."""
+"""The last link: the error after many epochs, and how much shuffling it takes."""
 
 import math
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from coupling_lab import plots
 from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.measurements.convergence import convergence
-from coupling_lab.report import prose
-from coupling_lab.report.bench import Bench, Exhibit, Panel, Unmeasurable
-from coupling_lab.report.prose import number
-from coupling_lab.theory.rates import EXPONENT_OF_RULE, StepRule
+from coupling_lab.orderings.buffer import buffer_shuffle
+from coupling_lab.orderings.grab import grab
+from coupling_lab.report import costs, prose
+from coupling_lab.report.measurer import Measurer
+from coupling_lab.report.prose import at, estimate_in, number
+from coupling_lab.report.section import Check, Plot, Section
+from coupling_lab.theory.rates import EXPONENT_OF_RULE, default_rule
 
-_ORDERINGS = ("reshuffle", "replacement")
 _L_CONSTANT = 0.5
 _RULE_WORDS = {
     "many_epochs": "The step size is 2 log(nK)/(μnK), and the output is the last iterate.",
     "few_epochs": "The step size is 2 log(nK)/(μnK), capped at 2/L, and the output is the last "
-    "iterate. The cap binds in the shorter runs, which bends the fitted exponents.",
-    "convex": "As μ = 0, the step size is min(2/L, D/(G√(nK))), and the output is the mean of all "
+    "iterate. Where the cap binds, it bends the fitted exponents.",
+    "convex": "Without μ, the step size is min(2/L, D/(G√(nK))), and the output is the mean of all "
     "iterates.",
 }
+_ERROR_NAMES = {"suboptimality": "F − F*", "squared_gradient": "‖∇F‖²"}
+_MOST_BUFFER_EPOCHS = 16
 
 
-def _rule(bench: Bench, fewest_epochs: int) -> str:
-    problem = bench.subject.problem
-    if not problem.mu:
-        if problem.radius is None:
-            raise Unmeasurable("With μ = 0 the step-size rule needs a radius. Set --radius or --l2")
-        return "convex"
-    rule = StepRule("many_epochs", _L_CONSTANT, None, None)
-    largest = rule.step_size(problem, problem.start(None), bench.plan.steps, fewest_epochs)
-    return "many_epochs" if largest <= problem.step_limit else "few_epochs"
-
-
-def rate(bench: Bench) -> Exhibit:
-    bench.require_minimizer()
-    plan, replicas = bench.plan, bench.plan.fewer_replicas(64)
-    epochs = [2**power for power in range(plan.epochs.bit_length())]
-    epochs = [count for count in epochs if count >= min(8, plan.epochs // 8)]
-    rule = _rule(bench, epochs[0])
-    table, rows = bench.sweep(
-        convergence, {"rule": [rule]}, epochs=epochs, l=_L_CONSTANT, replicas=replicas
-    )
+def rate(measurer: Measurer) -> Section:
+    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(64)
+    epochs = [2**power for power in range(settings.epochs.bit_length())]
+    epochs = [count for count in epochs if count >= min(8, settings.epochs // 8)]
+    rule = default_rule([measurer.problem], settings.batch_size, epochs, _L_CONSTANT)
+    fixed = {"epochs": epochs, "l": _L_CONSTANT, "x0": measurer.options.x0, "replicas": replicas}
+    table, rows = measurer.sweep(convergence, {"rule": [rule]}, **fixed)
     table = table.assign(output="average" if rule == "convex" else "last")
-    curves = [rows[rows["ordering"] == name].sort_values("epochs") for name in _ORDERINGS]
-    gaps = [prose.estimate_in(curve.iloc[-1], "suboptimality") for curve in curves]
-    finding = [f"After {plan.epochs:,} epochs, F − F* is {prose.against_replacement(*gaps)}."]
-    reshuffled, replaced = (curve_exponent(curve, "epochs", "suboptimality") for curve in curves)
-    is_steeper = False
-    if reshuffled and replaced:
-        is_steeper = prose.order(reshuffled, replaced) == "smaller"
-        finding.append(
-            f"From K = {epochs[0]} to {plan.epochs:,}, its fitted exponent in K is "
-            f"{exponent_text(reshuffled)}, against {exponent_text(replaced)}."
-        )
-    details = [
-        _RULE_WORDS[rule],
-        _guarantee(rule, curves[0]),
-        f"Each ordering and K has {replicas} runs of its own.",
+    reshuffled, replaced = (rows[rows["ordering"] == name] for name in ("reshuffle", "replacement"))
+    final, control = (estimate_in(c.iloc[-1], "suboptimality") for c in (reshuffled, replaced))
+    last, quantity = reshuffled.iloc[-1], f"F − F* after {epochs[-1]:,} epochs"
+    where = at(last["step_size"])
+    own = Check.of_row(quantity, where, final, last, reshuffled)
+    checks = [
+        own if rule == "convex" else Check(quantity, where, final),
+        Check(f"{quantity}, with replacement", where, control),
     ]
-    panels = {"convergence": Panel(table, partial(plots.convergence, table))}
-    return Exhibit(_lead(prose.order(*gaps), is_steeper), finding, details, panels)
+    sentences = [f"After {epochs[-1]:,} epochs, F − F* is {prose.compared(final, control)}."]
+    slope, other = (curve_exponent(c, "epochs", "suboptimality") for c in (reshuffled, replaced))
+    if slope and other:
+        is_faster = prose.order(slope, other) == prose.order(final, control) == "smaller"
+        finding = "in these runs the rate is faster" if is_faster else "no faster rate is resolved"
+        sentences.append(
+            f"From K = {epochs[0]} to {epochs[-1]:,}, its fitted exponent in K is "
+            f"{exponent_text(slope)}, against {exponent_text(other)}: {finding}."
+        )
+    sentences += [_RULE_WORDS[rule], *([] if rule == "convex" else [_guarantee(reshuffled)])]
+    sentences.append(f"Each ordering and K has {replicas} runs of its own.")
+    plot = Plot(table, partial(plots.convergence, table))
+    return Section(checks, sentences, {"convergence": plot})
 
 
-def _lead(final_gap: str, is_steeper: bool) -> str:
-    if final_gap == "larger":
-        return "Reshuffling ends with a larger F − F* than sampling with replacement."
-    if final_gap == "unresolved":
-        return "No gain from reshuffling is resolved in the longest runs."
-    if is_steeper:
-        return "In these runs, reshuffling converges at a faster rate than with replacement."
-    return "Reshuffling ends with a smaller F − F*, but a faster rate is not resolved."
-
-
-def _guarantee(rule: str, rows: pd.DataFrame) -> str:
-    if rule == "convex":
-        return prose.tally("The convex bound", rows["verdict"], "run length")
+def _guarantee(rows: pd.DataFrame) -> str:
     kappa_squared = rows["kappa_squared"].max()
     if math.isnan(kappa_squared):
-        return "The talk guarantees no acceleration without smoothness."
+        return "Without a finite L, the theory guarantees no acceleration."
     return (
-        f"The talk's guarantee has exponent {number(EXPONENT_OF_RULE['many_epochs'])}, up to "
+        f"The theory's guarantee has exponent {number(EXPONENT_OF_RULE['many_epochs'])}, up to "
         f"logarithms, for a tail average once K passes about κ² = {number(kappa_squared)}. "
         f"Of the {len(rows)} run lengths, {rows['past_kappa_squared'].sum()} reached κ². The "
         "guarantee's constant is not known, so there is no verdict on it."
     )
+
+
+def buffers(measurer: Measurer) -> Section:
+    settings, problem = measurer.settings, measurer.problem
+    epochs, replicas = min(settings.epochs, _MOST_BUFFER_EPOCHS), settings.fewer_replicas(32)
+    epochs = max(epochs // 2, 2) if settings.epochs <= _MOST_BUFFER_EPOCHS else epochs
+    sizes = np.unique(np.geomspace(1, problem.n, settings.points + 1).astype(int)[:-1]).tolist()
+    has_grab = problem.n * problem.d <= costs.LARGEST_TABLE_FOR_GRAB
+    orderings = [*map(buffer_shuffle, sizes), "reshuffle", *[grab()] * has_grab]
+    quantity = "squared_gradient" if measurer.why_no_minimizer else "suboptimality"
+    rule: str | float = settings.training_step
+    if measurer.is_plain and problem.mu:
+        rule = "few_epochs"
+    fixed = {"epochs": [epochs], "orderings": orderings, "quantity": quantity, "l": _L_CONSTANT}
+    table, rows = measurer.sweep(
+        convergence, {"rule": [rule]}, replicas=replicas, **fixed, **measurer.run
+    )
+
+    errors = {row["ordering"]: estimate_in(row, quantity) for _, row in rows.iterrows()}
+    full, stored = errors["reshuffle"], errors[repr(buffer_shuffle(1))]
+    worse = [s for s in sizes if prose.order(errors[repr(buffer_shuffle(s))], full) == "larger"]
+    where, name = at(rows["step_size"].iloc[0]), _ERROR_NAMES[quantity]
+    sentences = [
+        f"After {epochs} epochs at {where}, {name} in the stored order is "
+        f"{prose.compared(stored, full, 'with reshuffling')}.",
+        f"Of the buffer sizes measured, the largest that ends above reshuffling is {worse[-1]:,}."
+        if worse
+        else "No buffer size measured is resolved as worse than reshuffling.",
+        f"With GraB it is {prose.compared(errors['grab'], full, 'with reshuffling')}."
+        if has_grab
+        else f"GraB is left out, as it would keep n × d = {problem.n * problem.d:,} numbers for "
+        "each run.",
+        f"Each random ordering has at least {replicas} runs.",
+    ]
+    shown = {"in the stored order": stored, "reshuffled": full}
+    checks = [Check(f"{name} after {epochs} epochs, {how}", where, e) for how, e in shown.items()]
+    # The theorems behind `unmet` are about reshuffling alone, and none is checked here.
+    table = table.drop(columns=["bound", "verdict", "unmet", "kappa_squared", "past_kappa_squared"])
+    plot = Plot(table, partial(plots.buffer_sizes, table))
+    return Section(checks, sentences, {"buffer_sizes": plot})

@@ -1,0 +1,103 @@
+"""What a report found, as `analyze` returns it and the terminal shows it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from coupling_lab.report import prose
+from coupling_lab.report.outline import TITLES
+from coupling_lab.report.section import Check, Section
+from coupling_lab.report.subject import Subject
+
+_OBSERVED_G = (
+    "G is observed: it is the largest gradient norm met in each measurement's own runs. Where the "
+    'hypotheses are met, "holds" then follows from the theorem, and is no finding. Where one is '
+    'unmet, "inconclusive" takes its place.'
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """`path` is the page, `opening` its first three sentences, and `left_out` the reason for each
+    topic that it lacks. `to_frame()` gives its table of checks, and printing it a summary."""
+
+    path: Path
+    subject: str
+    opening: tuple[str, ...]
+    checks: tuple[Check, ...]
+    notes: tuple[str, ...]
+    left_out: Mapping[str, str]
+
+    def to_frame(self) -> pd.DataFrame:
+        """A distance has no `estimate`, and a check that is no test of a bound has no `verdict`."""
+        rows = [
+            {
+                "check": check.quantity,
+                "setting": check.setting,
+                "estimate": check.measured.value,
+                "lower": check.measured.lower,
+                "upper": check.measured.upper,
+                "prediction": check.predicted,
+                "bound": check.bound,
+                "verdict": check.verdict,
+                "remarks": "; ".join(check.remarks),
+            }
+            for check in self.checks
+        ]
+        return pd.DataFrame(rows)
+
+    def __repr__(self) -> str:
+        left_out = [f"- {title}: left out. {reason}" for title, reason in self.left_out.items()]
+        paragraphs = [self.subject], self.opening, [*map(_line, self.checks), *left_out], self.notes
+        return "\n\n".join([*("\n".join(p) for p in paragraphs if p), f"Report: {self.path}"])
+
+
+def _line(check: Check) -> str:
+    parts = [prose.measured(check.measured)]
+    for name, value in {"predicted": check.predicted, "bound": check.bound}.items():
+        parts += [] if math.isnan(value) else [f"{name} {prose.number(value)}"]
+    remarks = f" ({'; '.join(check.remarks)})" if check.remarks else ""
+    verdict = f": {check.verdict}" if check.verdict else ""
+    return f"- {check.quantity}, {check.setting}: {'; '.join(parts)}{verdict}{remarks}"
+
+
+def _opening(sections: Mapping[str, Section], reasons: Mapping[str, str]) -> list[str]:
+    def sentences(key: str, question: str) -> list[str]:
+        if key in sections:
+            return sections[key].opening
+        return [f"{question} was not measured: {reasons[key].rstrip('.')}."]
+
+    return [
+        *sentences("ladder", "How far the worst row moves the iterate"),
+        *sentences("variance", "Up to which step reshuffling reduces the variance"),
+    ]
+
+
+def _notes(sections: Mapping[str, Section]) -> list[str]:
+    """What a reader of the checks alone must still be told."""
+    bounded = [s for s in sections.values() if any(not math.isnan(c.bound) for c in s.checks)]
+    notes = [_OBSERVED_G] if any("observed" in s.texts("G_source") for s in bounded) else []
+    if assumed := dict.fromkeys(w for s in sections.values() for w in s.caveats("assumed")):
+        notes.append(f"Assumed, as it can't be checked: {'; '.join(assumed)}.")
+    if failed := [TITLES[key] for key, section in sections.items() if section.texts("failure")]:
+        notes.append(f"Some settings could not be measured, and are not counted: {'; '.join(failed)}.")
+    return notes
+
+
+def summarise(
+    path: Path,
+    subject: Subject,
+    sections: Mapping[str, Section],
+    reasons: Mapping[str, str],
+) -> Report:
+    return Report(
+        path=path,
+        subject=" ".join([f"{subject.problem!r}.", *subject.notices]),
+        opening=tuple(_opening(sections, reasons)),
+        checks=tuple(check for section in sections.values() for check in section.checks),
+        notes=tuple(_notes(sections)),
+        left_out={TITLES[key]: prose.sentence(reasons[key]) for key in TITLES if key in reasons},
+    )

@@ -1,0 +1,147 @@
+"""Where a report measures, and how hard: the options as asked, and all that follows from them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from coupling_lab import checks
+from coupling_lab.checks import Floats
+from coupling_lab.data.wording import named
+from coupling_lab.intervals import FEWEST_REPLICAS
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
+from coupling_lab.problems.base import Problem
+from coupling_lab.problems.features import FeatureProblem
+from coupling_lab.report import costs
+from coupling_lab.report.step_sizes import curvature_scale, round_numbers, step_range
+from coupling_lab.report.subject import Subject
+from coupling_lab.simulation.accelerators import has_kernel
+from coupling_lab.simulation.setup import Start
+
+_FEWEST_REPLICAS, _MOST_REPLICAS = 128, 4096  # below 128, a distance's lower end is cruder
+_FEWEST_EPOCHS, _QUICK_EPOCHS, _MOST_EPOCHS = 4, 16, 1024
+
+
+@dataclass(frozen=True, eq=False)
+class ReportOptions:
+    """The keywords of `analyze` that decide the numbers. None asks for the default."""
+
+    step_sizes: Sequence[float] | None = None
+    position: float | None = None
+    component: int | None = None
+    batch_size: int = 1
+    optimizer: Optimizer = PLAIN_SGD
+    x0: Start = None
+    replicas: int | None = None
+    seed: int = 0
+    quick: bool = False
+
+
+@dataclass(frozen=True)
+class ReportSettings:
+    """reference_step  the small step size at which the checks are quoted.
+    training_step   a larger one, for runs that must get somewhere.
+    curvature       L, or its stand-in.
+    outlier         the row whose gradient is furthest from the mean at the start.
+    steps, epochs   the steps in an epoch, and the epochs in the longest run.
+    points          along a curve against anything but the step size.
+    work            of one replica's epoch, in the units of `costs`.
+    """
+
+    step_sizes: tuple[float, ...]
+    reference_step: float
+    training_step: float
+    curvature: float
+    position: int
+    component: int
+    outlier: int
+    batch_size: int
+    steps: int
+    replicas: int
+    epochs: int
+    points: int
+    methods: tuple[str, ...]
+    work: float
+    seed: int
+
+    def fewer_replicas(self, divisor: int, least: int = FEWEST_REPLICAS) -> int:
+        return max(self.replicas // divisor, least)
+
+
+def one_start(problem: Problem, x0: Start) -> Floats:
+    """The start, or one draw of it."""
+    return problem.start(x0(np.random.default_rng(0)) if callable(x0) else x0)
+
+
+def _typical_and_outlier(problem: Problem, start: Floats) -> tuple[int, int]:
+    deviations = problem.gradient_distances(start, problem.full_gradient(start))
+    ranked = np.argsort(deviations, kind="stable")
+    if isinstance(problem, FeatureProblem) and problem.squared_rows.any():
+        ranked = ranked[problem.squared_rows[ranked] > 0]
+    return int(ranked[len(ranked) // 2]), int(deviations.argmax())
+
+
+def _asked_step_sizes(given: Sequence[float]) -> list[float]:
+    if np.ndim(given) != 1 or len(given) == 0:
+        raise ValueError(f"step_sizes must be a non-empty list of numbers, not {given!r}")
+    return sorted({checks.positive("step_sizes", size) for size in given})
+
+
+def _reference_and_training(step_sizes: list[float], small: float) -> tuple[float, float]:
+    reference = max((size for size in step_sizes if size <= small), default=step_sizes[0])
+    middle = math.sqrt(reference * step_sizes[-1])
+    return reference, min(step_sizes, key=lambda size: round(abs(math.log(size / middle)), 9))
+
+
+def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
+    problem, n, quick = subject.problem, subject.problem.n, checks.flag("quick", options.quick)
+    if n < 2:
+        raise ValueError("problem has a single row, so there is no order to measure")
+    batch_size = checks.integer(named("batch_size"), options.batch_size, 1, n - 1)
+    steps = -(-n // batch_size)
+    position = steps // 2 if options.position is None else options.position
+    position = checks.position(named("position"), position, steps, steps - 1)
+    component = subject.component if options.component is None else options.component
+    if component is not None:
+        component = checks.integer(named("component"), component, 0, n - 1)
+
+    work = costs.work_of_an_epoch(problem, options.optimizer, steps)
+    affordable = costs.WORK_FOR_A_SETTING / work
+    is_cheap, is_costly = affordable >= _MOST_REPLICAS and not quick, affordable < _FEWEST_REPLICAS
+    most_replicas = _FEWEST_REPLICAS if quick else _MOST_REPLICAS
+    most_epochs = _QUICK_EPOCHS if quick else _MOST_EPOCHS
+    replicas = costs.power_of_two(affordable, _FEWEST_REPLICAS, most_replicas)
+    if options.replicas is not None:
+        replicas = checks.integer("replicas", options.replicas, _FEWEST_REPLICAS)
+
+    start = one_start(problem, options.x0)
+    curvature = curvature_scale(problem, start)
+    smallest, small, largest = step_range(options.optimizer, curvature, steps)
+    if options.step_sizes is None:
+        step_sizes = round_numbers(smallest, largest, (1, 3) if is_cheap else (1,))
+        if is_costly:
+            step_sizes = sorted({*_reference_and_training(step_sizes, small), largest})
+    else:
+        step_sizes = _asked_step_sizes(options.step_sizes)
+    reference_step, training_step = _reference_and_training(step_sizes, small)
+    typical, outlier = _typical_and_outlier(problem, start)
+    has_tables = has_kernel(problem, PLAIN_SGD) and n * problem.d <= costs.LARGEST_GRADIENT_TABLE
+    return ReportSettings(
+        step_sizes=tuple(step_sizes),
+        reference_step=reference_step,
+        training_step=training_step,
+        curvature=curvature,
+        position=position,
+        component=typical if component is None else component,
+        outlier=outlier,
+        batch_size=batch_size,
+        steps=steps,
+        replicas=replicas,
+        epochs=costs.power_of_two(costs.WORK_FOR_A_RUN / work, _FEWEST_EPOCHS, most_epochs),
+        points=9 if is_cheap else 3 if is_costly else 5,
+        methods=("sgdo", "sgd", "svrg", "saga") if has_tables else ("sgdo", "sgd"),
+        work=work,
+        seed=options.seed,
+    )
