@@ -14,7 +14,7 @@ from coupling_lab.theory.bounds import smoothness
 
 _LARGEST_CURVATURE_MET = 0.5  # αL times the steps; the neglected terms are of that relative size
 _MOST_HESSIAN_PRODUCTS = 1000
-_PAIRS_OF_ROWS = 2**15
+_PAIRS_OF_ROWS, _NUMBERS_IN_PAIRS = 2**15, 2**22
 
 
 def _is_simple(simulation: Simulation, steps: int) -> bool:
@@ -70,8 +70,8 @@ def _mean_squared_product(problem: Problem, x: Floats) -> float:
 
 def _mean_squared_commutator(problem: Problem, x: Floats) -> float:
     """The mean of ‖H_r g_s − H_s g_r‖². Its relative size is 1/n, so at large n a few s do."""
-    n = problem.n
-    offsets = np.random.default_rng(0).permutation(n - 1)[: max(1, _PAIRS_OF_ROWS // n)] + 1
+    n, pairs = problem.n, min(_PAIRS_OF_ROWS, _NUMBERS_IN_PAIRS // problem.d)
+    offsets = np.random.default_rng(0).permutation(n - 1)[: max(1, pairs // n)] + 1
     total = 0.0
     for block in blocks(n * len(offsets), problem.d):
         which, r = np.divmod(np.arange(block.start, block.stop), n)
