@@ -5,6 +5,7 @@ import html
 import io
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -15,7 +16,7 @@ import pytest
 
 import coupling_lab as cl
 from coupling_lab.cli import main
-from coupling_lab.report import analysis, writing
+from coupling_lab.report import analysis, loading, writing
 from coupling_lab.report.outline import FIGURES
 
 FILE_NAME, TARGET, FEATURE = "=1+1 <script>$x_$.csv", "<script>alert(1)</script>", "=1+1$\\a$"
@@ -61,7 +62,7 @@ def report(data, tmp_path_factory):
 @pytest.fixture
 def without_drawing(monkeypatch):
     """Rendering takes most of a quick run's time, and `report` covers it."""
-    monkeypatch.setattr(writing.plots, "save", lambda _, stem: stem.with_suffix(".png").touch())
+    monkeypatch.setattr(writing.plots, "save", lambda _, path: path.touch())
 
 
 def test_every_figure_has_its_files(report):
@@ -91,8 +92,9 @@ def test_the_settings_and_a_rows_seed_repeat_its_numbers(report, data):
 
 def test_the_page_tells_the_chain_in_order_and_states_the_choices(report):
     page = (report / "report.html").read_text("utf-8")
-    titles = ["Findings", "1. Coupling", "2. Bias", "3. Variance reduction", "4. Rate", "Choices"]
+    titles = ["Checks", "1. Coupling", "2. Bias", "3. Variance reduction", "4. Rate", "Choices"]
     places = [page.index(f"<h2>{title}</h2>") for title in titles]
+    assert page.index('alt="The worst row') < page.index('id="opening"') < places[0]
     assert places == sorted(places)
     for topic in ("labels", "scaling", "l2", "L", "μ", "G", "step sizes", "effort", "seed"):
         assert f"<dt>{topic}</dt>" in page
@@ -135,16 +137,29 @@ def test_the_page_in_a_browser(browser, report, tmp_path, width):
     sizes = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.clientWidth])")
     assert len(sizes) == len(FIGURES) and np.min(sizes) >= 350
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert FILE_NAME in page.inner_text("h1")
+    assert FILE_NAME in page.inner_text("h1") and page.locator("#opening p").count() == 3
 
 
 def test_without_a_minimiser_the_rest_still_appears(data, report, tmp_path, without_drawing):
     out = shutil.copytree(report, tmp_path / "out")
     assert analyze(out, data, "--l2", 0, "--batch-size", 3) == 0
     page = (out / "report.html").read_text("utf-8")
-    assert "The epoch error at x*: not measured.</b> It needs x*, but the logistic loss" in page
-    assert "The coupling bound 2αG/b holds." in page
+    assert "The epoch error at x*.</b> It needs x*, but the logistic loss" in page
+    assert re.search(r"The bound 2αG/b = \S+ holds", page)
     assert (out / "step_size.csv").exists() and not list(out.glob("convergence.*"))
+
+
+def test_three_words_get_softmax_and_the_summary_names_dropped_rows(
+    tmp_path, capsys, without_drawing
+):
+    rows = [f"{'abc'[k % 3]}x,{k % 5},{'' if k == 4 else k % 7}" for k in range(13)]
+    (tmp_path / "birds.csv").write_text("\n".join(["species,bill,mass", *rows]))
+    flags = ["--target", "species", "--missing", "drop", "--step-sizes", 0.1, "--component", 5]
+    assert analyze(tmp_path / "out", tmp_path / "birds.csv", *flags) == 0
+    summary = capsys.readouterr().out
+    assert "softmax(n=12, d=6" in summary and "The loss is softmax, as there are 3" in summary
+    assert "Dropped 1 " in summary and "line 6" in summary
+    assert set(pd.read_csv(tmp_path / "out" / "step_size.csv")["component"]) == {5}
 
 
 def test_a_cluster_fills_a_store_that_a_rerun_reads(tmp_path, monkeypatch, without_drawing):
@@ -154,7 +169,7 @@ def test_a_cluster_fills_a_store_that_a_rerun_reads(tmp_path, monkeypatch, witho
     with distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster:
         assert analyze(tmp_path / "first", *flags, "--scheduler", cluster.scheduler_address) == 0
         assert cluster.scheduler.n_tasks > 0
-    monkeypatch.setattr("coupling_lab.sweeps.tasks.measure_group", None)
+    monkeypatch.setattr("coupling_lab.sweeps.tasks.Work.outcomes", None)
     assert analyze(tmp_path / "second", *flags) == 0
     first, second = (sorted((tmp_path / name).glob("*.csv")) for name in ("first", "second"))
     assert len(first) == len(FIGURES)
@@ -178,7 +193,7 @@ def test_a_cluster_fills_a_store_that_a_rerun_reads(tmp_path, monkeypatch, witho
     ],
 )
 def test_bad_options_get_one_line_before_any_work(tmp_path, capsys, monkeypatch, flags, cause):
-    monkeypatch.setattr(analysis, "Bench", None)
+    monkeypatch.setattr(analysis, "Measurer", None)
     assert analyze(tmp_path / "out", *flags) != 0
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line and not (tmp_path / "out").exists()
@@ -193,7 +208,7 @@ def test_an_interrupt_exits_quietly(tmp_path, capsys, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(analysis, "load_subject", interrupt)
+    monkeypatch.setattr(loading, "load_subject", interrupt)
     assert analyze(tmp_path) == 130
     assert capsys.readouterr().err == "coupling-lab: interrupted\n"
 
@@ -202,5 +217,5 @@ def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "coupling_lab", "analyze", "--help"]
     run = subprocess.run(command, capture_output=True, text=True, check=True)
     loaded = {line.split("|")[-1].strip() for line in run.stderr.splitlines()}
-    assert "--step-sizes" in run.stdout and "argparse" in loaded
+    assert "--step-sizes" in run.stdout and "ARFF" in run.stdout and "argparse" in loaded
     assert not loaded & {"numba", "ot", "seaborn", "numpy"}

@@ -1,89 +1,169 @@
 """The report's sentences, against the numbers that they describe."""
 
+import json
 import math
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import coupling_lab as cl
-from coupling_lab import cli
-from coupling_lab.report import bias, coupling, prose, rate, variance
-from coupling_lab.report.bench import Bench, Unmeasurable
-from coupling_lab.report.plan import make_plan
-from coupling_lab.report.subject import Subject, load_subject, why_no_minimizer
+from coupling_lab import cli, progress
+from coupling_lab.report import analysis, coupling, costs, opening, prose, rate, writing
+from coupling_lab.report.loading import load_subject
+from coupling_lab.report.measurer import Measurer
+from coupling_lab.report.settings import ReportOptions, choose_settings
+from coupling_lab.report.step_sizes import curvature_scale
+from coupling_lab.report.subject import Subject, without_empty_columns
+from coupling_lab.report.topics import TOPICS
 
-EXAMPLE = cl.example(n=60)
-
-
-def arguments(*flags):
-    return cli.parse_arguments(["analyze", *map(str, flags), "--out", "unused"])
-
-
-def bench_for(problem, *flags):
-    subject = Subject("test", problem, {})
-    return Bench(
-        subject, make_plan(subject, arguments("--quick", *flags)), why_no_minimizer(problem)
-    )
+EXAMPLE = cl.example(n=24)
+X, y = EXAMPLE.X[:, :3], EXAMPLE.y
 
 
-def test_the_examples_default_plan():
-    args = arguments()
-    subject = load_subject(args)
-    plan = make_plan(subject, args)
-    assert (plan.position, plan.component, plan.replicas) == (284, 3, 4096)
-    assert plan.step_sizes[0] <= 1e-4 and plan.step_sizes[-1] == pytest.approx(2 / 0.26)
+def subject_of(*flags):
+    return load_subject(cli.parse_arguments(["analyze", *map(str, flags), "--out", "unused"]))
+
+
+def measurer_for(problem, **options):
+    subject, options = Subject(problem, "test"), ReportOptions(quick=True, **options)
+    return Measurer(subject, options, choose_settings(subject, options))
+
+
+@pytest.fixture
+def analyze(tmp_path, monkeypatch):
+    """Figures are drawn but not rendered, which takes most of a quick run's time."""
+    monkeypatch.setattr(writing.plots, "save", lambda _, path: path.touch())
+
+    def run(problem, step_sizes=(0.01, 0.1), **options):
+        report = cl.analyze(problem, out=tmp_path, step_sizes=step_sizes, quick=True, **options)
+        text = re.sub(r"<img[^>]*>", "", report.path.read_text("utf-8")) + str(report)
+        assert not re.search(r"\b(nan|inf)\b", text)
+        return report
+
+    return run
+
+
+def test_the_examples_default_settings():
+    subject = subject_of()
+    settings = choose_settings(subject, ReportOptions())
+    assert (settings.position, settings.component, settings.replicas) == (284, 3, 4096)
+    assert settings.step_sizes[0] <= 1e-4 and settings.step_sizes[-1] == pytest.approx(2 / 0.26)
     assert repr(subject.problem) == repr(cl.example())
 
 
-def test_a_costly_problem_gets_less_effort():
-    X = np.random.default_rng(0).normal(size=(40_000, 60))
-    subject = Subject("test", cl.least_squares(X, X[:, 0]), {})
-    plan = make_plan(subject, arguments())
-    assert plan.replicas < 4096 and plan.epochs < 1024 and plan.methods == ("sgdo", "sgd")
+def test_effort_falls_with_size_and_without_a_kernel():
+    rows = np.random.default_rng(0).normal(size=(40_000, 60))
+    problem = cl.least_squares(rows, rows[:, 0])
+    compiled, looped = (
+        choose_settings(Subject(each, "test"), ReportOptions())
+        for each in (problem, cl.custom(problem.gradient, n=problem.n, d=problem.d))
+    )
+    assert looped.replicas < compiled.replicas < 4096 and looped.epochs < compiled.epochs < 1024
+    assert len(looped.step_sizes) == 3 and compiled.methods == ("sgdo", "sgd")
 
 
-@pytest.mark.parametrize("loss", ["logistic", "hinge", "least_squares", "huber", "absolute"])
+@pytest.mark.parametrize("loss", ["logistic", "hinge", "softmax", "least_squares", "absolute"])
 def test_defaults_follow_the_datas_scale_and_avoid_empty_rows(tmp_path, loss):
     found = []
     for scale in (1, 1000):
         path = tmp_path / f"rows_{scale}"
         rows = [f"{k % 2} 1:{scale * (1 + k)}" if k % 5 == 0 else f"{k % 2}" for k in range(40)]
         path.write_text("\n".join(rows))
-        args = arguments(path, "--scale", "none", "--loss", loss)
-        subject = load_subject(args)
-        plan = make_plan(subject, args)
-        assert plan.component % 5 == 0
-        found.append((subject.problem.l2, 1 / plan.step_sizes[-1]))
+        subject = subject_of(path, "--scale", "none", "--loss", loss)
+        settings = choose_settings(subject, ReportOptions())
+        assert settings.component % 5 == 0 and subject.problem.name == loss
+        found.append((subject.problem.l2, 1 / settings.step_sizes[-1]))
     assert np.divide(found[1], found[0]) == pytest.approx(1e6)
 
 
-def test_the_distance_finding_quotes_its_table():
-    exhibit = coupling.distance(bench_for(EXAMPLE, "--step-sizes", 1e-3, 1))
-    row = exhibit.panels["step_size"].table.query("step_size == 1e-3 and p == 2").iloc[0]
-    lower, upper = prose.number(row["lower"]), prose.number(row["upper"])
-    assert f"between {lower} and {upper} in W₂" in exhibit.finding[0]
-    assert exhibit.lead == "The coupling bound 2αG holds."
-    assert "holds at all 4 settings" in exhibit.finding[1] and not exhibit.caveat
+def test_an_unknown_L_gets_a_stand_in_of_its_scale():
+    problem = cl.custom(lambda x, r: (x - 1) * [700.0, 3.0], n=5, d=2)
+    assert curvature_scale(problem, np.ones(2)) == 700
 
 
-@pytest.mark.filterwarnings("ignore::coupling_lab.FailedCellsWarning")
-def test_steps_above_the_limit_and_diverged_steps_are_reported():
+def test_the_opening_quotes_the_ladder_and_holds_the_true_worst_distance(analyze, tmp_path):
+    problem = cl.logistic(X[8:14], [1, -1] * 3, l2=0.1)
+    report = analyze(problem, [0.01], position=3)
+    (row,) = pd.read_csv(tmp_path / "ladder.csv").itertuples()
+    exact = [cl.exact_distance(problem, 0.01, position=3, component=r, p=1) for r in range(6)]
+    assert row.worst and row.lower <= max(exact) <= row.upper
+    how_far, room, variance = report.opening
+    assert f"between {prose.number(row.lower)} and {prose.number(row.upper)} in W₁" in how_far
+    assert how_far.endswith(f"the worst found is row {row.component}.")
+    assert f"holds and is {prose.number(row.bound / row.upper)} to" in room
+    factors = re.findall(r"(?:factor of|yet,|at most) ([\d.]+)", room)
+    assert np.prod([*map(float, factors)]) == pytest.approx(row.bound / row.lower, rel=0.02)
+    assert "reduces an epoch's variance" in variance
+    first = report.to_frame().iloc[0]
+    assert (first["upper"], first["verdict"]) == (pytest.approx(row.upper), row.verdict)
+    assert not report.notes
+
+
+def test_a_search_that_costs_too_much_falls_back_to_the_outlier(monkeypatch):
+    monkeypatch.setattr(costs, "WORK_FOR_A_SEARCH", 0)
+    rows = X * np.where(np.arange(24) == 7, 50, 1)[:, None]
+    section = coupling.ladder(measurer_for(cl.hinge(rows, y), step_sizes=[0.01]))
+    assert "row 7 comes next" in section.opening[0] and "may be worse" in section.opening[0]
+    assert "worst" not in section.checks[0].quantity
+    # A local bound makes the search cheap.
+    assert "worst row" in coupling.ladder(measurer_for(EXAMPLE, step_sizes=[0.01])).opening[0]
+
+
+def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
     problem = cl.least_squares(np.ones((12, 1)), np.arange(12.0))
-    bench = bench_for(problem, "--step-sizes", 0.1, 3, 1e6, "--position", 11, "--component", 0)
-    exhibit = coupling.distance(bench)
-    assert "step size (3 is above 2/L = 2)" in exhibit.caveat
-    assert "could not be measured" in exhibit.caveat and "diverged" in exhibit.failures[0]
-    assert "(G is observed)" in exhibit.finding[0] and "4 settings" in exhibit.finding[1]
+    inside, outside = (
+        coupling.ladder(measurer_for(problem, step_sizes=steps, position=11))
+        for steps in ([0.1], [2.1, 1e6])
+    )
+    assert "holds, as it must with an observed G" in inside.opening[1]
+    assert "inconclusive" in outside.opening[1] and "holds" not in outside.opening[1]
+    (check,) = outside.checks
+    assert (check.verdict, check.unmet) == ("inconclusive", ("step size",))
+    assert "diverged" in outside.texts("failure")[0]
 
 
-def test_verdicts_are_counted_and_the_worst_one_leads():
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"verdict": "no bound", "bound": math.nan}, "there is none here."),
+        ({"verdict": "violated", "bound": 0.5, "unmet": "convexity: no"}, "is violated, outside"),
+        ({"verdict": "inconclusive", "bound": 1.5}, "lies within that interval, so"),
+        ({"unmet": "smoothness: a kink"}, "holds, though outside the theorem (unmet: smoothness)"),
+        ({"local_bound": math.nan}, "no local bound"),
+        ({"lower": 0.0}, "is at least 8 times that distance"),
+        ({"lower": 0.0, "upper": 0.0}, "holds trivially"),
+        ({"G_source": "observed", "assumed": "convexity"}, "holds, with an observed G, and"),
+    ],
+)
+def test_the_room_in_every_case(changes, words):
+    row = {"lower": 1.0, "upper": 2.0, "local_bound": 4.0, "sharp_bound": 8.0, "bound": 16.0}
+    row |= {"verdict": "holds", "unmet": "", "assumed": "", "G_source": "proved"}
+    sentence = opening.how_much_room(pd.Series(row | changes), "2αG")
+    assert words in sentence and "nan" not in sentence
+
+
+@pytest.mark.parametrize(
+    ("errors", "words"),
+    [
+        ([1, 1, 1], "up to α = 3 (by half or more up to 3)."),
+        ([1, 8, 10], "up to α = 2 (by half or more up to 1), and at 3 no variance reduction is"),
+        ([8, 20, 1], "up to α = 1, and at 2 reshuffling raises the variance."),
+        ([10, 1, 1], "at the smallest step size measured, α = 1, no variance reduction"),
+    ],
+)
+def test_the_reduction_is_claimed_only_up_to_the_first_step_without_it(errors, words):
+    pairs = [(cl.Estimate(e, e - 0.5, e + 0.5), cl.Estimate(10, 9, 11)) for e in errors]
+    assert words in opening.up_to_which_step(dict(enumerate(pairs, 1)), math.nan)
+
+
+def test_verdicts_are_counted():
     verdicts = pd.Series(["holds", "violated", "holds", "inconclusive"])
-    counted = "It is violated at 1, is inconclusive at 1 and holds at 2 of the 4 cells."
-    assert prose.tally("It", verdicts, "cell") == counted
-    assert prose.bound_lead("It", verdicts) == "It is violated."
-    assert prose.bound_lead("It", verdicts[2:]) == "It is not decided everywhere."
-    assert prose.tally("It", pd.Series(["no bound"]), "cell") == "It does not apply here."
+    assert prose.tally(verdicts) == "of 4 settings, violated at 1, inconclusive at 1 and holds at 2"
+    assert prose.tally(verdicts[::2]) == "at all 2 settings"
+    assert prose.tally(pd.Series(["no bound"] * 2)) == ""
 
 
 @pytest.mark.parametrize(
@@ -96,8 +176,7 @@ def test_verdicts_are_counted_and_the_worst_one_leads():
     ],
 )
 def test_a_comparison_claims_only_what_the_intervals_allow(reshuffled, ending):
-    words = prose.against_replacement(cl.Estimate(*reshuffled), cl.Estimate(10, 8, 12))
-    assert words.endswith(ending)
+    assert prose.compared(cl.Estimate(*reshuffled), cl.Estimate(10, 8, 12)).endswith(ending)
 
 
 def test_numbers():
@@ -105,31 +184,114 @@ def test_numbers():
     assert list(map(prose.number, values)) == ["1.23e−7", "−0.5", "12,300", "2e10", "0", "inf"]
 
 
-def test_variance_reduction_is_claimed_only_where_it_is_measured():
-    assert "reshuffling reduces" in variance.at_optimum(bench_for(EXAMPLE)).lead
-    # Identical rows leave no variance to reduce.
-    identical = cl.least_squares(np.ones((10, 1)), np.ones(10))
-    assert "no reduction" in variance.at_optimum(bench_for(identical, "--step-sizes", 0.01)).lead
-
-
 def test_no_faster_rate_is_claimed_on_the_boundary():
-    exhibit = rate.rate(bench_for(cl.logistic(EXAMPLE.X, EXAMPLE.y, l2=0.1, radius=0.2)))
-    assert "converges at a faster rate" not in exhibit.lead
-    assert "interior optimum" in exhibit.caveat
+    section = rate.rate(measurer_for(cl.logistic(EXAMPLE.X, y, l2=0.1, radius=0.2)))
+    assert "the rate is faster" not in " ".join(section.sentences)
+    assert any(words.startswith("interior optimum") for words in section.caveats("unmet"))
 
 
 def test_without_strong_convexity_the_rate_needs_a_radius():
-    bounded = rate.rate(bench_for(cl.logistic(EXAMPLE.X, EXAMPLE.y, radius=1.0)))
-    assert "The convex bound holds at all 4 run lengths." in bounded.details
+    check = rate.rate(measurer_for(cl.logistic(X, y, radius=1.0))).checks[0]
+    assert (check.verdict, check.tally) == ("holds", "at all 4 settings")
     flat = cl.least_squares(np.ones((10, 2)), np.arange(10.0))
-    with pytest.raises(Unmeasurable, match="--radius"):
-        rate.rate(bench_for(flat))
+    assert "radius" in TOPICS["rate"].why_left_out(measurer_for(flat))
 
 
-def test_a_kink_is_named_and_gets_no_gradient_bound():
-    bench = bench_for(cl.hinge(EXAMPLE.X, EXAMPLE.y, l2=0.04))
-    exhibit = bias.chain(bench)
-    assert "The gradient bound does not apply here." in exhibit.finding
-    assert "smoothness" in exhibit.caveat
-    with pytest.raises(Unmeasurable, match="kink"):
-        bias.offset(bench)
+def test_sorted_data_need_a_buffer_and_grab_needs_room(monkeypatch):
+    measurer = measurer_for(cl.least_squares(np.ones((64, 1)), np.arange(64.0)))
+    section = rate.buffers(measurer)
+    assert "times larger" in section.sentences[0] and "grab" in section.texts("ordering")
+    # The stored order draws nothing, so a plain loop gives its error.
+    stored, x = section.plots["buffer_sizes"].table.iloc[0], 0.0
+    for target in np.tile(np.arange(64.0), stored["epochs"]):
+        x -= stored["step_size"] * (x - target)
+    assert section.checks[0].measured.value == pytest.approx((x - 31.5) ** 2 / 2)
+    monkeypatch.setattr(costs, "LARGEST_TABLE_FOR_GRAB", 63)
+    assert "GraB is left out" in rate.buffers(measurer).sentences[2]
+
+
+def test_a_kink_leaves_out_what_starts_from_it(analyze):
+    report = analyze(cl.hinge(X, y, l2=0.001))
+    assert "lies on kinks" in report.left_out["The epoch error at x*"]
+    assert "was not measured" in report.opening[2] and "kink" in report.opening[2]
+    assert "kink" in report.left_out["Where the iterates settle"]
+    checks = report.to_frame().set_index("check")
+    assert checks.loc["‖bias of the next gradient‖", "verdict"] == "no bound"
+
+
+def test_a_custom_problem_without_values_or_constants(analyze):
+    report = analyze(cl.custom(lambda x, r: x - X[r], n=24, d=3), x0=[1, 2, 3], position=0.25)
+    assert "no values" in report.left_out["Losses along a run"]
+    assert "position 6" in report.opening[0] and "reduces" in report.opening[2]
+    observed, assumed = report.notes
+    assert "follows from the theorem" in observed and "convexity" in assumed
+
+
+def test_a_network_with_adam_from_random_starts(analyze, tmp_path):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(3, 2), torch.nn.Tanh(), torch.nn.Linear(2, 2))
+    problem = cl.from_torch(model, torch.nn.functional.cross_entropy, X, (y > 0).astype(int))
+    run = {"optimizer": cl.adam(), "batch_size": 8, "x0": lambda rng: rng.normal(size=14)}
+    report = analyze(problem, [0.01], name="a network", rng=5, **run)
+    assert set(report.to_frame()["verdict"]) == {"no bound", ""}
+    assert "plain SGD only" in report.opening[1] and "‖∇F‖²" in str(report)
+    assert "not convex" in report.left_out["Drift within an epoch"]
+    assert not any("theorem" in note for note in report.notes)
+    assert (tmp_path / "loss_curve.csv").exists() and not (tmp_path / "drift.csv").exists()
+    settings = json.loads((tmp_path / "settings.json").read_text("utf-8"))
+    assert (settings["seed"], settings["options"]["optimizer"]) == (5, repr(cl.adam()))
+
+
+def test_a_concave_problem_violates_the_bound():
+    measurer = measurer_for(cl.example("concave", n=100), step_sizes=[0.03], position=99)
+    assert "is violated, outside the theorem" in coupling.ladder(measurer).opening[1]
+
+
+def test_position_zero_and_identical_rows(analyze):
+    report = analyze(cl.least_squares(np.ones((6, 1)), np.ones(6)), [0.1], position=0)
+    assert "no step has been taken" in report.opening[0] and "trivially" in report.opening[1]
+    assert "reduces" not in report.opening[2]
+
+
+@pytest.mark.parametrize("build", [cl.huber, cl.softmax])
+def test_empty_columns_change_no_run(build):
+    wide = np.zeros((24, 1000))
+    wide[:, [3, 500, 998]] = X
+    problem = build(sparse.csr_array(wide), y, l2=0.1, radius=0.3)
+    subject = without_empty_columns(Subject(problem, "test"))
+    assert "997 of the 1,000 columns are empty" in subject.notices[0]
+    full, narrow = (
+        cl.record(p, 0.5, replicas=2, rng=0).iterates for p in (problem, subject.problem)
+    )
+    np.testing.assert_allclose(full[full != 0], narrow.ravel(), rtol=1e-12)
+
+
+def test_the_bar_moves_within_a_topic_and_never_back():
+    bar = progress.Stage("", 100)
+    with analysis._part_of(bar, "topic", 40):
+        with progress.tracked("sweep", 4) as sweep:
+            sweep.advance()
+            assert bar.fraction() == pytest.approx(0.1) and "left" in bar.line()
+        assert bar.fraction() == pytest.approx(0.1)
+    assert bar.fraction() == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"step_sizes": 0.1},
+        {"step_sizes": [0.1, -1]},
+        {"optimizer": "adam"},
+        {"x0": [1.0]},
+        {"position": 1.5},
+        {"replicas": 8},
+        {"seed": -1},
+        {"quick": "yes"},
+    ],
+)
+def test_a_bad_keyword_is_named_before_any_work(tmp_path, monkeypatch, options):
+    monkeypatch.setattr(analysis, "Measurer", None)
+    with pytest.raises((ValueError, TypeError), match=next(iter(options))):
+        cl.analyze(EXAMPLE, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()

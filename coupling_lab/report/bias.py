@@ -52,7 +52,8 @@ def chain(measurer: Measurer) -> Section:
 
 def sawtooth(measurer: Measurer) -> Section:
     settings, replicas = measurer.settings, measurer.settings.fewer_replicas(4)
-    positions = np.unique(np.linspace(0, settings.steps - 1, settings.points).round().astype(int))
+    # Not up to the epoch's last step, where the few rows left make the mean noisy.
+    positions = np.unique(np.linspace(0, settings.steps, 2 * settings.points - 1)[:-1].astype(int))
     points = [(epoch, int(i)) for epoch in range(_SAWTOOTH_EPOCHS) for i in positions]
     table, rows = measurer.sweep(
         loss_curve,
@@ -63,10 +64,10 @@ def sawtooth(measurer: Measurer) -> Section:
         **measurer.run,
     )
     last, where = rows.iloc[-1], at(settings.training_step)
-    bias = estimate_in(last, "bias", "bias_")
-    check = Check(f"next batch's loss − F, late in epoch {_SAWTOOTH_EPOCHS}", where, bias)
+    bias, elapsed = estimate_in(last, "bias", "bias_"), number(last["step"] / settings.steps)
+    check = Check(f"next batch's loss − F, after {elapsed} epochs", where, bias)
     sentences = [
-        f"At {where}, just before the last step of {_SAWTOOTH_EPOCHS} epochs, F is "
+        f"At {where}, after {elapsed} epochs, F is "
         f"{prose.interval(estimate_in(last, 'loss', 'loss_'))}, and the next batch's loss less F "
         f"is {prose.interval(bias)}. Each point has {replicas:,} replicas."
     ]

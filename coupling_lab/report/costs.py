@@ -24,7 +24,9 @@ LARGEST_TABLE_FOR_GRAB = 2e7  # n × d, which GraB writes and reads in every epo
 _ROW, _SPARSE_ENTRY, _STATEFUL_STEP = 20, 10, 6  # in a kernel; the last for each coordinate
 _NUMPY_PASS, _MATRIX_PRODUCT = 20, 4  # for each coordinate
 _NUMPY_CALL, _MODEL_CALL = 4e3, 6e4  # one step's overhead, shared by 32 replicas
-_COORDINATE_OF_A_CLOUD = 100
+_COORDINATE_OF_A_REPLICA = (
+    500  # copying, checking and comparing its iterate, however sparse the rows
+)
 
 
 def work_of_an_epoch(problem: Problem, optimizer: Optimizer, steps: int) -> float:
@@ -44,7 +46,7 @@ def work_of_an_epoch(problem: Problem, optimizer: Optimizer, steps: int) -> floa
         step = 0 if is_plain else _STATEFUL_STEP * d
     else:  # a quadratic, with a matrix for each row
         gradients, step = entries * d * _MATRIX_PRODUCT, _STATEFUL_STEP * d
-    return gradients + _ROW * n + step * steps + _COORDINATE_OF_A_CLOUD * d
+    return gradients + _ROW * n + step * steps + _COORDINATE_OF_A_REPLICA * d
 
 
 def power_of_two(affordable: float, least: int, most: int) -> int:

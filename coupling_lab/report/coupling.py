@@ -17,6 +17,7 @@ from coupling_lab.report.measurer import CONFIDENCE, Measurer, nearest_rows
 from coupling_lab.report.prose import at, number
 from coupling_lab.report.section import Check, Plot, Section
 from coupling_lab.results import Estimate
+from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.theory.bounds import smoothness
 
 _MAPPED_ROWS, _FEWEST_MAP_REPLICAS = 32, 64  # as `coupling_map` has them for a large problem
@@ -43,7 +44,10 @@ def ladder(measurer: Measurer) -> Section:
     too_many = f"searching all {measurer.problem.n:,} rows costs too much without a local bound"
 
     rows = rows.astype({"position": int, "component": int})
-    shown, largest = nearest_rows(rows, settings.reference_step).iloc[0], rows.iloc[-1]
+    shown, larger = (
+        nearest_rows(rows, step).iloc[0]
+        for step in (settings.reference_step, settings.training_step)
+    )
     row_name = measurer.subject.row_name(shown["component"])
     bound_name = "2αG" if settings.batch_size == 1 else "2αG/b"
     first_sentences = [
@@ -53,12 +57,16 @@ def ladder(measurer: Measurer) -> Section:
     quantity = "W₁, worst row" if found else f"W₁, row {settings.outlier} (longest deviation)"
     checks = [
         Check.of_row(quantity, at(row["step_size"]), opening.limits(row), row, rows)
-        for row in {row["step_size"]: row for row in (shown, largest)}.values()
+        for row in {row["step_size"]: row for row in (shown, larger)}.values()
     ]
     sentences = [f"Each step size has {replicas:,} replicas."]
     if found:
-        sentences.append("The worst row is sought afresh at each, and ladder.csv names it.")
-    plot = Plot(table, partial(plots.ladder, table))
+        sentences.append(
+            "The worst row is sought afresh at each, and ladder.csv names it. The upper end holds "
+            "for all rows, so it can be far too high where the local bound is loose, as near 2/L."
+        )
+    # Over many decades of α, the rungs would lie on top of each other.
+    plot = Plot(table, partial(plots.ladder, table, relative=bool((rows["bound"] > 0).all())))
     return Section(checks, sentences, {"ladder": plot}, first_sentences)
 
 
@@ -89,26 +97,25 @@ def distance(measurer: Measurer) -> Section:
 
 def _rows_to_map(measurer: Measurer) -> list[int] | None:
     """None leaves the choice to `coupling_map`, which would take all rows of a small problem."""
-    problem, settings = measurer.problem, measurer.settings
-    if problem.n * _FEWEST_MAP_REPLICAS * settings.work <= costs.WORK_FOR_A_SETTING:
+    problem, is_costly = measurer.problem, measurer.settings.is_costly
+    half = _MAPPED_ROWS // (8 if is_costly else 2)
+    if problem.n <= 2 * half or (has_kernel(problem, measurer.options.optimizer) and not is_costly):
         return None
-    is_costly = _MAPPED_ROWS * _FEWEST_MAP_REPLICAS * settings.work > costs.WORK_FOR_A_SEARCH
-    count = min(_MAPPED_ROWS // 4 if is_costly else _MAPPED_ROWS, problem.n)
     deviations = problem.gradient_distances(measurer.start, problem.full_gradient(measurer.start))
-    ranks = np.linspace(0, problem.n - 1, count).round().astype(int)
-    return np.sort(np.argsort(deviations, kind="stable")[ranks]).tolist()
+    ranks = [*range(half), *np.linspace(half, problem.n - 1, half).astype(int)]
+    return np.sort(np.argsort(-deviations, kind="stable")[ranks]).tolist()
 
 
 def whole_map(measurer: Measurer) -> Section:
     settings, n = measurer.settings, measurer.problem.n
     grid = np.linspace(0, settings.steps - 1, 4 * settings.points - 3)
-    positions, components = np.unique(grid.round().astype(int)).tolist(), _rows_to_map(measurer)
+    positions = np.unique(grid.round().astype(int)).tolist()
     replicas = settings.fewer_replicas(16, least=_FEWEST_MAP_REPLICAS)
     result = measurer.result(
         coupling_map,
         settings.reference_step,
         positions=positions,
-        components=components,
+        components=_rows_to_map(measurer),
         p=1,
         replicas=replicas,
         **measurer.run,
@@ -129,10 +136,7 @@ def whole_map(measurer: Measurer) -> Section:
         "shift, as means over the positions; near ties may be in any order."
     ]
     if count < n:
-        sample = "are spread evenly over the ranks of ‖∇fᵣ − ∇F‖ at the start"
-        if components is None:
-            sample = "are those that deviate most from ∇F, and as many at random"
-        sentences.append(f"The {count} rows shown {sample}.")
+        sentences.append("Half the rows shown deviate most from ∇F; the rest are a sample.")
 
     ranked = result.top_rows(count).assign(confidence=CONFIDENCE)
     if measurer.subject.lines is not None:

@@ -83,7 +83,9 @@ def _notes(sections: Mapping[str, Section]) -> list[str]:
     if assumed := dict.fromkeys(w for s in sections.values() for w in s.caveats("assumed")):
         notes.append(f"Assumed, as it can't be checked: {'; '.join(assumed)}.")
     if failed := [TITLES[key] for key, section in sections.items() if section.texts("failure")]:
-        notes.append(f"Some settings could not be measured, and are not counted: {'; '.join(failed)}.")
+        notes.append(
+            f"Some settings could not be measured, and are not counted: {'; '.join(failed)}."
+        )
     return notes
 
 

@@ -55,7 +55,9 @@ def _from_file(args: argparse.Namespace, flags: dict[str, object]) -> Subject:
             "a minimiser exists and runs reach it. Change it with --l2"
         )
     choices = {**data.choices, "l2": f"{number(l2)}, {reason}."}
-    notices = tuple(choices[topic] for topic in ["loss", *["dropped rows"] * (data.rows_dropped > 0)])
+    notices = tuple(
+        choices[topic] for topic in ["loss", *["dropped rows"] * (data.rows_dropped > 0)]
+    )
     problem = data.problem(l2, _radius(args, None))
     return Subject(problem, Path(args.data).name, choices, notices, flags, args.data, data.lines)
 

@@ -1,6 +1,7 @@
 """The three sentences that open a report. Each reads a measurement's rows, verdicts included."""
 
 import math
+from itertools import takewhile
 
 import pandas as pd
 
@@ -49,7 +50,10 @@ def _causes_of_room(row: pd.Series) -> str:
 def how_much_room(row: pd.Series, bound_name: str) -> str:
     if row["verdict"] == "no bound":
         return f"The bound {bound_name} is proved for plain SGD only, so there is none here."
-    bound, unmet = f"The bound {bound_name} = {number(row['bound'])}", prose.hypotheses(row["unmet"])
+    bound, unmet = (
+        f"The bound {bound_name} = {number(row['bound'])}",
+        prose.hypotheses(row["unmet"]),
+    )
     outside = f"outside the theorem (unmet: {', '.join(unmet)})"
     caveat = f", {outside}" if unmet else ""
     if row["verdict"] == "violated":
@@ -75,21 +79,27 @@ def how_much_room(row: pd.Series, bound_name: str) -> str:
 
 def up_to_which_step(errors: dict[float, tuple[Estimate, Estimate]], predicted_end: float) -> str:
     """`errors` holds the epoch errors without and with replacement, at rising step sizes."""
-    orders = {step: prose.order(*pair) for step, pair in errors.items()}
-    steps = list(orders)
-    count = next((k for k, step in enumerate(steps) if orders[step] != "smaller"), len(steps))
-    predicted = ""
+    steps = list(errors)
+    reduced = list(takewhile(lambda step: prose.order(*errors[step]) == "smaller", steps))
+    halved = list(
+        takewhile(lambda step: 2 * errors[step][0].upper <= errors[step][1].lower, reduced)
+    )
+    end = ""
     if math.isfinite(predicted_end):
-        predicted = f"; the small-step law, extrapolated, ends the reduction at {at(predicted_end)}"
-    if count == len(steps):
-        which = "the one step size measured," if count == 1 else "every step size measured, up to"
-        return f"From x*, reshuffling reduces the variance at {which} {at(steps[-1])}{predicted}."
-    is_raised = orders[steps[count]] == "larger"
-    if count == 0:
-        found = "reshuffling raises the variance" if is_raised else "no variance reduction is resolved"
-        return f"From x*, {found} at the smallest step size measured, {at(steps[0])}{predicted}."
-    beyond = "it raises it" if is_raised else "no reduction is resolved"
+        end = f"; the small-step law predicts that the reduction fades near {number(predicted_end)}"
+    if len(reduced) < len(steps):
+        step = steps[len(reduced)]
+        is_raised = prose.order(*errors[step]) == "larger"
+        beyond = (
+            "reshuffling raises the variance" if is_raised else "no variance reduction is resolved"
+        )
+        if not reduced:
+            return f"From x*, at the smallest step size measured, {at(step)}, {beyond}{end}."
+        end = f", and at {number(step)} {beyond}{end}"
+    by_half = ""
+    if halved:
+        by_half = f" (by half or more up to {number(halved[-1])})"
     return (
-        f"From x*, reshuffling reduces the variance at every step size measured up to "
-        f"{at(steps[count - 1])}, and at {number(steps[count])} {beyond}{predicted}."
+        "From x*, reshuffling reduces an epoch's variance at every step size measured up to "
+        f"{at(reduced[-1])}{by_half}{end}."
     )

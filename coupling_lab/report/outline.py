@@ -18,7 +18,9 @@ class Chapter(TypedDict):
     topics: list[TopicText]
 
 
-_outline = tomllib.loads((resources.files(__package__) / "templates/outline.toml").read_text("utf-8"))
+_outline = tomllib.loads(
+    (resources.files(__package__) / "templates/outline.toml").read_text("utf-8")
+)
 OPENING: TopicText = _outline["opening"]
 CHAPTERS: list[Chapter] = _outline["chapters"]
 _TOPICS = [OPENING, *(topic for chapter in CHAPTERS for topic in chapter["topics"])]

@@ -75,9 +75,8 @@ def _guarantee(rows: pd.DataFrame) -> str:
 
 def buffers(measurer: Measurer) -> Section:
     settings, problem = measurer.settings, measurer.problem
-    epochs, replicas = min(settings.epochs, _MOST_BUFFER_EPOCHS), settings.fewer_replicas(32)
-    epochs = max(epochs // 2, 2) if settings.epochs <= _MOST_BUFFER_EPOCHS else epochs
-    sizes = np.unique(np.geomspace(1, problem.n, settings.points + 1).astype(int)[:-1]).tolist()
+    epochs, replicas = min(settings.epochs // 2, _MOST_BUFFER_EPOCHS), settings.fewer_replicas(32)
+    sizes = np.unique(np.geomspace(1, problem.n // 2, settings.points).round().astype(int)).tolist()
     has_grab = problem.n * problem.d <= costs.LARGEST_TABLE_FOR_GRAB
     orderings = [*map(buffer_shuffle, sizes), "reshuffle", *[grab()] * has_grab]
     quantity = "squared_gradient" if measurer.why_no_minimizer else "suboptimality"
@@ -96,7 +95,7 @@ def buffers(measurer: Measurer) -> Section:
     sentences = [
         f"After {epochs} epochs at {where}, {name} in the stored order is "
         f"{prose.compared(stored, full, 'with reshuffling')}.",
-        f"Of the buffer sizes measured, the largest that ends above reshuffling is {worse[-1]:,}."
+        f"Of the buffer sizes measured, the largest that is resolved as worse than reshuffling is {worse[-1]:,}."
         if worse
         else "No buffer size measured is resolved as worse than reshuffling.",
         f"With GraB it is {prose.compared(errors['grab'], full, 'with reshuffling')}."

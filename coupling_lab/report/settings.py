@@ -48,6 +48,7 @@ class ReportSettings:
     steps, epochs   the steps in an epoch, and the epochs in the longest run.
     points          along a curve against anything but the step size.
     work            of one replica's epoch, in the units of `costs`.
+    is_costly       whether even the fewest replicas cost too much, so that settings are few.
     """
 
     step_sizes: tuple[float, ...]
@@ -64,6 +65,7 @@ class ReportSettings:
     points: int
     methods: tuple[str, ...]
     work: float
+    is_costly: bool
     seed: int
 
     def fewer_replicas(self, divisor: int, least: int = FEWEST_REPLICAS) -> int:
@@ -127,7 +129,9 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
         step_sizes = _asked_step_sizes(options.step_sizes)
     reference_step, training_step = _reference_and_training(step_sizes, small)
     typical, outlier = _typical_and_outlier(problem, start)
-    has_tables = has_kernel(problem, PLAIN_SGD) and n * problem.d <= costs.LARGEST_GRADIENT_TABLE
+    is_small = n * problem.d <= costs.LARGEST_GRADIENT_TABLE
+    is_wide = isinstance(problem, FeatureProblem) and problem.is_sparse and problem.d > n
+    has_tables = has_kernel(problem, PLAIN_SGD) and is_small and not is_wide
     return ReportSettings(
         step_sizes=tuple(step_sizes),
         reference_step=reference_step,
@@ -143,5 +147,6 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
         points=9 if is_cheap else 3 if is_costly else 5,
         methods=("sgdo", "sgd", "svrg", "saga") if has_tables else ("sgdo", "sgd"),
         work=work,
+        is_costly=is_costly,
         seed=options.seed,
     )

@@ -39,7 +39,9 @@ def _no_kinks(measurer: Measurer) -> str | None:
 
 
 def _strong_convexity(measurer: Measurer) -> str | None:
-    return None if measurer.problem.mu else "without μ > 0, as from l2, the time to settle is unknown"
+    return (
+        None if measurer.problem.mu else "without μ > 0, as from l2, the time to settle is unknown"
+    )
 
 
 def _step_rule(measurer: Measurer) -> str | None:

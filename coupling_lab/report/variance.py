@@ -58,7 +58,12 @@ def at_optimum(measurer: Measurer) -> Section:
     where = at(replaced["step_size"])
     checks = [
         _check("from x*", shown, rows),
-        Check("epoch error from x*, with replacement", where, _errors(shown)[1], replaced["prediction"]),
+        Check(
+            "epoch error from x*, with replacement",
+            where,
+            _errors(shown)[1],
+            replaced["prediction"],
+        ),
     ]
     sentences = [
         f"At {where}, SGDo's epoch error is {prose.compared(*_errors(shown))}.",
@@ -138,7 +143,9 @@ def within_epoch(measurer: Measurer) -> Section:
     quantity = f"drift from x*, at position {middle['position']:,.0f}"
     check = Check.of_row(quantity, where, estimate_in(middle, "drift"), middle, reshuffled)
     sentences = [f"Each ordering has {replicas:,} replicas."]
-    ends = [estimate_in(row, "drift") for _, row in rows.iterrows() if row["position"] == settings.steps]
+    ends = [
+        estimate_in(row, "drift") for _, row in rows.iterrows() if row["position"] == settings.steps
+    ]
     if len(ends) == 2:
         end = f"An epoch at {where} ends at a drift of {prose.compared(ends[0], ends[1])}."
         sentences.insert(0, end)

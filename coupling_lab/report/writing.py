@@ -73,7 +73,9 @@ def _write_figures(folder: Path, sections: Mapping[str, Section]) -> dict[str, s
         for name, plot in figures.items():
             figure, (ax,) = plots.panels()
             captions[name] = plots.caption(plot.draw(ax))
-            plots.save(figure, folder / name)
+            plots.save(figure, folder / f"{name}.png")
+            figure.set_layout_engine("none")  # laying it out again would take a third of the time
+            plots.save(figure, folder / f"{name}.pdf")
             figure.clear()
             plot.table.to_csv(folder / f"{name}.csv", index=False)
             stage.advance()
