@@ -11,7 +11,7 @@ from scipy import sparse
 
 import coupling_lab as cl
 from coupling_lab import cli, progress
-from coupling_lab.report import analysis, coupling, costs, opening, prose, rate, writing
+from coupling_lab.report import analysis, costs, coupling, opening, prose, rate, writing
 from coupling_lab.report.loading import load_subject
 from coupling_lab.report.measurer import Measurer
 from coupling_lab.report.settings import ReportOptions, choose_settings

@@ -87,19 +87,20 @@ def offset(measurer: Measurer) -> Section:
     candidates = (float(f"{smallest * 3**power:.2g}") for power in range(count))
     step_sizes = [size for size in candidates if size <= 2 / settings.curvature]
     if not step_sizes:
-        raise ValueError(f"no step size up to 2/L settles within {most_epochs:,} epochs")
+        raise ValueError(f"no stable step size is sure to settle within {most_epochs:,} epochs")
     replicas = settings.fewer_replicas(128)
     table, rows = measurer.sweep(settled_offset, {"step_size": step_sizes}, replicas=replicas)
     shown = rows.iloc[0]
     if math.isnan(shown["ratio"]):
         raise ValueError("the predicted offset is zero or undefined, so it has no direction")
     ratio, where = estimate_in(shown, "ratio", "ratio_"), at(shown["step_size"])
-    unmet = prose.hypotheses(shown["unmet"])
+    unmet, smallness = prose.hypotheses(shown["unmet"]), ""
+    if problem.L:
+        smallness = f", which here is {number(shown['step_size'] * problem.L * settings.steps)}"
     check = Check("settled offset / ‖αb‖", where, ratio, predicted=1.0, unmet=unmet)
     sentences = [
         f"At {where}, the epoch ends settle {prose.interval(ratio)} times as far along b as "
-        "predicted. The prediction is for small αL × steps in an epoch, which here is "
-        f"{number(shown['step_size'] * settings.curvature * settings.steps)}.",
+        f"predicted. The prediction is for small αL × steps in an epoch{smallness}.",
         f"Each step size has {replicas} runs from x*, of up to {shown['epochs']:,.0f} epochs.",
     ]
     plot = Plot(table, partial(plots.settled_offset, table))

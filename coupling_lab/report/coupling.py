@@ -41,7 +41,10 @@ def ladder(measurer: Measurer) -> Section:
     except TooLargeError:
         found = None
     table, rows = found or sweep(component=settings.outlier)
-    too_many = f"searching all {measurer.problem.n:,} rows costs too much without a local bound"
+    too_many = (
+        f"searching all {measurer.problem.n:,} costs too much without a local bound, and this one "
+        f"only has the most deviant gradient at {measurer.start_name}"
+    )
 
     rows = rows.astype({"position": int, "component": int})
     shown, larger = (
@@ -54,7 +57,7 @@ def ladder(measurer: Measurer) -> Section:
         opening.how_far(shown, row_name, None if found else too_many),
         opening.how_much_room(shown, bound_name),
     ]
-    quantity = "W₁, worst row" if found else f"W₁, row {settings.outlier} (longest deviation)"
+    quantity = "W₁, worst row" if found else f"W₁, row {settings.outlier}, the most deviant"
     checks = [
         Check.of_row(quantity, at(row["step_size"]), opening.limits(row), row, rows)
         for row in {row["step_size"]: row for row in (shown, larger)}.values()

@@ -50,6 +50,10 @@ class Measurer:
     def start(self) -> Floats:
         return one_start(self.problem, self.options.x0)
 
+    @property
+    def start_name(self) -> str:
+        return "one draw of the start" if callable(self.options.x0) else "the start"
+
     @cached_property
     def why_no_minimizer(self) -> str | None:
         try:

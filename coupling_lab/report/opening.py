@@ -23,8 +23,7 @@ def how_far(row: pd.Series, row_name: str, why_not_worst: str | None) -> str:
     if why_not_worst:
         return (
             f"{where}, knowing that {row_name} comes next moves the iterate's law by between "
-            f"{lower} and {upper} in W₁; its gradient is the furthest from the mean at the start, "
-            f"but another row may be worse, as {why_not_worst}."
+            f"{lower} and {upper} in W₁; another row may be worse, as {why_not_worst}."
         )
     return (
         f"{where}, knowing which row comes next moves the iterate's law by between {lower} and "
@@ -37,7 +36,7 @@ def _causes_of_room(row: pd.Series) -> str:
     sharp, local = row["sharp_bound"], row["local_bound"]
     causes = [f"a factor of {number(row['bound'] / sharp)} as the row may not have been used yet"]
     if not 0 < local < sharp:
-        return f"{causes[0]}, and no local bound below the sharp one accounts for the rest"
+        return f"{causes[0]}, and no local bound is tight enough to explain the rest"
     causes.append(
         f"{number(sharp / local)} from putting 2G for the difference of two gradients and "
         "ignoring contraction"

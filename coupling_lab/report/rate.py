@@ -15,7 +15,7 @@ from coupling_lab.report import costs, prose
 from coupling_lab.report.measurer import Measurer
 from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.section import Check, Plot, Section
-from coupling_lab.theory.rates import EXPONENT_OF_RULE, default_rule
+from coupling_lab.theory.rates import EXPONENT_OF_RULE, StepRule, default_rule
 
 _L_CONSTANT = 0.5
 _RULE_WORDS = {
@@ -73,6 +73,16 @@ def _guarantee(rows: pd.DataFrame) -> str:
     )
 
 
+def _tuned_step(measurer: Measurer, epochs: int) -> float:
+    """The rate's rule where there is one, kept well inside the stable range."""
+    settings, problem = measurer.settings, measurer.problem
+    if not (measurer.is_plain and problem.mu):
+        return settings.training_step
+    rule = StepRule("many_epochs", _L_CONSTANT, None, None)
+    step_size = rule.step_size(problem, measurer.start, settings.steps, epochs)
+    return float(f"{min(step_size, 1 / settings.curvature):.2g}")
+
+
 def buffers(measurer: Measurer) -> Section:
     settings, problem = measurer.settings, measurer.problem
     epochs, replicas = min(settings.epochs // 2, _MOST_BUFFER_EPOCHS), settings.fewer_replicas(32)
@@ -80,12 +90,13 @@ def buffers(measurer: Measurer) -> Section:
     has_grab = problem.n * problem.d <= costs.LARGEST_TABLE_FOR_GRAB
     orderings = [*map(buffer_shuffle, sizes), "reshuffle", *[grab()] * has_grab]
     quantity = "squared_gradient" if measurer.why_no_minimizer else "suboptimality"
-    rule: str | float = settings.training_step
-    if measurer.is_plain and problem.mu:
-        rule = "few_epochs"
-    fixed = {"epochs": [epochs], "orderings": orderings, "quantity": quantity, "l": _L_CONSTANT}
+    fixed = {"epochs": [epochs], "orderings": orderings, "quantity": quantity}
     table, rows = measurer.sweep(
-        convergence, {"rule": [rule]}, replicas=replicas, **fixed, **measurer.run
+        convergence,
+        {"rule": [_tuned_step(measurer, epochs)]},
+        replicas=replicas,
+        **fixed,
+        **measurer.run,
     )
 
     errors = {row["ordering"]: estimate_in(row, quantity) for _, row in rows.iterrows()}
@@ -95,9 +106,9 @@ def buffers(measurer: Measurer) -> Section:
     sentences = [
         f"After {epochs} epochs at {where}, {name} in the stored order is "
         f"{prose.compared(stored, full, 'with reshuffling')}.",
-        f"Of the buffer sizes measured, the largest that is resolved as worse than reshuffling is {worse[-1]:,}."
+        f"Of these buffers, the largest resolved as worse than reshuffling has size {worse[-1]:,}."
         if worse
-        else "No buffer size measured is resolved as worse than reshuffling.",
+        else "None of these buffers is resolved as worse than reshuffling.",
         f"With GraB it is {prose.compared(errors['grab'], full, 'with reshuffling')}."
         if has_grab
         else f"GraB is left out, as it would keep n × d = {problem.n * problem.d:,} numbers for "

@@ -15,7 +15,7 @@ from coupling_lab.results import Estimate
 class Check:
     """A quantity at one setting. A distance has only its limits, so its value is NaN.
 
-    `verdict` and `unmet` are the measurement's own, and `tally` counts its verdicts at all settings.
+    `verdict` and `unmet` are the measurement's own, and `tally` counts all its verdicts.
     """
 
     quantity: str

@@ -90,8 +90,7 @@ def by_distance(measurer: Measurer) -> Section:
         replicas=replicas,
         methods=settings.methods,
     )
-    farthest = nearest_rows(rows, length, "distance")
-    start = "one draw of the start" if callable(measurer.options.x0) else "the start"
+    farthest, start = nearest_rows(rows, length, "distance"), measurer.start_name
     sentences = [
         f"From {start}, which is {number(length)} from x*, SGDo's epoch error at "
         f"{at(settings.reference_step)} is {prose.compared(*_errors(farthest))}.",
