@@ -169,7 +169,7 @@ def coupling_distances(
     return [result(each) for each in ps]
 
 
-@measurement(version=3, for_each_p=coupling_distances)
+@measurement(version=4, for_each_p=coupling_distances)
 def coupling_distance(
     problem: Problem,
     step_size: StepSize,
