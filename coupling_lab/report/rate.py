@@ -85,19 +85,15 @@ def _tuned_step(measurer: Measurer, epochs: int) -> float:
 
 def buffers(measurer: Measurer) -> Section:
     settings, problem = measurer.settings, measurer.problem
-    epochs, replicas = min(settings.epochs // 2, _MOST_BUFFER_EPOCHS), settings.fewer_replicas(32)
+    epochs = 2 if settings.is_costly else min(settings.epochs // 2, _MOST_BUFFER_EPOCHS)
+    replicas = settings.fewer_replicas(32)
     sizes = np.unique(np.geomspace(1, problem.n // 2, settings.points).round().astype(int)).tolist()
     has_grab = problem.n * problem.d <= costs.LARGEST_TABLE_FOR_GRAB
     orderings = [*map(buffer_shuffle, sizes), "reshuffle", *[grab()] * has_grab]
     quantity = "squared_gradient" if measurer.why_no_minimizer else "suboptimality"
     fixed = {"epochs": [epochs], "orderings": orderings, "quantity": quantity}
-    table, rows = measurer.sweep(
-        convergence,
-        {"rule": [_tuned_step(measurer, epochs)]},
-        replicas=replicas,
-        **fixed,
-        **measurer.run,
-    )
+    grid = {"rule": [_tuned_step(measurer, epochs)]}
+    table, rows = measurer.sweep(convergence, grid, replicas=replicas, **fixed, **measurer.run)
 
     errors = {row["ordering"]: estimate_in(row, quantity) for _, row in rows.iterrows()}
     full, stored = errors["reshuffle"], errors[repr(buffer_shuffle(1))]
