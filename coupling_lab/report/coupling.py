@@ -34,7 +34,7 @@ def _can_search(measurer: Measurer) -> bool:
 
 def ladder(measurer: Measurer) -> Section:
     settings = measurer.settings
-    replicas = settings.fewer_replicas(4, least=64 if settings.is_costly else 128)
+    replicas = settings.fewer_replicas(2) if settings.is_costly else settings.fewer_replicas(4, 128)
     fixed = {"position": settings.position, "p": 1, "replicas": replicas, **measurer.run}
     sweep = partial(measurer.sweep, coupling_distance, {"step_size": settings.step_sizes}, **fixed)
     try:

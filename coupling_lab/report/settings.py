@@ -115,6 +115,7 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
     most_replicas = _FEWEST_REPLICAS if quick else _MOST_REPLICAS
     most_epochs = _QUICK_EPOCHS if quick else _MOST_EPOCHS
     replicas = costs.power_of_two(affordable, _FEWEST_REPLICAS, most_replicas)
+    replicas = FEWEST_REPLICAS if quick and is_costly else replicas
     if options.replicas is not None:
         replicas = checks.integer("replicas", options.replicas, _FEWEST_REPLICAS)
 
@@ -128,6 +129,8 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
     else:
         step_sizes = _asked_step_sizes(options.step_sizes)
     reference_step, training_step = _reference_and_training(step_sizes, small)
+    if options.step_sizes is None and quick and is_costly:
+        step_sizes = sorted({reference_step, training_step})
     typical, outlier = _typical_and_outlier(problem, start)
     is_small = n * problem.d <= costs.LARGEST_GRADIENT_TABLE
     is_wide = isinstance(problem, FeatureProblem) and problem.is_sparse and problem.d > n

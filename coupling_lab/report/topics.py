@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from coupling_lab.report import bias, coupling, rate, variance
+from coupling_lab.report import bias, costs, coupling, rate, variance
 from coupling_lab.report.measurer import Measurer
 from coupling_lab.report.section import Section
 
@@ -51,6 +51,12 @@ def _step_rule(measurer: Measurer) -> str | None:
     return "its step-size rules need μ > 0, as from l2, or else a radius and a known G"
 
 
+def _time_for_many_runs(measurer: Measurer) -> str | None:
+    if measurer.options.quick and measurer.settings.work > costs.WORK_FOR_A_QUICK_EPOCH:
+        return "it would take too long for a quick run on a problem this large"
+    return None
+
+
 @dataclass(frozen=True)
 class Topic:
     """`share` is its rough part of the time, for the progress bar."""
@@ -67,10 +73,12 @@ class Topic:
 TOPICS = {
     "ladder": Topic(coupling.ladder, 20),
     "distance": Topic(coupling.distance, 15),
-    "map": Topic(coupling.whole_map, 8),
+    "map": Topic(coupling.whole_map, 8, (_time_for_many_runs,)),
     "bias": Topic(bias.chain, 6),
     "sawtooth": Topic(bias.sawtooth, 4, (_values,)),
-    "offset": Topic(bias.offset, 4, (_plain_sgd, _minimizer, _no_kinks, _strong_convexity)),
+    "offset": Topic(
+        bias.offset, 4, (_plain_sgd, _minimizer, _no_kinks, _strong_convexity, _time_for_many_runs)
+    ),
     "variance": Topic(variance.at_optimum, 4, (_plain_sgd, _minimizer_off_kinks)),
     "variance_by_distance": Topic(variance.by_distance, 2, (_plain_sgd, _minimizer)),
     "variance_by_epoch": Topic(variance.along_run, 2, (_plain_sgd,)),
