@@ -79,6 +79,13 @@ def test_defaults_follow_the_datas_scale_and_avoid_empty_rows(tmp_path, loss):
     assert np.divide(found[1], found[0]) == pytest.approx(1e6)
 
 
+def test_a_quick_run_on_a_huge_problem_skips_the_longest_topics():
+    measurer = measurer_for(cl.least_squares(sparse.eye_array(4, 200_000), np.arange(4.0), l2=1))
+    assert (measurer.settings.replicas, len(measurer.settings.step_sizes)) == (32, 2)
+    left_out = [key for key, topic in TOPICS.items() if topic.why_left_out(measurer)]
+    assert left_out == ["map", "offset"]
+
+
 def test_an_unknown_L_gets_a_stand_in_of_its_scale():
     problem = cl.custom(lambda x, r: (x - 1) * [700.0, 3.0], n=5, d=2)
     assert curvature_scale(problem, np.ones(2)) == 700

@@ -79,7 +79,7 @@ class Measurer:
             )
 
     def sweep(
-        self, measure: Callable[..., Result], grid: Grid, **fixed: object
+        self, measure: Callable[..., Result], grid: Grid, /, **fixed: object
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The whole table, for the files, and the rows that were measured, for the sentences."""
         table = tabulate(self._cells(measure, grid, **fixed), list(grid))

@@ -60,11 +60,11 @@ def without_empty_columns(subject: Subject) -> Subject:
     used, width = np.unique(problem.X.indices), problem.X.shape[1]
     if not 0 < len(used) <= width // 2:
         return subject
-    parts = problem.X[:, used], problem.y, problem.l2, problem.radius
+    X = problem.X[:, used]
     if type(problem) is LinearProblem:
-        problem = LinearProblem(problem.loss, *parts)
+        problem = LinearProblem(problem.loss, X, problem.y, problem.l2, problem.radius)
     elif type(problem) is SoftmaxProblem:
-        problem = SoftmaxProblem(*parts)
+        problem = SoftmaxProblem(X, problem.y, problem.l2, problem.radius)
     else:  # a user's subclass may do anything with them
         return subject
     notice = (

@@ -25,7 +25,8 @@ from coupling_lab.report.outline import CHAPTERS, OPENING
 from coupling_lab.report.section import Section
 
 _LIBRARIES = ("numpy", "scipy", "numba", "POT", "pandas", "scikit-learn", "matplotlib", "seaborn")
-_STYLE = plots.PAPER | {"figure.figsize": (4.2, 3.1), "savefig.dpi": 250}
+_STYLE = plots.PAPER.copy()
+_STYLE.update({"figure.figsize": (4.2, 3.1), "savefig.dpi": 250})
 
 
 def write_report(
