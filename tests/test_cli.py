@@ -94,7 +94,7 @@ def test_the_page_tells_the_chain_in_order_and_states_the_choices(report):
     page = (report / "report.html").read_text("utf-8")
     titles = ["Checks", "1. Coupling", "2. Bias", "3. Variance reduction", "4. Rate", "Choices"]
     places = [page.index(f"<h2>{title}</h2>") for title in titles]
-    assert page.index('alt="The worst row') < page.index('id="opening"') < places[0]
+    assert page.index('alt="The ladder') < page.index('id="opening"') < places[0]
     assert places == sorted(places)
     for topic in ("labels", "scaling", "l2", "L", "μ", "G", "step sizes", "effort", "seed"):
         assert f"<dt>{topic}</dt>" in page
@@ -144,7 +144,7 @@ def test_without_a_minimiser_the_rest_still_appears(data, report, tmp_path, with
     out = shutil.copytree(report, tmp_path / "out")
     assert analyze(out, data, "--l2", 0, "--batch-size", 3) == 0
     page = (out / "report.html").read_text("utf-8")
-    assert "The epoch error at x*.</b> It needs x*, but the logistic loss" in page
+    assert "The epoch error at x*.</b> It needs x*, but this loss has no minimiser" in page
     assert re.search(r"The bound 2αG/b = \S+ holds", page)
     assert (out / "step_size.csv").exists() and not list(out.glob("convergence.*"))
 

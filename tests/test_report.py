@@ -155,7 +155,7 @@ def test_the_room_in_every_case(changes, words):
 @pytest.mark.parametrize(
     ("errors", "words"),
     [
-        ([1, 1, 1], "up to α = 3 (by half or more up to 3)."),
+        ([1, 1, 1], "up to α = 3 (by half or more)."),
         ([1, 8, 10], "up to α = 2 (by half or more up to 1), and at 3 no variance reduction is"),
         ([8, 20, 1], "up to α = 1, and at 2 reshuffling raises the variance."),
         ([10, 1, 1], "at the smallest step size measured, α = 1, no variance reduction"),

@@ -97,7 +97,8 @@ def up_to_which_step(errors: dict[float, tuple[Estimate, Estimate]], predicted_e
         end = f", and at {number(step)} {beyond}{end}"
     by_half = ""
     if halved:
-        by_half = f" (by half or more up to {number(halved[-1])})"
+        until = "" if halved == reduced else f" up to {number(halved[-1])}"
+        by_half = f" (by half or more{until})"
     return (
         "From x*, reshuffling reduces an epoch's variance at every step size measured up to "
         f"{at(reduced[-1])}{by_half}{end}."

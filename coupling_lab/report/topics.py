@@ -12,7 +12,7 @@ Need = Callable[[Measurer], str | None]  # gives the reason if it is not met
 
 
 def _plain_sgd(measurer: Measurer) -> str | None:
-    return None if measurer.is_plain else "it is defined for plain SGD only"
+    return None if measurer.is_plain else "its theory covers plain SGD only"
 
 
 def _values(measurer: Measurer) -> str | None:
