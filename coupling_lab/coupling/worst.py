@@ -38,7 +38,9 @@ def worst_row(
     needs pairs of its own.
     """
     n, uppers = len(bounds), np.nan_to_num(bounds, nan=np.inf)
-    count = min(n, max(2 * _FINALISTS, replicas // 8)) if np.isfinite(uppers).all() else n
+    count = max(2 * _FINALISTS, replicas // 8)
+    # At large steps the local bound is loose, so a row left to it would set the upper end.
+    count = n if n <= 2 * count or np.isinf(uppers).any() else count
     if count * FEWEST_REPLICAS * place.time > _MOST_STEPS_WITHOUT_BOUND and np.isinf(uppers).any():
         raise TooLargeError(
             f'component="worst" would need pairs for each of the {n:,} rows, since only plain SGD '
