@@ -1,7 +1,7 @@
 """How far apart are the interval's two ends?
 
 Setting: the example from zero and from x*, its first feature alone, and random small problems.
-Method: `coupling_distance` at 4096 replicas, or 65,536 on the line and for the loss, for p = 1 and 2.
+Method: `coupling_distance` for p = 1 and 2, at 4096 replicas, or 65,536 on a line.
 Output: width.csv, with upper/lower for every run.
 """
 
