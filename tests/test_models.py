@@ -275,3 +275,40 @@ def test_a_plain_loop_with_adam_is_replayed(adapt, batch_size):
             F.cross_entropy(model(inputs[rows]), targets[rows]).backward()
             optimizer.step()
         assert_allclose(found, nn.utils.parameters_to_vector(model.parameters()).data, atol=1e-10)
+
+
+def test_measurements_agree_with_the_same_model_as_a_built_in_problem():
+    pytest.importorskip("jax")
+    rows, targets = X.astype(float), Y.astype(float)
+    linear = nn.Linear(4, 1, bias=False)
+    nn.init.zeros_(linear.weight)
+    built_in = cl.least_squares(rows, targets)
+    known = {"convex": True, "L": built_in.L, "mu": built_in.mu}
+    problems = [
+        built_in,
+        cl.from_torch(
+            linear, lambda out, y: ((out[:, 0] - y) ** 2).mean() / 2, rows, targets, **known
+        ),
+        cl.from_jax(
+            lambda w, X, y: ((X @ w - y) ** 2).mean() / 2, np.zeros(4), rows, targets, **known
+        ),
+    ]
+    options = {
+        cl.coupling_distance: {"position": 2, "component": "worst"},
+        cl.coupling_map: {"positions": [2], "components": [1]},
+        cl.iterate_bias: {"position": 2},
+        cl.loss_curve: {"at": [(0, 2)]},
+        cl.settled_offset: {"epochs": 2},
+        cl.drift: {"positions": [2]},
+        cl.variance_reduction: {"methods": ["sgdo", "saga"]},
+        cl.shuffling_variance: {},
+    }
+    for measure, own in options.items():
+        expected, *others = (
+            measure(each, 0.05, batch_size=6, replicas=64, rng=0, **own)
+            .to_frame()
+            .select_dtypes("number")
+            for each in problems
+        )
+        for table in others:
+            pd.testing.assert_frame_equal(table, expected, rtol=1e-5, atol=1e-12)
