@@ -14,7 +14,8 @@ from coupling_lab.simulation.setup import Simulation
 
 CHUNK_ELEMENTS = 2**19
 _SLOTS_IN_A_BLOCK = 2048  # short epochs are drawn together, to spare calls from Python
-_KERNEL_GROUP, _CHUNKS_FOR_THREADS = 64, 8
+_GROUP = 64  # replicas; kernels and JAX pad a chunk that is no multiple of it
+_CHUNKS_FOR_THREADS = 8
 _ENTRIES_WORTH_A_CHUNK = 9 * 10**6  # a kernel's work for 3 ms; Python adds 0.2 ms to each chunk
 _GRADIENTS_IN_A_CHUNK = 2**23  # numbers kept for an ordering that sees them
 
@@ -27,11 +28,11 @@ def chunks(simulation: Simulation, replicas: int, extra: int = 0) -> list[range]
     each = max(n, min(n * simulation.epochs, _SLOTS_IN_A_BLOCK)) + d + extra
     size = max(1, CHUNK_ELEMENTS // each)
     if has_kernel(simulation.problem, simulation.optimizer):
-        fewest = max(_KERNEL_GROUP // 2, _ENTRIES_WORTH_A_CHUNK // (simulation.epochs * n * d))
+        fewest = max(_GROUP // 2, _ENTRIES_WORTH_A_CHUNK // (simulation.epochs * n * d))
         size = min(size, max(fewest, replicas // _CHUNKS_FOR_THREADS))
-        size -= size % _KERNEL_GROUP if size > _KERNEL_GROUP else 0
         # Even with long orders, a few replicas side by side hide the wait for memory.
         size = max(size, min(8, 8 * CHUNK_ELEMENTS // each))
+    size -= size % _GROUP if size > _GROUP else 0
     if simulation.ordering.sees_gradients:
         advice = f"The ordering {simulation.ordering} needs them all."
         checks.fits_in_memory("one epoch's table of gradients", 16 * n * d, advice)
