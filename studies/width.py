@@ -43,6 +43,7 @@ def runs(quick: bool) -> Iterator[Run]:
         where = {"step_size": step_size, "position": 284}
         variants = {
             "from x*": {"x0": example.minimizer()},
+            "row 0 from x*": {"component": 0, "x0": example.minimizer()},
             "worst row": {"component": "worst"},
             "worst row from x*": {"component": "worst", "x0": example.minimizer()},
             "loss": {"observe": "loss", "replicas": 65536},
@@ -63,7 +64,7 @@ def main() -> None:
     args = parser.parse_args()
     table = pd.concat(
         result.to_frame().assign(case=case, n=problem.n, d=problem.d)
-        for seed, (case, problem, where) in enumerate(tqdm(list(runs(args.quick))))
+        for seed, (case, problem, where) in enumerate(tqdm(list(runs(args.quick)), disable=None))
         for result in cl.coupling_distances(
             problem, p=[1, 2], rng=seed, **{"component": 3, **where}
         )

@@ -4,6 +4,7 @@ They only guide the sampling and its checks: an estimate stays unbiased whatever
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
@@ -11,8 +12,10 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.errors import DivergenceError
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.loop import Steps
+from coupling_lab.simulation.loop import Steps, take
+from coupling_lab.simulation.memory import LONGEST_LAG, ShortRuns, gain_ratios
 from coupling_lab.simulation.scores import (
     gradient_changes,
     gradient_deviations,
@@ -25,6 +28,12 @@ from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS, Walk
 
 _RUNS = 4
+_CLEARLY_MORE = 1.25  # below this the pilot's own runs win, since they follow the real orders
+
+
+def _root_mean_squares(ratios: Floats) -> Floats:
+    """Of each lag's known ratios; 0 if it has none."""
+    return np.sqrt(np.nansum(ratios**2, axis=1) / np.maximum(np.isfinite(ratios).sum(axis=1), 1))
 
 
 class Pilot:
@@ -34,7 +43,7 @@ class Pilot:
     def __init__(
         self, simulation: Simulation, time: int, horizon: int, seed: int, row: int | None = None
     ) -> None:
-        self.simulation, self.time = simulation, time
+        self.simulation, self.time, self._seed = simulation, time, seed
         problem, horizon = simulation.problem, int(min(horizon, time))
         self.start_deviations = gradient_deviations(simulation, simulation.x0)
         runs = int(np.clip(CHUNK_ELEMENTS // problem.d, 1, _RUNS))
@@ -68,6 +77,7 @@ class Pilot:
                 differences.append(row_norms(np.subtract(*gradients)))
                 state = tuple(np.concatenate([part, part[:runs]]) for part in state)
         self.ends, self._twins = state[0][:runs], state[0][runs:]
+        self._end_state, self._swapped = take(state, np.arange(runs)), swapped
         self.points += list(self.ends[:2])
         self._differences = np.reshape(differences, (len(forks), runs))
         self.largest_norm = max(float(np.linalg.norm(point)) for point in self.points)
@@ -80,17 +90,31 @@ class Pilot:
     def gains(self, lags: Integers, observe: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """How far a swap that many steps ago moves what is observed, for each unit of difference
         between the two rows' gradients."""
-        telling = self._differences > 1e-6 * self._differences.max(initial=0.0)
-        ratios = np.where(telling, self._moves(observe), 0) / np.where(
-            telling, self._differences, 1
-        )
-        known = telling.any(axis=1)
-        if not ratios.any():
+        ratios = gain_ratios(self._moves(observe), self._differences)[::-1]
+        largest = np.nanmax(ratios, initial=0.0)
+        if not largest:
             return np.full(len(lags), self.simulation.schedule.largest / self.simulation.batch_size)
-        largest = ratios.max()
-        means = np.sqrt(((ratios / largest) ** 2).sum(axis=1)[known] / telling.sum(axis=1)[known])
-        logs = np.log(np.maximum(np.round(means, 4), 1e-8))
-        return largest * np.exp(np.interp(lags, self.lags[known][::-1], logs[::-1]))
+        means, known = _root_mean_squares(ratios / largest), np.isfinite(ratios).any(axis=1)
+        short = means[: len(self._short_lags)]
+        if np.any(_CLEARLY_MORE * short < 1) and self._short_runs:  # only a forgetting run can err
+            second = _root_mean_squares(self._short_runs.ratios(observe) / largest)
+            short[:] = np.where(second > _CLEARLY_MORE * short, second, short)
+        logs = np.log(np.maximum(np.round(means[known], 4), 1e-8))
+        return largest * np.exp(np.interp(lags, self.lags[::-1][known], logs))
+
+    @property
+    def _short_lags(self) -> Integers:
+        whole_batches = self.simulation.problem.n // self.simulation.batch_size
+        return self.lags[self.lags <= min(LONGEST_LAG, whole_batches - 1)][::-1]
+
+    @cached_property
+    def _short_runs(self) -> ShortRuns | None:
+        simulation, seed = self.simulation, seeds.derive(self._seed, "short runs")
+        epoch, position = divmod(self.time - 1, simulation.steps)
+        how = simulation.schedule.of_epoch(epoch)[position], self._short_lags, seed
+        with suppress(DivergenceError):  # they go past the end of the real run
+            return ShortRuns(simulation, self._end_state, self._swapped, *how)
+        return None
 
     def slot_gains(self, position: int, observe: Callable[[Floats], Floats] = np.asarray) -> Floats:
         """The gain of each slot that an epoch has used by `position`."""
