@@ -40,6 +40,7 @@ def falls_short(table):
         ),
         ("coupling_map | five long gradients | hard: p = 1", 6, "cell (50, 99)", 9.12),
         ("iterate_bias | one-hot | hard: n = 2000, step 0.01", 3, "gradient, jointly", -2.5e-7),
+        ("hidden rows | outlier and empty rows | 2 rows in 16 move x", 8, "W_2", 0.337),
     ],
 )
 def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):

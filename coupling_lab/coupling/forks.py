@@ -14,6 +14,7 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.coupling.history import History, weighted_starts
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import mean_limits
 from coupling_lab.orderings.draws import prefixes
@@ -65,10 +66,16 @@ class Cells(NamedTuple):
 
 
 class Forks:
-    """Pairs at the rising, positive `positions` of one epoch. `last` is the last of them."""
+    """Pairs at the rising, positive `positions` of one epoch. `last` is the last of them.
 
-    def __init__(self, last: Place, positions: Integers, pilot: Pilot, p: int) -> None:
-        self.last, self.positions, self.p = last, positions, p
+    Each cell gets `replicas` pairs, and a third as many that choose its direction.
+    """
+
+    def __init__(
+        self, last: Place, positions: Integers, pilot: Pilot, p: int, replicas: int
+    ) -> None:
+        self.last, self.positions, self.p, self.replicas = last, positions, p, replicas
+        self.history = History.if_needed(last, pilot, p, replicas)
         gains = pilot.slot_gains(last.position)
         self.slot_law = SlotLaw((gains / gains.max()) ** p)
         self.row_boosts = boosts(pilot.row_scores(p))
@@ -98,7 +105,9 @@ class Forks:
             others += others >= skipped[:, None]
         rows, slots = np.arange(count), np.zeros(count, dtype=np.int64)
         windows = random.choice(law.windows, count, p=law.chances)
-        state = take(last.epoch_starts(seed, range(count)), np.tile(rows, 3))
+        latest, avoided = np.full(count, last.used - 1), np.column_stack([components, partners])
+        starts, history_weights = weighted_starts(last, self.history, others, latest, avoided, seed)
+        state, weights = take(starts, np.tile(rows, 3)), partner_weights * history_weights
         step_sizes, begin = simulation.schedule.of_epoch(last.epoch), 0
         for end in self.positions:
             before, used = simulation.edges[[begin, end]]
@@ -115,7 +124,7 @@ class Forks:
             edges = simulation.edges[begin : end + 1] - before
             state = simulation.advance(state, Steps(part, edges, step_sizes[begin:end]))
             moves = state[0][-count:] - state[0][-2 * count : -count]
-            yield moves, partner_weights * law.weights(slots, used)
+            yield moves, weights * law.weights(slots, used)
             begin = end
 
     def _chunks(
@@ -131,11 +140,9 @@ class Forks:
                 shaped = moves.reshape(count, len(components), -1), weights.reshape(count, -1)
                 yield index, slice(start, start + count), *shaped
 
-    def _block(
-        self, components: Integers, replicas: int, tail: float, joint_tail: float, seed: int
-    ) -> Cells:
+    def _block(self, components: Integers, tail: float, joint_tail: float, seed: int) -> Cells:
         """The mean shift, along a direction that other pairs chose, and the pairs' cost."""
-        shape = len(self.positions), len(components)
+        replicas, shape = self.replicas, (len(self.positions), len(components))
         directions = np.zeros((*shape, self.last.simulation.problem.d))
         fitting = self._chunks(components, max(replicas // 3, 1), seeds.derive(seed, "fit"))
         for index, _, moves, weights in fitting:
@@ -156,16 +163,13 @@ class Forks:
         pair_cost = self.unit * (q * cost) ** root
         return Cells(q * self.unit * shift, q * lower, q * joint, pair_cost, q**root * upper)
 
-    def measure(self, components: Integers, replicas: int, tail: float, seed: int) -> Cells:
-        """Each cell gets `replicas` pairs, and a third as many that choose its direction."""
-        d, positions = self.last.simulation.problem.d, len(self.positions)
+    def measure(self, components: Integers, tail: float, joint_tail: float, seed: int) -> Cells:
+        d, positions, replicas = self.last.simulation.problem.d, len(self.positions), self.replicas
         numbers = max(replicas * (d + self.last.used // 8), positions * (d + replicas) // 2)
-        size, joint_tail = max(1, CHUNK_ELEMENTS // numbers), tail / (positions * len(components))
+        size = max(1, CHUNK_ELEMENTS // numbers)
 
         def block(start: int) -> Cells:
             own_seed = seeds.derive(seed, "components", start)
-            return self._block(
-                components[start : start + size], replicas, tail, joint_tail, own_seed
-            )
+            return self._block(components[start : start + size], tail, joint_tail, own_seed)
 
         return Cells(*np.concatenate(list(map_in_order(block, range(0, len(components), size))), 2))

@@ -13,6 +13,7 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.coupling.history import History, weighted_starts
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import mean_limits
 from coupling_lab.orderings.draws import prefixes, swap_into
@@ -36,6 +37,7 @@ class _Runs:
     x: Floats
     used: Integers
     displaced: Integers
+    weights: Floats  # of their histories
 
 
 class LocalBound:
@@ -46,18 +48,27 @@ class LocalBound:
         self.unit = place.simulation.guard.typical_gradient or 1.0
 
     def _runs(
-        self, times: Integers, rows: Integers, displaced: Integers, seed: int
+        self,
+        times: Integers,
+        rows: Integers,
+        displaced: Integers,
+        history: History | None,
+        seed: int,
     ) -> Iterator[_Runs]:
         """One run for each of the falling `times`, over `rows`, with that one of them next."""
         slots = self.place.simulation.edges[times]
         ranks = prefixes(seed, range(len(times)), len(rows), slots[0] + 1)
         swap_into(ranks, slots, displaced)
-        orders, state = rows[ranks], self.place.epoch_starts(seed, range(len(times)))
+        absent = np.delete(np.arange(self.problem.n), rows)
+        orders, next_rows = rows[ranks], rows[displaced]
+        avoided = np.column_stack([next_rows, np.tile(absent, (len(times), 1))])
+        state, weights = weighted_starts(self.place, history, orders, slots, avoided, seed)
         begin = 0
         for time in np.unique(times):
             state = self.place.advance(state, orders, begin, time)
             done = slice(np.count_nonzero(times > time), len(state[0]))
-            yield _Runs(time, state[0][done], orders[done, : slots[done][0]], rows[displaced[done]])
+            used = orders[done, : slots[done][0]]
+            yield _Runs(time, state[0][done], used, next_rows[done], weights[done])
             state, begin = tuple(part[: done.start] for part in state), time
 
     def _limit(self, rows: Integers, runs: int, differences: Callable[[_Runs], Floats]) -> Floats:
@@ -70,6 +81,7 @@ class LocalBound:
         displaced, weights = draw_boosted(
             boosts(self.pilot.row_scores(self.p)[rows]), len(times), random
         )
+        history = History.if_needed(self.place, self.pilot, self.p, len(times))
         size = max(1, 2 * CHUNK_ELEMENTS // (self.problem.d + self.place.used))
 
         def totals(start: int) -> dict[int, Floats]:
@@ -78,9 +90,10 @@ class LocalBound:
             sums: dict[int, Floats] = {}
             stop = start + len(times[part])
             for group in self._runs(
-                times[part], rows, displaced[part], seeds.derive(self.seed, start)
+                times[part], rows, displaced[part], history, seeds.derive(self.seed, start)
             ):
                 members = range(stop - len(group.x), stop)
+                weights[members] *= group.weights
                 for k, row in zip(members, differences(group) / self.unit, strict=True):
                     sums[k // runs] = sums.get(k // runs, 0.0) + weights[k] * row**self.p
                 stop -= len(members)

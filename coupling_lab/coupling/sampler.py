@@ -15,6 +15,7 @@ from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.coupling.sources import BATCH_ELEMENTS, Draw, T
 from coupling_lab.parallel import map_in_order
 from coupling_lab.simulation.guards import rounding
+from coupling_lab.simulation.loop import State
 from coupling_lab.simulation.pilot import Pilot
 
 _LARGEST_BATCH = 2048  # so that a large draw still makes work for several threads
@@ -35,7 +36,7 @@ class PairSampler:
         pilot: Pilot,
         observe: Callable[[Floats], Floats] = np.asarray,
     ) -> None:
-        self.place, self.component, self.observe = place, component, observe
+        self.place, self.component, self.pilot, self.observe = place, component, pilot, observe
         problem, seen = place.simulation.problem, observe(pilot.ends)
         self.d, self.mixture = seen.shape[1], Mixture(place.used, problem.n)
         place.require_resolved(pilot.largest_norm)
@@ -70,8 +71,11 @@ class PairSampler:
         """A stratified batch, or a pooled one whose orders differ only in `free_slots` slots."""
         used = self.mixture.used
         if free_slots is None:
-            return self.run(stratified_orders(self.ranked, used, count, seed), seed)
-        return self.run(pooled_orders(self.ranked, used, count, free_slots, seed, part), seed)
+            batch = stratified_orders(self.ranked, used, count, seed)
+        else:
+            batch = pooled_orders(self.ranked, used, count, free_slots, seed, part)
+        starts = range(len(batch.slots) if batch.shared_slots is None else 1)
+        return self.run(batch, self.place.epoch_starts(seed, starts))
 
     def map_batches(self, function: Callable[[Pairs], T], draw: Draw) -> Iterator[T]:
         size, indices = self.batches(draw.count, _LARGEST_BATCH, draw.fewest_batches)
@@ -84,9 +88,9 @@ class PairSampler:
     def limits(self, summaries: Sequence[Floats], tail: float) -> tuple[float, float, float]:
         return batch_limits(summaries, tail)
 
-    def run(self, batch: BatchOrders, seed: int) -> Pairs:
-        histories = range(len(batch.slots) if batch.shared_slots is None else 1)
-        state, shared = self.place.epoch_starts(seed, histories), batch.shared_slots or 0
+    def run(self, batch: BatchOrders, state: State) -> Pairs:
+        """From those starts of the epoch."""
+        shared = batch.shared_slots or 0
         pairs = self.place.run_pairs(state, batch.orders, batch.slots, self.component, shared)
         return replace(
             pairs, avoiding=self.observe(pairs.avoiding), using=self.observe(pairs.using)

@@ -155,8 +155,8 @@ def upper_ends(
     sampler: PairSampler, lower: LowerEnds, replicas: int, tail: float, seed: int
 ) -> dict[int, End]:
     is_dense = lower.sample_is_dense
-    tilted = {p: TiltedPairs(sampler, p) for p in lower.ends}
-    rare = [p for p in tilted if tilted[p].are_needed(replicas)]
+    tilted = {p: TiltedPairs(sampler, p, replicas) for p in lower.ends}
+    rare = [p for p in tilted if tilted[p].are_needed()]
     ends = {p: weighted_end(tilted[p], p, replicas, tail, seed) for p in rare}
     common = [p for p in lower.ends if p not in rare]
     chosen = _choose(sampler, common, replicas, is_dense, seed) if common else {}

@@ -48,11 +48,12 @@ def worst_row(
             "one of coupling_map's top_rows(), or use an earlier position."
         )
     rounds = 1 + max(0, math.ceil(math.log(count / _FINALISTS, _NARROWING)))
-    forks = Forks(place, np.array([place.position]), pilot, p)
+    tail /= rounds
     for index in range(rounds):
         size = max(count // _NARROWING**index, _FINALISTS)
         pairs = max(FEWEST_REPLICAS, replicas // _NARROWING ** (rounds - 1 - index) // 2)
         rows = np.sort(np.argsort(-uppers, kind="stable")[:size])
-        cells = forks.measure(rows, pairs, tail / rounds, seeds.derive(seed, "worst", p, index))
+        forks = Forks(place, np.array([place.position]), pilot, p, pairs)
+        cells = forks.measure(rows, tail, tail / size, seeds.derive(seed, "worst", p, index))
         uppers[rows] = np.minimum(uppers[rows], cells.upper[0])
     return Search(int(rows[cells.mean_shift[0].argmax()]), uppers)

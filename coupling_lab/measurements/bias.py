@@ -8,7 +8,7 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
-from coupling_lab.coupling.history import TiltedHistory
+from coupling_lab.coupling.history import History
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import PowerSums, estimate, mean_limits
 from coupling_lab.measurements.bias_result import IterateBias
@@ -16,6 +16,7 @@ from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
+from coupling_lab.orderings.draws import prefixes_avoiding
 from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem
 from coupling_lab.results import Estimate
@@ -34,6 +35,7 @@ from coupling_lab.theory.premises import (
 )
 
 _TILTED_SLOTS = 0.75  # a mean, unlike a mean square, gains more from this than it risks
+_TILTED_HISTORIES = 0.25  # the swap's row and slot are tilted already, and the weights multiply
 
 
 def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Floats, PowerSums]:
@@ -46,7 +48,7 @@ def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Fl
     drawn, _ = draw_boosted(row_boosts, effort.replicas, random)
     slot_boosts = boosts(pilot.slot_gains(place.position), _TILTED_SLOTS)
     slots, slot_weights = draw_boosted(slot_boosts, effort.replicas, random)
-    history = TiltedHistory(place, pilot, effort.replicas, seed)
+    history = History.at(place, pilot, 2, _TILTED_HISTORIES)
     reference = pilot.ends[0] if place.epoch else simulation.x0
     mean_gradient = problem.full_gradient(reference)
 
@@ -60,13 +62,21 @@ def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Fl
 
     def measure(chunk: range) -> tuple[Floats, PowerSums]:
         components = drawn[chunk]
-        pairs, densities = history.pairs(chunk, components, slots[chunk])
+        stream = seeds.derive(seed, "prefix")
+        orders = prefixes_avoiding(components, stream, chunk, problem.n, place.used)
+        # An outlier after the swap changes the losses too, so all steps but the last are history.
+        ends = np.full(len(chunk), simulation.edges[place.position - 1])
+        avoided = components[:, None]
+        state, earlier = history.draw(orders, ends, avoided, seed, chunk)
+        likelihood = history.likelihoods(orders, ends, avoided, earlier)
+        pairs = place.run_pairs(state, orders, slots[chunk], components)  # leaves the twins' orders
+        twins_likelihood = history.likelihoods(orders, ends, pairs.displaced[:, None], earlier)
         # Read backwards, a pair is also one for the displaced component. Using it both ways
         # covers the outliers' half of the bias in that role, which uniform draws would miss.
         forward = one_way(components, pairs.avoiding, pairs.using)
         backward = one_way(pairs.displaced, pairs.using, pairs.avoiding)
         both_ways = (
-            row_boosts[components] * densities[0] + row_boosts[pairs.displaced] * densities[1]
+            row_boosts[components] * likelihood + row_boosts[pairs.displaced] * twins_likelihood
         )
         weights = slot_weights[chunk] / both_ways
         scalars, changes = (

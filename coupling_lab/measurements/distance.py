@@ -129,7 +129,7 @@ def coupling_distances(
     q = place.share_already_used()
 
     # Where nothing is left to estimate, the pilot still shows whether the run diverges.
-    pilot = Pilot(simulation, place.time, place.position, effort.seed, row)
+    pilot = Pilot(simulation, place.time, place.position + simulation.steps, effort.seed, row)
     request = _Request(place, pilot, observe, effort, rtol, max_replicas)
     if not q:
         found = dict.fromkeys(ps, _Found(row or 0, Bracket.zero(), 0.0))

@@ -8,7 +8,8 @@ import pandas as pd
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.coupling.forks import Cells, Forks
+from coupling_lab.coupling.cells import measure_cells, run_groups
+from coupling_lab.coupling.forks import Cells
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.registry import measurement
@@ -17,12 +18,12 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
 from coupling_lab.simulation.pilot import Pilot
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.scores import gradient_deviations
 from coupling_lab.simulation.setup import Simulation, Start
 from coupling_lab.theory import bounds
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 _LARGEST_FULL_MAP = 2e7  # cells × d
+_MOST_WORK_IN_OWN_RUNS = 1e8  # rows × steps × d: about as long as the largest full map
 _LEAST_COST_OF_A_STEP = 20  # in coordinates: a shorter row is no faster
 _GRID_POSITIONS, _SAMPLED_COMPONENTS = 16, 32
 
@@ -78,22 +79,23 @@ class CouplingMap(BoundedResult):
         ]
 
 
-def _cells(
-    simulation: Simulation, positions: Any, components: Any, seed: int
-) -> tuple[Integers, Integers]:
-    n, steps = simulation.problem.n, simulation.steps
-    small = n * n * max(simulation.problem.d, _LEAST_COST_OF_A_STEP) <= _LARGEST_FULL_MAP
-    if positions is None:
-        grid = np.linspace(0, steps - 1, _GRID_POSITIONS).round().astype(int)
-        positions = np.arange(steps) if small else np.unique(grid)
-    if components is None and (small or n <= _SAMPLED_COMPONENTS):
-        components = np.arange(n)
-    elif components is None:
-        deviations, half = gradient_deviations(simulation, simulation.x0), _SAMPLED_COMPONENTS // 2
-        ranked = np.argsort(-deviations, kind="stable")
-        sample = np.random.default_rng(seeds.derive(seed, "sample")).permutation(ranked[half:])
-        components = np.sort(np.concatenate([ranked[:half], sample[:half]]))
-    return simulation.positions(positions), checks.integers("components", components, 0, n - 1)
+def _is_small(pilot: Pilot, epoch: int, positions: Integers, p: int, replicas: int) -> bool:
+    """Whether all rows at those positions are affordable."""
+    problem, edges = pilot.simulation.problem, pilot.simulation.edges
+    cost = problem.n * max(problem.d, _LEAST_COST_OF_A_STEP)
+    if problem.n * cost > _LARGEST_FULL_MAP:
+        return False
+    groups = run_groups(pilot, epoch, positions[positions > 0], p, replicas)
+    return bool(edges[np.unique(groups)].sum() * cost <= _MOST_WORK_IN_OWN_RUNS)
+
+
+def _default_components(pilot: Pilot, is_small: bool, seed: int) -> Integers:
+    n, half = pilot.simulation.problem.n, _SAMPLED_COMPONENTS // 2
+    if is_small or n <= _SAMPLED_COMPONENTS:
+        return np.arange(n)
+    ranked = np.argsort(-pilot.start_deviations, kind="stable")
+    sample = np.random.default_rng(seeds.derive(seed, "sample")).permutation(ranked[half:])
+    return np.sort(np.concatenate([ranked[:half], sample[:half]]))
 
 
 @measurement(version=4)
@@ -115,8 +117,9 @@ def coupling_map(
 ) -> CouplingMap:
     """Bracket W_p in one epoch, between the mean shift and the pairs' cost, for many cells.
 
-    Every cell gets `replicas` pairs. By default a small problem gets the full map. A large one gets
-    16 positions and 32 components: the 16 whose gradients deviate most, and 16 at random.
+    Every cell gets at least `replicas` pairs. By default the map is full where that is cheap, and
+    otherwise has 16 positions and 32 components: the 16 whose gradients deviate most, and 16 at
+    random.
 
     >>> import coupling_lab as cl
     >>> cl.coupling_map(cl.example("linear"), 0.1, rng=0).top_rows(1)["component"].item()
@@ -128,20 +131,29 @@ def coupling_map(
     )
     effort = Effort.checked(checks.integer("replicas", replicas, 64), confidence, rng)
     G = checked_G(simulation, G)
-    positions, components = _cells(simulation, positions, components, effort.seed)
+    steps = simulation.steps
+    asked = np.arange(steps) if positions is None else simulation.positions(positions)
+    if components is not None:
+        components = checks.integers("components", components, 0, problem.n - 1)
+    last = Place(simulation, epoch, int(asked.max()))
+    pilot = Pilot(simulation, last.time, last.position + steps, effort.seed)
+    is_small = _is_small(pilot, epoch, np.unique(asked), p, effort.replicas)
+    grid = np.unique(np.linspace(0, steps - 1, _GRID_POSITIONS).round().astype(int))
+    positions = grid if positions is None and not is_small else asked
+    if components is None:
+        components = _default_components(pilot, is_small, effort.seed)
     rows, row_of = np.unique(positions, return_inverse=True)
     columns, column_of = np.unique(components, return_inverse=True)
     numbers = len(positions) * (12 * len(components) + 8 * effort.replicas + problem.d)
     checks.fits_in_memory("the map", 8 * numbers, "Choose fewer positions or components.")
 
-    last = Place(simulation, epoch, int(rows[-1]))
-    pilot = Pilot(simulation, last.time, last.position, effort.seed)
     limits = np.zeros((len(Cells._fields), len(rows), len(columns)))
     if last.position:
         Place(simulation, epoch, int(rows[rows > 0][0])).require_resolved(pilot.largest_norm)
         last.require_resolved(pilot.largest_norm)
-        forks = Forks(last, rows[rows > 0], pilot, p)
-        limits[:, rows > 0] = forks.measure(columns, effort.replicas, effort.tail, effort.seed)
+        limits[:, rows > 0] = measure_cells(
+            pilot, epoch, rows[rows > 0], columns, p, effort.replicas, effort.tail, effort.seed
+        )
     cells = Cells(*limits[:, row_of][:, :, column_of])
     given = premises(pilot, last.step_size, G)
     bound, sharp = bounds.coupling_bounds(

@@ -11,14 +11,13 @@ import numpy as np
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.orderings.draws import prefixes
-from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.loop import State, Steps, take
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS
 
 LONGEST_LAG = 127  # a longer memory averages over so many rows that few runs show it
-_RUNS_WITH_KERNEL, _RUNS_IN_THE_LOOP = 256, 64
-_LAGS_KEPT = 8
+_MOST_RUNS = 256
+_LAGS_KEPT = LONGEST_LAG.bit_length() + 1
 
 
 def gain_ratios(moves: Floats, differences: Floats) -> Floats:
@@ -43,10 +42,8 @@ class ShortRuns:
         seed: int,
     ) -> None:
         problem, size = simulation.problem, simulation.batch_size
-        is_compiled = has_kernel(problem, simulation.optimizer)
-        most = _RUNS_WITH_KERNEL if is_compiled else _RUNS_IN_THE_LOOP
         used = int(lags[-1] + 1) * size
-        runs = int(np.clip(CHUNK_ELEMENTS // (_LAGS_KEPT * problem.d + used), 1, most))
+        runs = int(np.clip(CHUNK_ELEMENTS // (_LAGS_KEPT * problem.d + used), 1, _MOST_RUNS))
         sources = np.arange(runs) % len(rows)
         orders = np.tile(prefixes(seed, range(runs), problem.n, used), (2, 1))
         orders[runs:, 0] = rows[sources]

@@ -52,6 +52,10 @@ def _hidden_rows():
     yield Case(
         "hidden rows", "outlier before the swap", "n = 20000", hidden.outlier_before_the_swap
     )
+    yield Case("hidden rows", "outlier and short rows", "n = 4000", hidden.outlier_and_short_rows)
+    for period in (4, 16):
+        checks = partial(hidden.outlier_and_empty_rows, period)
+        yield Case("hidden rows", "outlier and empty rows", f"2 rows in {period} move x", checks)
 
 
 def _whole_runs():

@@ -80,3 +80,36 @@ def outlier_before_the_swap(seed, n=20_000):
     yield Check("value bias", result.value_lower, result.value_upper, bias)
     cell = cl.coupling_map(problem, 0.9, positions=[6], components=[2], rng=seed)
     yield Check("map, W_2", cell.lower, cell.upper, w2)
+
+
+def outlier_and_short_rows(seed, n=4000):
+    """The outlier is remembered only while short rows follow it, which few trial runs show."""
+    problem, truth = _two_lengths(n)[0], _mean_square(n, 8)
+    drift = cl.drift(problem, 0.9, x0=[0.0], positions=[8], rng=seed).to_frame().iloc[0]
+    yield Check("drift", drift["lower"], drift["upper"], truth)
+
+
+@cache
+def _mean_square(n, position):
+    problem, _ = _two_lengths(n)
+    x, chances = laws.law(problem.X, problem.y, 0.9, position)
+    return chances @ x.ravel() ** 2
+
+
+@cache
+def _empty_rows(n, period):
+    a, y = (np.arange(n) % period < 2).astype(float)[:, None], np.resize([1.0, -1.0], n)
+    y *= a[:, 0]
+    a[-1], y[-1] = 1.0, 300.0
+    return cl.least_squares(a, y), {p: laws.distance(a, y, 1.0, 8, 0, p) for p in (1, 2)}
+
+
+def outlier_and_empty_rows(period, seed, n=4000):
+    """Only two rows in each `period` move x, so an outlier's throw may last until the swap."""
+    problem, truths = _empty_rows(n, period)
+    results = cl.coupling_distances(problem, 1.0, position=8, component=0, p=[1, 2], rng=seed)
+    for p, result in zip((1, 2), results, strict=True):
+        yield Check(f"W_{p}", result.lower, result.upper, truths[p])
+        yield Check(f"local bound on W_{p}", 0.0, result.local_bound, truths[p])
+        cells = cl.coupling_map(problem, 1.0, positions=[8, 60], components=[0], p=p, rng=seed)
+        yield Check(f"map, W_{p}", cells.lower[0], cells.upper[0], truths[p])
