@@ -53,4 +53,4 @@ def test_the_memory_counts_runs_that_only_short_rows_follow():
 def test_a_default_map_shrinks_where_every_position_would_need_runs_of_its_own():
     problem = outlier_among([1.0, 1.0, 0.0, 0.0], 300)
     assert cl.coupling_map(problem, 1.0, replicas=64, rng=0).upper.shape == (16, 32)
-    assert cl.coupling_map(problem, 1e-4, components=[0], rng=0).upper.shape == (300, 1)
+    assert cl.coupling_map(problem, 1.0, components=[0], rng=0).upper.shape == (300, 1)

@@ -79,14 +79,16 @@ class CouplingMap(BoundedResult):
         ]
 
 
-def _is_small(pilot: Pilot, epoch: int, positions: Integers, p: int, replicas: int) -> bool:
-    """Whether all rows at those positions are affordable."""
+def _is_small(
+    pilot: Pilot, epoch: int, positions: Integers, rows: int, p: int, replicas: int
+) -> bool:
+    """Whether that many rows are affordable at all of those positions."""
     problem, edges = pilot.simulation.problem, pilot.simulation.edges
-    cost = problem.n * max(problem.d, _LEAST_COST_OF_A_STEP)
-    if problem.n * cost > _LARGEST_FULL_MAP:
+    step_cost = max(problem.d, _LEAST_COST_OF_A_STEP)
+    if problem.n**2 * step_cost > _LARGEST_FULL_MAP:
         return False
     groups = run_groups(pilot, epoch, positions[positions > 0], p, replicas)
-    return bool(edges[np.unique(groups)].sum() * cost <= _MOST_WORK_IN_OWN_RUNS)
+    return bool(rows * edges[np.unique(groups)].sum() * step_cost <= _MOST_WORK_IN_OWN_RUNS)
 
 
 def _default_components(pilot: Pilot, is_small: bool, seed: int) -> Integers:
@@ -137,7 +139,8 @@ def coupling_map(
         components = checks.integers("components", components, 0, problem.n - 1)
     last = Place(simulation, epoch, int(asked.max()))
     pilot = Pilot(simulation, last.time, last.position + steps, effort.seed)
-    is_small = _is_small(pilot, epoch, np.unique(asked), p, effort.replicas)
+    most_rows = problem.n if components is None else len(components)
+    is_small = _is_small(pilot, epoch, np.unique(asked), most_rows, p, effort.replicas)
     grid = np.unique(np.linspace(0, steps - 1, _GRID_POSITIONS).round().astype(int))
     positions = grid if positions is None and not is_small else asked
     if components is None:
