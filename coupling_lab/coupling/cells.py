@@ -13,7 +13,8 @@ from coupling_lab.coupling.history import needs_tilt, remembered_slots
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.simulation.pilot import Pilot
 
-_FEWEST_IN_OWN_RUNS = 512  # one pair in forty has the outlier, the swap and the rows between right
+# Even tilted, only about one pair in forty has an outlier whose effect lasts until the swap.
+_FEWEST_IN_OWN_RUNS = 512
 
 
 def run_groups(pilot: Pilot, epoch: int, positions: Integers, p: int, replicas: int) -> Integers:

@@ -22,7 +22,7 @@ from coupling_lab.simulation.tilting import TILTED
 
 _ENOUGH_HITS = 32  # about a quarter of them meet a swap that is remembered too
 _NEGLIGIBLE = 0.05  # of what the same outlier adds when it is the displaced row
-_FORGOTTEN = 1e-3
+_FORGOTTEN = 1e-3  # of the likeliest lag's chance: earlier slots are left untilted, to spare work
 
 
 def _gains(pilot: Pilot) -> Floats:
@@ -98,15 +98,14 @@ class History:
     def draw(
         self, orders: Orders, ends: Integers, avoided: Integers, seed: int, runs: range
     ) -> tuple[State, Floats]:
-        """Edit the orders. Return the epoch's starts, and the last epoch's part of the density."""
+        """Edit the orders. Return this epoch's starts, and the previous epoch's density term."""
         place, n = self.place, len(self.row_law)
+        # Three numbers for each run, so that its draw does not depend on how runs are chunked.
         stream = np.random.PCG64(seeds.derive(seed, "history")).advance(3 * runs.start)
-        levels = np.random.Generator(stream).random((len(runs), 3)).T
-        slots = ends - 1 - np.searchsorted(np.cumsum(self.lag_law)[:-1], levels[0])
-        rows, is_tilted = (
-            np.searchsorted(np.cumsum(self.row_law)[:-1], levels[1]),
-            levels[2] < self.tilted,
-        )
+        for_lag, for_row, for_tilt = np.random.Generator(stream).random((len(runs), 3)).T
+        slots = ends - 1 - np.searchsorted(np.cumsum(self.lag_law)[:-1], for_lag)
+        rows = np.searchsorted(np.cumsum(self.row_law)[:-1], for_row)
+        is_tilted = for_tilt < self.tilted
         own = is_tilted & (slots >= 0) & (rows[:, None] != avoided).all(axis=1)
         edited = orders[own]
         swap_into(edited, slots[own], rows[own])

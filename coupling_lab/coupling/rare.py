@@ -21,7 +21,7 @@ from coupling_lab.simulation.tilting import boosts, draw_boosted
 _FEWEST_EFFECTIVE_PAIRS = 8  # a sample that expects this many meets none with chance e⁻⁸
 _BATCH = 256  # only a unit of work for a thread: the pairs are independent
 _TILTED = 0.75  # slot and row are tilted separately, so each needs more than half
-_TILTED_BESIDE_HISTORY = 0.3
+_TILTED_BESIDE_HISTORY = 0.3  # an outlier before the swap counts only if another row is displaced
 
 
 def weighted_end(source: PairSource, p: int, replicas: int, tail: float, seed: int) -> End:
@@ -58,7 +58,6 @@ class TiltedPairs:
         random = np.random.default_rng(seed)
         by_slot, by_row = self.predicted
         slots, slot_weights = draw_boosted(boosts(by_slot, _TILTED), size, random)
-        # An outlier in the history counts only where an ordinary row is displaced.
         row_boosts = boosts(by_row, _TILTED_BESIDE_HISTORY if self.history else _TILTED)
         ranks, row_weights = draw_boosted(row_boosts, size, random)
         sampler = self.sampler

@@ -74,7 +74,7 @@ class PairSampler:
             batch = stratified_orders(self.ranked, used, count, seed)
         else:
             batch = pooled_orders(self.ranked, used, count, free_slots, seed, part)
-        starts = range(len(batch.slots) if batch.shared_slots is None else 1)
+        starts = range(len(batch.slots) if batch.shared_slots is None else 1)  # a pool shares one
         return self.run(batch, self.place.epoch_starts(seed, starts))
 
     def map_batches(self, function: Callable[[Pairs], T], draw: Draw) -> Iterator[T]:
