@@ -15,7 +15,7 @@ from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import accelerators
 from coupling_lab.simulation.accelerators import has_kernel, run_kernel
-from coupling_lab.simulation.loop import Steps, Tally, run_steps, take
+from coupling_lab.simulation.loop import Logbook, Steps, run_steps, take
 from coupling_lab.simulation.stored_gradients import StoredGradients
 
 N = 14
@@ -65,9 +65,9 @@ def part(steps, begin, end):
     return Steps(steps.orders, steps.edges[begin : end + 1], steps.sizes[begin:end])
 
 
-def new_tally(state, steps, *, largest=False, sums=False, rows=False):
+def new_logbook(state, steps, *, largest=False, sums=False, rows=False):
     replicas, d = state[0].shape
-    return Tally(
+    return Logbook(
         0.0 if largest else None,
         np.full((replicas, d), 1.0) if sums else None,
         np.full((replicas, d), 2.0) if sums else None,
@@ -78,14 +78,14 @@ def new_tally(state, steps, *, largest=False, sums=False, rows=False):
 def assert_agree(source, optimizer, state, steps, **options):
     """The loop hands its state to a kernel and takes it back, against the loop alone."""
     count = len(steps.sizes)
-    expected_tally, tally = (new_tally(state, steps, **options) for _ in range(2))
+    expected_tally, logbook = (new_logbook(state, steps, **options) for _ in range(2))
     expected = run_steps(source, optimizer, copy.deepcopy(state), steps, expected_tally)
-    state = run_steps(source, optimizer, state, part(steps, 0, 1), tally)
-    assert run_kernel(source, optimizer, state, part(steps, 1, count // 2), tally)
-    assert run_kernel(source, optimizer, state, part(steps, count // 2, count - 1), tally)
-    state = run_steps(source, optimizer, state, part(steps, count - 1, count), tally)
+    state = run_steps(source, optimizer, state, part(steps, 0, 1), logbook)
+    assert run_kernel(source, optimizer, state, part(steps, 1, count // 2), logbook)
+    assert run_kernel(source, optimizer, state, part(steps, count // 2, count - 1), logbook)
+    state = run_steps(source, optimizer, state, part(steps, count - 1, count), logbook)
     wanted = (*expected, *vars(expected_tally).values())
-    for ours, theirs in zip((*state, *vars(tally).values()), wanted, strict=True):
+    for ours, theirs in zip((*state, *vars(logbook).values()), wanted, strict=True):
         if theirs is None:
             assert ours is None
         else:
@@ -154,8 +154,8 @@ def test_stored_gradients_agree_with_the_loop(refreshes, optimizer):
         table = np.random.default_rng(3).normal(size=(N, problem.d))
         source = StoredGradients(problem, table.copy(), refreshes)
         state, steps = start(problem, optimizer, 3), two_epochs(problem, 3, batch_size)
-        ours, theirs = new_tally(state, steps, sums=True), new_tally(state, steps, sums=True)
-        assert not run_kernel(source, optimizer, state, steps, new_tally(state, steps, rows=True))
+        ours, theirs = new_logbook(state, steps, sums=True), new_logbook(state, steps, sums=True)
+        assert not run_kernel(source, optimizer, state, steps, new_logbook(state, steps, rows=True))
         assert run_kernel(source, optimizer, state, steps, ours)
         np.testing.assert_array_equal(source.table, table)
         expected = run_steps(source, optimizer, start(problem, optimizer, 3), steps, theirs)
@@ -172,9 +172,9 @@ def test_bits_do_not_depend_on_a_replicas_neighbours(optimizer, batch_size):
 
         def outcome(chosen, problem=problem, first=first, steps=steps):
             state, own = take(first, chosen), Steps(steps.orders[chosen], steps.edges, steps.sizes)
-            tally = new_tally(state, own, sums=True)
-            assert run_kernel(problem, optimizer, state, own, tally)
-            return np.hstack([*state, tally.iterate_sum, tally.gradient_sum])
+            logbook = new_logbook(state, own, sums=True)
+            assert run_kernel(problem, optimizer, state, own, logbook)
+            return np.hstack([*state, logbook.iterate_sum, logbook.gradient_sum])
 
         together = outcome(np.arange(70))
         for chosen in (np.array([69]), np.arange(3, 22), np.arange(70)[::-1]):
@@ -222,7 +222,7 @@ def test_a_run_that_overflows_raises(form, options):
 def assert_declined(problem, optimizer, state=None):
     state = state or start(problem, optimizer, 3)
     before = copy.deepcopy(state)
-    assert not run_kernel(problem, optimizer, state, two_epochs(problem, 3, 1), Tally())
+    assert not run_kernel(problem, optimizer, state, two_epochs(problem, 3, 1), Logbook())
     np.testing.assert_array_equal(np.hstack(state), np.hstack(before))
 
 

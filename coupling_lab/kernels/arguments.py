@@ -71,8 +71,8 @@ class StepArrays(NamedTuple):
     sizes: Floats
 
 
-class TallyArrays(NamedTuple):
-    """As the loop's `Tally`. If `observing`, a kernel returns the largest squared gradient norm."""
+class LogbookArrays(NamedTuple):
+    """As the loop's `Logbook`. If `observing`, a kernel returns its largest gradient, squared."""
 
     observing: bool
     iterate_sum: Floats

@@ -7,7 +7,7 @@ passes over x, and describes its layout.
 import numpy as np
 
 from coupling_lab.checks import Floats
-from coupling_lab.kernels.arguments import DenseModel, StepArrays, TallyArrays
+from coupling_lab.kernels.arguments import DenseModel, LogbookArrays, StepArrays
 from coupling_lab.kernels.compiling import compiled
 from coupling_lab.kernels.pending import (
     A_SQUARED,
@@ -31,10 +31,10 @@ _TILE = 128  # steps whose rows are looked up together
 
 @compiled
 def advance_dense(
-    model: DenseModel, radius: float, x: Floats, steps: StepArrays, tally: TallyArrays
+    model: DenseModel, radius: float, x: Floats, steps: StepArrays, logbook: LogbookArrays
 ) -> float:
     (rows, terms), (orders, edges, step_sizes) = model, steps
-    l2, (observing, iterate_sum, gradient_sum, _) = terms.l2, tally
+    l2, (observing, iterate_sum, gradient_sum, _) = terms.l2, logbook
     replicas, d = x.shape
     width, first, count = rows.shape[1], edges[0], len(step_sizes)
     summing = len(iterate_sum) > 0

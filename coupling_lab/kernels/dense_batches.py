@@ -9,9 +9,9 @@ import numpy as np
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.kernels.arguments import (
     DenseModel,
+    LogbookArrays,
     StateArrays,
     StepArrays,
-    TallyArrays,
     UpdateRule,
 )
 from coupling_lab.kernels.compiling import compiled, inlined
@@ -112,7 +112,11 @@ def _copy_out(flat: Floats, target: Floats, base: int, width: int) -> None:
 
 @compiled
 def advance_dense_batches(
-    model: DenseModel, rule: UpdateRule, state: StateArrays, steps: StepArrays, tally: TallyArrays
+    model: DenseModel,
+    rule: UpdateRule,
+    state: StateArrays,
+    steps: StepArrays,
+    logbook: LogbookArrays,
 ) -> float:
     (rows, terms), width = model, model.rows.shape[1]
     group = _LANES if width <= WIDE else 8
@@ -122,13 +126,13 @@ def advance_dense_batches(
         state.x,
         state.first_moment,
         state.second_moment,
-        tally.iterate_sum,
-        tally.gradient_sum,
+        logbook.iterate_sum,
+        logbook.gradient_sum,
     )
 
     for base in range(0, len(state.x), group):
         orders = steps.orders[base : base + group]
-        row_gradients = tally.row_gradients[base : base + group]
+        row_gradients = logbook.row_gradients[base : base + group]
         lanes = -(-len(orders) // 4) * 4
         flat = np.zeros((len(whole) + 1, lanes * width))
         for index in range(len(whole)):
@@ -140,7 +144,7 @@ def advance_dense_batches(
         for step in range(len(steps.sizes)):
             begin, end = steps.edges[step], steps.edges[step + 1]
             set_multiple(summed, (end - begin) * terms.l2, x)
-            if tally.observing:
+            if logbook.observing:
                 _note_norms(scratch, points)
 
             for slot in range(begin, end):
@@ -154,7 +158,7 @@ def advance_dense_batches(
                     margin = load(scratch, _MARGIN + k)
                     slope = loss_slope(terms, margin, load(scratch, _TARGET + k))
                     store(scratch, _SLOPE + k, slope)
-                    if tally.observing:
+                    if logbook.observing:
                         a_squared = load(scratch, _A_SQUARED + k)
                         x_squared = load(scratch, _X_SQUARED + k)
                         squared = squared_sum(slope, a_squared, margin, terms.l2, x_squared)
@@ -167,7 +171,7 @@ def advance_dense_batches(
             # The rows' targets and ‖a‖² came along, and must not move the padding of x.
             for k in range(1, lanes + 1):
                 summed[np.uint64(k * width - 2)] = summed[np.uint64(k * width - 1)] = 0.0
-            if len(tally.iterate_sum):
+            if len(logbook.iterate_sum):
                 add_multiple(iterate_sum, 1.0, x)
                 add_multiple(gradient_sum, 1.0, summed)
             update(rule, moving, summed, end - begin, step, steps.sizes[step])

@@ -9,12 +9,12 @@ import numpy as np
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.kernels.arguments import (
+    LogbookArrays,
     QuadraticModel,
     SparseModel,
     StateArrays,
     StepArrays,
     StoredTable,
-    TallyArrays,
     UpdateRule,
 )
 from coupling_lab.kernels.compiling import compiled, inlined
@@ -68,28 +68,28 @@ def _advance_replica(
     rule: UpdateRule,
     replica: StateArrays,
     steps: StepArrays,
-    tally: TallyArrays,
+    logbook: LogbookArrays,
     scratch: Floats,
 ) -> float:
     x, order, (table, mean, refreshes) = replica.x, steps.orders[k], own_table
     gradient, summed, largest = scratch[0], scratch[1], 0.0
-    keeps_rows, last = len(tally.row_gradients) > 0, steps.edges[-1] - 1
+    keeps_rows, last = len(logbook.row_gradients) > 0, steps.edges[-1] - 1
     for step in range(len(steps.sizes)):
         begin, end = steps.edges[step], steps.edges[step + 1]
         if linear is not None:
             near, far = min(end, last), min(end + 1, last)
             prefetch_sparse_rows(linear, order[near], order[far])
         if linear is not None and not (keeps_rows or len(table)):
-            squared = _sum_sparse_gradients(summed, linear, order[begin:end], x, tally.observing)
+            squared = _sum_sparse_gradients(summed, linear, order[begin:end], x, logbook.observing)
             largest = max(largest, squared)
         else:
             for slot in range(begin, end):
                 row = np.uint64(order[slot])
                 _row_gradient(gradient, linear, quadratic, row, x)
-                if tally.observing:
+                if logbook.observing:
                     largest = max(largest, dot(gradient, gradient))
                 if keeps_rows:
-                    set_multiple(tally.row_gradients[k, slot], 1.0, gradient)
+                    set_multiple(logbook.row_gradients[k, slot], 1.0, gradient)
                 if slot == begin:
                     set_multiple(summed, 1.0, gradient)
                 else:
@@ -107,9 +107,9 @@ def _advance_replica(
                 mean[j] += (gradient[j] - table[row, j]) / len(table)
             set_multiple(table[row], 1.0, gradient)
 
-        if len(tally.iterate_sum):
-            add_multiple(tally.iterate_sum[k], 1.0, x)
-            add_multiple(tally.gradient_sum[k], 1.0, summed)
+        if len(logbook.iterate_sum):
+            add_multiple(logbook.iterate_sum[k], 1.0, x)
+            add_multiple(logbook.gradient_sum[k], 1.0, summed)
         update(rule, replica, summed, end - begin, step, steps.sizes[step])
         project(x, rule.radius)
     return largest
@@ -123,7 +123,7 @@ def advance_general(
     rule: UpdateRule,
     state: StateArrays,
     steps: StepArrays,
-    tally: TallyArrays,
+    logbook: LogbookArrays,
 ) -> float:
     scratch, largest, table = np.empty((2, state.x.shape[1])), 0.0, stored
     for k in range(len(state.x)):
@@ -131,7 +131,7 @@ def advance_general(
             table = StoredTable(stored.gradients.copy(), stored.mean.copy(), stored.refreshes)
         replica = StateArrays(state.x[k], state.first_moment[k], state.second_moment[k])
         squared = _advance_replica(
-            k, linear, quadratic, table, rule, replica, steps, tally, scratch
+            k, linear, quadratic, table, rule, replica, steps, logbook, scratch
         )
         largest = max(largest, squared)
     return largest

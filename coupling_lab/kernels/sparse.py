@@ -8,7 +8,7 @@ hides the wait for each row and shares the exponentials.
 import numpy as np
 
 from coupling_lab.checks import Floats
-from coupling_lab.kernels.arguments import SparseModel, StepArrays, TallyArrays
+from coupling_lab.kernels.arguments import LogbookArrays, SparseModel, StepArrays
 from coupling_lab.kernels.compiling import compiled, inlined
 from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot
 from coupling_lab.kernels.scalars import loss_slope, projection_factor, squared_sum
@@ -21,9 +21,9 @@ _SCALE, _V_SQUARED, _OWED_ITERATES, _OWED_GRADIENTS = range(4)
 
 
 @inlined
-def _fold(x: Floats, replica: int, scratch: Floats, k: int, tally: TallyArrays) -> None:
+def _fold(x: Floats, replica: int, scratch: Floats, k: int, logbook: LogbookArrays) -> None:
     """Multiply the scale into v, settle the sums, and recompute ‖v‖²."""
-    iterate_sum, gradient_sum, v_squared = tally.iterate_sum, tally.gradient_sum, 0.0
+    iterate_sum, gradient_sum, v_squared = logbook.iterate_sum, logbook.gradient_sum, 0.0
     for j in range(x.shape[1]):
         if len(iterate_sum):
             iterate_sum[replica, j] += scratch[_OWED_ITERATES, k] * x[replica, j]
@@ -36,11 +36,11 @@ def _fold(x: Floats, replica: int, scratch: Floats, k: int, tally: TallyArrays) 
 
 @compiled
 def advance_sparse(
-    model: SparseModel, radius: float, x: Floats, steps: StepArrays, tally: TallyArrays
+    model: SparseModel, radius: float, x: Floats, steps: StepArrays, logbook: LogbookArrays
 ) -> float:
     targets_and_squares, terms = model.targets_and_squares, model.terms
     (orders, edges, step_sizes), l2 = steps, terms.l2
-    iterate_sum, gradient_sum = tally.iterate_sum, tally.gradient_sum
+    iterate_sum, gradient_sum = logbook.iterate_sum, logbook.gradient_sum
     summing = len(iterate_sum) > 0
     # The lazy sums lose as many digits as the scale has shrunk.
     smallest_scale = 1e-3 if summing else 1e-30
@@ -54,7 +54,7 @@ def advance_sparse(
         lanes = min(_LANES, len(x) - base)
         for k in range(lanes):
             scratch[_SCALE, k] = 1.0
-            _fold(x, base + k, scratch, k, tally)
+            _fold(x, base + k, scratch, k, logbook)
 
         for step in range(len(step_sizes)):
             begin, count = edges[step], edges[step + 1] - edges[step]
@@ -82,7 +82,7 @@ def advance_sparse(
                 scratch[_SCALE, k] = scale * (1.0 - step_sizes[step] * l2)
                 folded = not smallest_scale < abs(scratch[_SCALE, k]) < 1 / smallest_scale
                 if folded:
-                    _fold(x, base + k, scratch, k, tally)
+                    _fold(x, base + k, scratch, k, logbook)
                 rate = -step_sizes[step] / (count * scratch[_SCALE, k])
                 for member in range(count):
                     row = np.uint64(orders[replica, np.uint64(begin + member)])
@@ -109,5 +109,5 @@ def advance_sparse(
                     )
 
         for k in range(lanes):
-            _fold(x, base + k, scratch, k, tally)
+            _fold(x, base + k, scratch, k, logbook)
     return largest

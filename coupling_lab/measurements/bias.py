@@ -12,7 +12,7 @@ from coupling_lab.coupling.history import History
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import PowerSums, estimate, mean_limits
 from coupling_lab.measurements.bias_result import IterateBias
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
@@ -38,16 +38,18 @@ _TILTED_SLOTS = 0.75  # a mean, unlike a mean square, gains more from this than 
 _TILTED_HISTORIES = 0.25  # the swap's row and slot are tilted already, and the weights multiply
 
 
-def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Floats, PowerSums]:
+def _sample(
+    place: Place, pilot: Pilot, options: SampleOptions, unit: float
+) -> tuple[Floats, PowerSums]:
     """For each pair: the value's change, the distance, and a lower bound on it. Also the change of
     the gradient, in multiples of `unit`."""
-    simulation, problem, seed = place.simulation, place.simulation.problem, effort.seed
+    simulation, problem, seed = place.simulation, place.simulation.problem, options.seed
     random = np.random.default_rng(seeds.derive(seed, "components"))
     # The value's bias comes from long gradients, and the gradient's also from high curvature.
     row_boosts = boosts(mixed(pilot.row_scores(2), pilot.row_scores(1), pilot.curvature_scores))
-    drawn, _ = draw_boosted(row_boosts, effort.replicas, random)
+    drawn, _ = draw_boosted(row_boosts, options.replicas, random)
     slot_boosts = boosts(pilot.slot_gains(place.position), _TILTED_SLOTS)
-    slots, slot_weights = draw_boosted(slot_boosts, effort.replicas, random)
+    slots, slot_weights = draw_boosted(slot_boosts, options.replicas, random)
     history = History.at(place, pilot, 2, _TILTED_HISTORIES)
     reference = pilot.ends[0] if place.epoch else simulation.x0
     mean_gradient = problem.full_gradient(reference)
@@ -86,7 +88,7 @@ def _sample(place: Place, pilot: Pilot, effort: Effort, unit: float) -> tuple[Fl
 
     scalars, sums = [], PowerSums(0, np.zeros((3, problem.d)), 0.0)
     for part, part_sums in map_in_order(
-        measure, chunks(simulation, effort.replicas, 3 * problem.d)
+        measure, chunks(simulation, options.replicas, 3 * problem.d)
     ):
         scalars.append(part)
         sums += part_sums
@@ -131,32 +133,32 @@ def iterate_bias(
     simulation = Simulation(problem, step_size, epochs=epoch + 1, x0=x0, **parts)
     simulation.guard.require_curvature_resolved()
     place = Place(simulation, epoch, simulation.position(position))
-    effort, G = Effort.checked(replicas, confidence, rng, 3), checked_G(simulation, G)
+    options, G = SampleOptions.checked(replicas, confidence, rng, 3), checked_G(simulation, G)
     q, L = place.share_already_used(), bounds.smoothness(problem)
-    pilot = Pilot(simulation, place.time, place.position + simulation.steps, effort.seed)
+    pilot = Pilot(simulation, place.time, place.position + simulation.steps, options.seed)
     unit = simulation.guard.typical_gradient or 1.0
     scalars, sums = np.zeros((2, 3)), PowerSums.of(np.zeros((2, problem.d)))
     if q:
         place.require_resolved(pilot.largest_norm)
-        scalars, sums = _sample(place, pilot, effort, unit)
+        scalars, sums = _sample(place, pilot, options, unit)
 
     longest = float(np.max(pilot.gradient_norms))
     move_noise = 4 * q * rounding(pilot.largest_norm, place.position)
     gradient_noise = np.nan_to_num(L) * move_noise + 4 * q * ROUNDOFF * longest
     value, cost, shift = (
-        estimate(mean_limits(q * column, effort.tail), move_noise * scale)
+        estimate(mean_limits(q * column, options.tail), move_noise * scale)
         for column, scale in zip(scalars.T, (longest, 1.0, 1.0), strict=True)
     )
-    gradient, low, high = sums.limits(effort.tail / problem.d, joint=True)
-    norm = _norm_estimate(sums, q * unit, effort.tail, gradient_noise)
+    gradient, low, high = sums.limits(options.tail / problem.d, joint=True)
+    norm = _norm_estimate(sums, q * unit, options.tail, gradient_noise)
     given = premises(pilot, place.step_size, G)
     for_bounds = place.step_size, given.G_for_bounds, place.position
     sharp = float(bounds.coupling_bounds(simulation, *for_bounds, p=1)[1])
     least, most = max(value.lower, -value.upper, 0.0), max(value.upper, -value.lower)
     where = {"epoch": epoch, "position": place.position}
     return IterateBias(
-        settings={**simulation.settings, **where, **effort.settings, "G": G},
-        seed=effort.seed,
+        settings={**simulation.settings, **where, **options.settings, "G": G},
+        seed=options.seed,
         step_size=place.step_size,
         value_bias=value.value,
         value_lower=value.lower,

@@ -11,8 +11,8 @@ import pandas as pd
 
 from coupling_lab import checks, seeds
 from coupling_lab.measurements.convergence_result import Convergence
-from coupling_lab.measurements.effort import Effort
 from coupling_lab.measurements.final_error import OUTPUTS, QUANTITIES, final_error
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
@@ -47,11 +47,16 @@ def _labelled(orderings: Any) -> dict[str, Ordering]:
 
 
 def _row(
-    simulation: Simulation, rule: rates.StepRule, output: str, quantity: str, G: Any, effort: Effort
+    simulation: Simulation,
+    rule: rates.StepRule,
+    output: str,
+    quantity: str,
+    G: Any,
+    options: SampleOptions,
 ) -> tuple[dict[str, Any], Premises]:
     problem, ordering, epochs = simulation.problem, simulation.ordering, simulation.epochs
     G, step_size = checked_G(simulation, G), simulation.schedule.largest
-    error, pilot = final_error(simulation, output, quantity, effort)
+    error, pilot = final_error(simulation, output, quantity, options)
     given, bound = premises(pilot, step_size, G), math.nan
     kappa_squared = (bounds.smoothness(problem) / problem.mu) ** 2 if problem.mu else math.nan
     has_theorem = quantity == "suboptimality" and simulation.is_plain
@@ -126,7 +131,7 @@ def convergence(
     if len({each.n for each in problems}) < len(problems):
         raise ValueError("problem must list problems that differ in n")
     counts = np.unique(checks.integers("epochs", np.atleast_1d(epochs), 1)).tolist()
-    labelled, effort = _labelled(orderings), Effort.checked(replicas, confidence, rng)
+    labelled, options = _labelled(orderings), SampleOptions.checked(replicas, confidence, rng)
     batch_size = checks.integer("batch_size", batch_size, 1, min(each.n for each in problems))
     quantity, l = checks.one_of("quantity", quantity, QUANTITIES), checks.positive("l", l)
     D = None if D is None else checks.positive("D", D)
@@ -148,7 +153,7 @@ def convergence(
             ordering=ordering,
             batch_size=batch_size,
         )
-        own = replace(effort, seed=seeds.derive(effort.seed, label, each.n, count))
+        own = replace(options, seed=seeds.derive(options.seed, label, each.n, count))
         row, given = _row(simulation, step_rule, output, quantity, G, own)
         rows.append({"ordering": label, **row})
         unmet.update(dict.fromkeys(given.unmet))
@@ -164,12 +169,12 @@ def convergence(
         "G": G,
         "x0": None if x0 is None else run["x0"],
     }
-    settings |= {"optimizer": run["optimizer"], "batch_size": batch_size, **effort.settings}
+    settings |= {"optimizer": run["optimizer"], "batch_size": batch_size, **options.settings}
     has_theorem = quantity == "suboptimality" and simulation.is_plain
     exponents = rates.EXPONENT_OF_RULE if has_theorem else {}
     return Convergence(
         settings=settings,
-        seed=effort.seed,
+        seed=options.seed,
         table=pd.DataFrame(rows),
         guaranteed_exponent=exponents.get(step_rule.name, math.nan),
         unmet=tuple(unmet),

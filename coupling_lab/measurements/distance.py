@@ -16,7 +16,7 @@ from coupling_lab.coupling.sampler import PairSampler
 from coupling_lab.coupling.worst import worst_row
 from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.distance_result import CouplingDistance
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
@@ -46,32 +46,32 @@ class _Request:
     place: Place
     pilot: Pilot
     observe: Observe
-    effort: Effort
+    options: SampleOptions
     rtol: float | None
     max_replicas: int
 
     def _brackets(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
         seen = observable(self.observe, self.place.simulation.problem, component)
         sampler = PairSampler(self.place, component, self.pilot, seen)
-        replicas, seed = self.effort.replicas, self.effort.seed
+        replicas, seed = self.options.replicas, self.options.seed
         if self.rtol is None:
             return brackets(sampler, ps, replicas, tail, seed)
         precision = replicas, self.rtol, self.max_replicas, tail, seed
         return {p: bracket_to_precision(sampler, p, *precision) for p in ps}
 
     def _local(self, p: int) -> LocalBound:
-        return LocalBound(self.place, self.pilot, p, self.effort.tail, self.effort.seed)
+        return LocalBound(self.place, self.pilot, p, self.options.tail, self.options.seed)
 
     def of_row(self, component: int, ps: list[int]) -> dict[int, _Found]:
-        found, local = self._brackets(component, ps, self.effort.tail), dict.fromkeys(ps, math.nan)
+        found, local = self._brackets(component, ps, self.options.tail), dict.fromkeys(ps, math.nan)
         if observable_name(self.observe) == ITERATE:
             with self.place.simulation.unobserved():
-                local = {p: self._local(p).of_row(component, self.effort.replicas) for p in ps}
+                local = {p: self._local(p).of_row(component, self.options.replicas) for p in ps}
         return {p: _Found(component, found[p], local[p]) for p in ps}
 
     def of_worst_row(self, p: int) -> _Found:
         """The chosen row is measured afresh, so the choice does not bias its lower end."""
-        replicas, tail, seed = self.effort.replicas, self.effort.tail, self.effort.seed
+        replicas, tail, seed = self.options.replicas, self.options.tail, self.options.seed
         self.place.require_resolved(self.pilot.largest_norm)
         local = self._local(p).of_all_rows(replicas)
         search_tail = _TAIL_OF_THE_SEARCH * tail
@@ -122,15 +122,15 @@ def coupling_distances(
             'observe needs a named component: "worst" ranks the rows by the iterate itself. Find '
             "the worst row first, and pass its result's component."
         )
-    effort, G = Effort.checked(replicas, confidence, rng), checked_G(simulation, G)
+    options, G = SampleOptions.checked(replicas, confidence, rng), checked_G(simulation, G)
     if rtol is not None:
         rtol = checks.positive("rtol", rtol)
         max_replicas = checks.integer("max_replicas", max_replicas, FEWEST_REPLICAS)
     q = place.share_already_used()
 
     # Where nothing is left to estimate, the pilot still shows whether the run diverges.
-    pilot = Pilot(simulation, place.time, place.position + simulation.steps, effort.seed, row)
-    request = _Request(place, pilot, observe, effort, rtol, max_replicas)
+    pilot = Pilot(simulation, place.time, place.position + simulation.steps, options.seed, row)
+    request = _Request(place, pilot, observe, options, rtol, max_replicas)
     if not q:
         found = dict.fromkeys(ps, _Found(row or 0, Bracket.zero(), 0.0))
     elif row is None:
@@ -145,14 +145,14 @@ def coupling_distances(
     prediction = predictions.mean_shift(simulation, epoch, place.position, deviation * bool(q))
     settings = {**simulation.settings, "epoch": epoch, "position": place.position}
     settings |= {"component": WORST if row is None else row, "observe": observed}
-    settings |= {**effort.settings, "rtol": rtol, "max_replicas": rtol and max_replicas, "G": G}
+    settings |= {**options.settings, "rtol": rtol, "max_replicas": rtol and max_replicas, "G": G}
 
     def result(p: int) -> CouplingDistance:
         bracket, G = found[p].bracket, lipschitz * given.G_for_bounds
         bound, sharp = bounds.coupling_bounds(simulation, place.step_size, G, place.position, p)
         return CouplingDistance(
             settings={**settings, "p": p},
-            seed=effort.seed,
+            seed=options.seed,
             step_size=place.step_size,
             **bracket.fields(),
             bound=bound,

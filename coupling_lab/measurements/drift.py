@@ -11,7 +11,7 @@ from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.intervals import square_estimate
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.variance import above_optimum
 from coupling_lab.optimizers.base import Optimizer
@@ -71,7 +71,7 @@ def drift(
     >>> print(f"{row.prediction:.1e}", row.verdict)
     5.3e-08 holds
     """
-    effort = Effort.checked(replicas, confidence, rng, _POSITIONS)
+    options = SampleOptions.checked(replicas, confidence, rng, _POSITIONS)
     parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
     simulation = Simulation(problem, step_size, x0=AT_OPTIMUM if x0 is None else x0, **parts)
     if positions is None:
@@ -86,8 +86,8 @@ def drift(
 
         return squared_drifts
 
-    pilot = Pilot(simulation, stops[-1], stops[-1], effort.seed)
-    samples = Sampler(pilot, effort.replicas).sample_each(measure_at, stops, effort.seed)
+    pilot = Pilot(simulation, stops[-1], stops[-1], options.seed)
+    samples = Sampler(pilot, options.replicas).sample_each(measure_at, stops, options.seed)
     largest_step = simulation.schedule.largest
     given = premises(pilot, largest_step, G)
     if cause := simulation.ordering.why_not_uniform(0, problem.n):
@@ -96,15 +96,15 @@ def drift(
     predicted = predictions.drift(simulation, stops, float(np.mean(pilot.start_deviations**2)))
     rows, size = [], float(np.linalg.norm(simulation.x0))
     for position, sample, prediction in zip(stops, samples, predicted, strict=True):
-        mean = square_estimate(sample.limits(effort.tail), rounding(size, position))
+        mean = square_estimate(sample.limits(options.tail), rounding(size, position))
         bound = bounds.drift_bound(largest_step, given.G_for_bounds, suboptimality, position)
         numbers = {"drift": mean.value, "lower": mean.lower, "upper": mean.upper}
         theory = {"bound": bound, "verdict": given.verdict(mean.lower, mean.upper, bound)}
         where = {"step_size": largest_step, "position": position}
         rows.append({**where, **numbers, "prediction": prediction, **theory})
     return Drift(
-        settings={**simulation.settings, "positions": stops, **effort.settings, "G": G},
-        seed=effort.seed,
+        settings={**simulation.settings, "positions": stops, **options.settings, "G": G},
+        seed=options.seed,
         table=pd.DataFrame(rows),
         **given.fields(),
     )

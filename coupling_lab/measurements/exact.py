@@ -21,7 +21,7 @@ from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import Problem
 from coupling_lab.progress import tracked
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.loop import State, Steps, Tally, run_steps, take
+from coupling_lab.simulation.loop import Logbook, State, Steps, run_steps, take
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import Simulation, Start
 from coupling_lab.transport.solver import merge_duplicates, wasserstein
@@ -61,7 +61,7 @@ def _every_outcome(
         batches = left[:, choices].reshape(-1, size)
         parents = np.arange(len(used)).repeat(len(choices))
         step = Steps(batches, np.array([0, size]), np.array([step_size]))
-        state = run_steps(problem, simulation.optimizer, take(state, parents), step, Tally())
+        state = run_steps(problem, simulation.optimizer, take(state, parents), step, Logbook())
         simulation.guard.require_stable(state[0])
         used = np.hstack([used[parents], batches])
     return state, used

@@ -8,7 +8,7 @@ import numpy as np
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
 from coupling_lab.intervals import square_estimate
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.results import Estimate
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.pilot import Pilot
@@ -74,19 +74,19 @@ def _squared_gradient(pilot: Pilot) -> tuple[Callable[[Floats], Floats], float, 
 
 
 def final_error(
-    simulation: Simulation, output: str, quantity: str, effort: Effort
+    simulation: Simulation, output: str, quantity: str, options: SampleOptions
 ) -> tuple[Estimate, Pilot]:
     if quantity == "suboptimality":
         simulation.problem.minimizer()  # refuse before any run
     end = simulation.epochs * simulation.steps
-    pilot = Pilot(simulation, end, 2 * simulation.steps, effort.seed)
+    pilot = Pilot(simulation, end, 2 * simulation.steps, options.seed)
     errors, root_noise, noise = (
         _suboptimality(simulation) if quantity == "suboptimality" else _squared_gradient(pilot)
     )
     output_of, times = _output(simulation, output)
-    sampler = Sampler(pilot, effort.replicas)
-    sample = sampler.sample(lambda walk: errors(output_of(walk)), times, effort.seed)
-    error = square_estimate(sample.limits(effort.tail), root_noise)
+    sampler = Sampler(pilot, options.replicas)
+    sample = sampler.sample(lambda walk: errors(output_of(walk)), times, options.seed)
+    error = square_estimate(sample.limits(options.tail), root_noise)
     if error.value <= root_noise**2 + noise:
         return Estimate(0.0, 0.0, error.upper + noise), pilot
     return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise), pilot

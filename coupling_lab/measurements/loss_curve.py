@@ -13,7 +13,7 @@ from coupling_lab import seeds
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.errors import DivergenceError
 from coupling_lab.intervals import estimate
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
@@ -124,33 +124,33 @@ def loss_curve(
         grid = np.unique(np.linspace(0, steps - 1, _POSITIONS_IN_AN_EPOCH).round().astype(int))
         at = product(range(simulation.epochs), grid.tolist())
     points = simulation.points(at)
-    effort = Effort.checked(replicas, confidence, rng, 3 * len(points))
+    options = SampleOptions.checked(replicas, confidence, rng, 3 * len(points))
     times, index = np.unique([k * steps + i for k, i in points], return_inverse=True)
     problem.losses(simulation.x0[None], np.zeros((1, 1), dtype=np.int64))  # refuse before any run
 
-    pilot = Pilot(simulation, times[-1], 2 * steps, effort.seed)
+    pilot = Pilot(simulation, times[-1], 2 * steps, options.seed)
     losses = problem.all_losses(np.array(pilot.points))
     spreads = np.abs(losses - losses.mean(axis=1, keepdims=True)).max(axis=0)
     spreads[spreads < 1e-12 * np.abs(losses).max()] = 0.0
     sampler = Sampler(
         pilot,
-        effort.replicas,
+        options.replicas,
         row_scores=mixed(pilot.row_scores(), shares(spreads) ** 2),
         read_ahead=None if simulation.ordering.replaces else partial(_candidates, simulation),
         extra_numbers=2 * problem.n,
     )
     samples = sampler.sample_each(
-        lambda served: partial(_losses_along, simulation, served), times, effort.seed
+        lambda served: partial(_losses_along, simulation, served), times, options.seed
     )
-    estimates = [_estimates(sample, effort.tail) for sample in samples]
+    estimates = [_estimates(sample, options.tail) for sample in samples]
     rows = [
         {"epoch": epoch, "position": position, "step": times[k], **estimates[k]}
         for (epoch, position), k in zip(points, index, strict=True)
     ]
     sizes = {"epochs": simulation.epochs, "steps_per_epoch": steps}
     return LossCurve(
-        settings={**simulation.settings, **sizes, **effort.settings},
-        seed=effort.seed,
+        settings={**simulation.settings, **sizes, **options.settings},
+        seed=options.seed,
         table=pd.DataFrame(rows).assign(steps_per_epoch=steps),
         assumed=sampling_assumptions(simulation),
     )

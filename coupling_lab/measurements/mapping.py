@@ -11,7 +11,7 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.cells import measure_cells, run_groups
 from coupling_lab.coupling.forks import Cells
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
@@ -131,23 +131,23 @@ def coupling_map(
     simulation = Simulation(
         problem, step_size, epochs=epoch + 1, x0=x0, optimizer=optimizer, batch_size=batch_size
     )
-    effort = Effort.checked(checks.integer("replicas", replicas, 64), confidence, rng)
+    options = SampleOptions.checked(checks.integer("replicas", replicas, 64), confidence, rng)
     G = checked_G(simulation, G)
     steps = simulation.steps
     asked = np.arange(steps) if positions is None else simulation.positions(positions)
     if components is not None:
         components = checks.integers("components", components, 0, problem.n - 1)
     last = Place(simulation, epoch, int(asked.max()))
-    pilot = Pilot(simulation, last.time, last.position + steps, effort.seed)
+    pilot = Pilot(simulation, last.time, last.position + steps, options.seed)
     most_rows = problem.n if components is None else len(components)
-    is_small = _is_small(pilot, epoch, np.unique(asked), most_rows, p, effort.replicas)
+    is_small = _is_small(pilot, epoch, np.unique(asked), most_rows, p, options.replicas)
     grid = np.unique(np.linspace(0, steps - 1, _GRID_POSITIONS).round().astype(int))
     positions = grid if positions is None and not is_small else asked
     if components is None:
-        components = _default_components(pilot, is_small, effort.seed)
+        components = _default_components(pilot, is_small, options.seed)
     rows, row_of = np.unique(positions, return_inverse=True)
     columns, column_of = np.unique(components, return_inverse=True)
-    numbers = len(positions) * (12 * len(components) + 8 * effort.replicas + problem.d)
+    numbers = len(positions) * (12 * len(components) + 8 * options.replicas + problem.d)
     checks.fits_in_memory("the map", 8 * numbers, "Choose fewer positions or components.")
 
     limits = np.zeros((len(Cells._fields), len(rows), len(columns)))
@@ -155,7 +155,7 @@ def coupling_map(
         Place(simulation, epoch, int(rows[rows > 0][0])).require_resolved(pilot.largest_norm)
         last.require_resolved(pilot.largest_norm)
         limits[:, rows > 0] = measure_cells(
-            pilot, epoch, rows[rows > 0], columns, p, effort.replicas, effort.tail, effort.seed
+            pilot, epoch, rows[rows > 0], columns, p, options.replicas, options.tail, options.seed
         )
     cells = Cells(*limits[:, row_of][:, :, column_of])
     given = premises(pilot, last.step_size, G)
@@ -163,8 +163,8 @@ def coupling_map(
         simulation, last.step_size, given.G_for_bounds, positions, p
     )
     return CouplingMap(
-        settings={**simulation.settings, "epoch": epoch, "p": p, **effort.settings, "G": G},
-        seed=effort.seed,
+        settings={**simulation.settings, "epoch": epoch, "p": p, **options.settings, "G": G},
+        seed=options.seed,
         step_size=last.step_size,
         positions=positions,
         components=components,

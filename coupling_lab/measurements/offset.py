@@ -11,7 +11,7 @@ from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats
 from coupling_lab.errors import TooLargeError
 from coupling_lab.intervals import estimate
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.problems.instances import PiecewiseQuadratic
@@ -106,11 +106,11 @@ def settled_offset(
     """
     require_problem(problem)
     step_size = checks.positive("step_size", step_size)
-    effort = Effort.checked(replicas, confidence, rng, problem.d // 2 + 1)
+    options = SampleOptions.checked(replicas, confidence, rng, problem.d // 2 + 1)
     steps = -(-problem.n // checks.integer("batch_size", batch_size, 1, problem.n))
     rate = step_size * steps * (problem.mu or 0.0)
     if epochs is None:
-        epochs = _default_epochs(problem, step_size, rate, effort.replicas)
+        epochs = _default_epochs(problem, step_size, rate, options.replicas)
     epochs = checks.integer("epochs", epochs, 2)
     simulation = Simulation(
         problem, step_size, epochs=epochs, x0=AT_OPTIMUM, ordering=ordering, batch_size=batch_size
@@ -121,12 +121,12 @@ def settled_offset(
         return sum((walk.advance_to(t) - simulation.x0 for t in ends), np.zeros(1)) / len(ends)
 
     # The runs start where they will stay, so two epochs show the pilot enough.
-    pilot = Pilot(simulation, 2 * steps, 2 * steps, effort.seed)
-    sample = Sampler(pilot, effort.replicas, row_scores=pilot.row_scores(1)).sample(
-        mean_offsets, ends, effort.seed
+    pilot = Pilot(simulation, 2 * steps, 2 * steps, options.seed)
+    sample = Sampler(pilot, options.replicas, row_scores=pilot.row_scores(1)).sample(
+        mean_offsets, ends, options.seed
     )
-    coordinates = (sample[block] for block in blocks(problem.d, effort.replicas))
-    joint = [part.limits(effort.tail / problem.d, joint=True) for part in coordinates]
+    coordinates = (sample[block] for block in blocks(problem.d, options.replicas))
+    joint = [part.limits(options.tail / problem.d, joint=True) for part in coordinates]
     offset, lower, upper = np.concatenate(joint, axis=1)
     noise = rounding(float(np.linalg.norm(simulation.x0)), epochs * steps)
 
@@ -134,10 +134,10 @@ def settled_offset(
     ratio, length = Estimate(math.nan, math.nan, math.nan), float(np.linalg.norm(predicted))
     if length > 1e-8 * step_size * simulation.guard.typical_gradient / simulation.batch_size:
         along = sample.transformed(lambda offsets: offsets @ (predicted / length) / length)
-        ratio = estimate(along.limits(effort.tail), noise / length)
+        ratio = estimate(along.limits(options.tail), noise / length)
     return SettledOffset(
-        settings={**simulation.settings, "epochs": epochs, **effort.settings},
-        seed=effort.seed,
+        settings={**simulation.settings, "epochs": epochs, **options.settings},
+        seed=options.seed,
         offset=offset,
         lower=lower - noise,
         upper=upper + noise,

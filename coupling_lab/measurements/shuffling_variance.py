@@ -11,7 +11,7 @@ from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
 from coupling_lab.intervals import mean_limits
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.orderings.draws import prefixes
 from coupling_lab.parallel import map_in_order, raise_if_stopped
@@ -188,14 +188,16 @@ def shuffling_variance(
     >>> cl.shuffling_variance(cl.example(), 0.01, rng=0).verdict
     'holds'
     """
-    effort = Effort.checked(replicas, confidence, rng, 2 * _POSITIONS)
+    options = SampleOptions.checked(replicas, confidence, rng, 2 * _POSITIONS)
     simulation = _at_optimum(problem, step_size, batch_size)
     positions = np.unique(np.linspace(0, simulation.steps - 1, _POSITIONS).round().astype(np.int64))
     # Any unused component is as likely to come next, so several are averaged.
     width = max(_NEXT_COMPONENTS, problem.n // 256)
-    sample, weights = _divergences(simulation, positions, width, effort.replicas, effort.seed, True)
-    profile, _, uppers = mean_limits(sample, effort.tail, weights)
-    joint_lowers = mean_limits(sample, effort.tail / len(positions), weights)[1]
+    sample, weights = _divergences(
+        simulation, positions, width, options.replicas, options.seed, True
+    )
+    profile, _, uppers = mean_limits(sample, options.tail, weights)
+    joint_lowers = mean_limits(sample, options.tail / len(positions), weights)[1]
     # A divergence known only from gradients carries their rounding, times the move.
     noise = (
         16
@@ -210,8 +212,8 @@ def shuffling_variance(
     bound = bounds.shuffling_variance_bound(simulation, sigma_squared)
     concave = ("convexity: some component is not convex",) if problem.convex is False else ()
     return ShufflingVariance(
-        settings={**simulation.settings, **effort.settings},
-        seed=effort.seed,
+        settings={**simulation.settings, **options.settings},
+        seed=options.seed,
         estimate=float(first[second.argmax()] + second[first.argmax()]) / 2,
         lower=float(lower),
         upper=float(upper + noise),

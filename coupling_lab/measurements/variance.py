@@ -14,7 +14,7 @@ from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError, TooLargeError
 from coupling_lab.intervals import square_estimate
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, table_lines
@@ -87,7 +87,7 @@ def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[st
     return names, ()
 
 
-def _epoch_error(pilot: Pilot, method: str, effort: Effort) -> Estimate:
+def _epoch_error(pilot: Pilot, method: str, options: SampleOptions) -> Estimate:
     simulation, problem = pilot.simulation, pilot.simulation.problem
     table, scores, extra = None, pilot.row_scores(), 2 * problem.d
     if method in ("svrg", "saga"):
@@ -107,11 +107,11 @@ def _epoch_error(pilot: Pilot, method: str, effort: Effort) -> Estimate:
         return row_norms(gradient_sum / problem.n - truth) ** 2
 
     # The gradients add up to the epoch's whole move, so they remember what its end remembers.
-    sampler = Sampler(pilot, effort.replicas, row_scores=scores, extra_numbers=extra)
-    sample = sampler.sample(squared_errors, [simulation.steps], seeds.derive(effort.seed, method))
+    sampler = Sampler(pilot, options.replicas, row_scores=scores, extra_numbers=extra)
+    sample = sampler.sample(squared_errors, [simulation.steps], seeds.derive(options.seed, method))
     terms = np.nan_to_num(bounds.smoothness(problem)) * float(np.linalg.norm(simulation.x0))
     noise = rounding(terms + 2 * simulation.guard.typical_gradient, problem.n)
-    error = square_estimate(sample.limits(effort.tail), noise)
+    error = square_estimate(sample.limits(options.tail), noise)
     return Estimate(0.0, 0.0, error.upper) if error.value <= noise**2 else error
 
 
@@ -150,7 +150,7 @@ def variance_reduction(
     """
     require_problem(problem)
     names, left_out = _chosen_methods(problem, methods)
-    effort = Effort.checked(replicas, confidence, rng)
+    options = SampleOptions.checked(replicas, confidence, rng)
     if callable(x0):
         raise TypeError("x0 must be one point here, since the error is measured against ∇F(x0)")
     run: dict[str, Any] = {"x0": AT_OPTIMUM if x0 is None else x0, "batch_size": batch_size}
@@ -159,8 +159,8 @@ def variance_reduction(
     G = checked_G(simulation, G)
     simulation.guard.require_curvature_resolved()
     require_off_kinks(simulation)
-    pilot, replaced = (Pilot(s, s.steps, s.steps, effort.seed) for s in (simulation, replacing))
-    errors = {m: _epoch_error(pilot if m == "sgdo" else replaced, m, effort) for m in names}
+    pilot, replaced = (Pilot(s, s.steps, s.steps, options.seed) for s in (simulation, replacing))
+    errors = {m: _epoch_error(pilot if m == "sgdo" else replaced, m, options) for m in names}
 
     given = premises(pilot, simulation.schedule.largest, G)
     suboptimality, distance = above_optimum(simulation)
@@ -190,8 +190,8 @@ def variance_reduction(
             }
         )
     return VarianceReduction(
-        settings={**simulation.settings, "methods": tuple(names), **effort.settings, "G": G},
-        seed=effort.seed,
+        settings={**simulation.settings, "methods": tuple(names), **options.settings, "G": G},
+        seed=options.seed,
         table=pd.DataFrame(rows),
         left_out=left_out,
         **given.fields(),

@@ -13,7 +13,7 @@ from coupling_lab.coupling.witnesses import shift_by_row
 from coupling_lab.intervals import estimate
 from coupling_lab.measurements.bias_result import IterateBias
 from coupling_lab.measurements.distance_result import CouplingDistance
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.own_loop.source import FinishedPairs
 from coupling_lab.parallel import serial_blas
 from coupling_lab.results import Estimate
@@ -26,11 +26,11 @@ _RARE_EVENTS = (
 
 
 def _shared_fields(
-    source: FinishedPairs | None, settings: dict[str, Any], effort: Effort
+    source: FinishedPairs | None, settings: dict[str, Any], options: SampleOptions
 ) -> dict[str, Any]:
     return {
-        "settings": {**settings, **effort.settings},
-        "seed": effort.seed,
+        "settings": {**settings, **options.settings},
+        "seed": options.seed,
         "step_size": math.nan,
         "G": math.nan,
         "G_source": "unknown",
@@ -42,15 +42,15 @@ def _shared_fields(
 
 @serial_blas()
 def distance(
-    source: FinishedPairs | None, p: int, settings: dict[str, Any], effort: Effort
+    source: FinishedPairs | None, p: int, settings: dict[str, Any], options: SampleOptions
 ) -> CouplingDistance:
     """Without a source, nothing has been trained on yet."""
     bracket = Bracket.zero()
     if source:
         by_row = [shift_by_row(source.mixture.q)] if settings["component"] is None else []
-        bracket = weighted_bracket(source, p, effort.replicas, effort.tail, effort.seed, by_row)
+        bracket = weighted_bracket(source, p, options.replicas, options.tail, options.seed, by_row)
     return CouplingDistance(
-        **_shared_fields(source, {**settings, "observe": "outputs", "p": p}, effort),
+        **_shared_fields(source, {**settings, "observe": "outputs", "p": p}, options),
         **bracket.fields(),
         bound=math.nan,
         sharp_bound=math.nan,
@@ -59,20 +59,22 @@ def distance(
     )
 
 
-def _value_bias(source: FinishedPairs, effort: Effort) -> Estimate:
+def _value_bias(source: FinishedPairs, options: SampleOptions) -> Estimate:
     q = source.mixture.q
 
     def rises(pairs: Pairs) -> Floats:
         return source.summary(-q * pairs.moves[:, 0], pairs)
 
-    summaries = list(source.map_batches(rises, Draw("bias", effort.seed, effort.replicas)))
-    return estimate(source.limits(summaries, effort.tail), q * source.rounding)
+    summaries = list(source.map_batches(rises, Draw("bias", options.seed, options.replicas)))
+    return estimate(source.limits(summaries, options.tail), q * source.rounding)
 
 
-def bias(source: FinishedPairs | None, settings: dict[str, Any], effort: Effort) -> IterateBias:
-    value = _value_bias(source, effort) if source else Estimate(0.0, 0.0, 0.0)
+def bias(
+    source: FinishedPairs | None, settings: dict[str, Any], options: SampleOptions
+) -> IterateBias:
+    value = _value_bias(source, options) if source else Estimate(0.0, 0.0, 0.0)
     return IterateBias(
-        **_shared_fields(source, settings, effort),
+        **_shared_fields(source, settings, options),
         value_bias=value.value,
         value_lower=value.lower,
         value_upper=value.upper,

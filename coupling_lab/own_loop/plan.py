@@ -9,7 +9,7 @@ from coupling_lab import checks, seeds
 from coupling_lab.coupling.mixture import Mixture
 from coupling_lab.measurements.bias_result import IterateBias
 from coupling_lab.measurements.distance_result import CouplingDistance
-from coupling_lab.measurements.effort import Effort
+from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.own_loop import estimates
 from coupling_lab.own_loop.design import REPEATS, Design
 from coupling_lab.own_loop.outputs import Outputs
@@ -119,9 +119,9 @@ class PairedRuns(Sequence[PairedRun], Saveable):
         one entry for each run, in the plan's order. All of an entry's numbers form one vector.
         """
         p = checks.one_of("p", p, (1, 2))
-        effort = Effort.checked(self.replicas, confidence, self.seed)
+        options = SampleOptions.checked(self.replicas, confidence, self.seed)
         source = self._source(Outputs(outputs, len(self)), p)
-        return estimates.distance(source, p, self._settings, effort)
+        return estimates.distance(source, p, self._settings, options)
 
     def bias(self, outputs: Iterable[Any], *, confidence: float = 0.95) -> IterateBias:
         """The value bias E f_next(x) − E F(x), from each run's loss on `run.component`.
@@ -129,14 +129,14 @@ class PairedRuns(Sequence[PairedRun], Saveable):
         With a fixed component r it is that row's own term, E[f_r(x) | r comes next] − E f_r(x),
         whose mean over the rows is the value bias.
         """
-        effort = Effort.checked(self.replicas, confidence, self.seed)
+        options = SampleOptions.checked(self.replicas, confidence, self.seed)
         losses = Outputs(outputs, len(self))
         if losses.d > 1:
             raise ValueError(
                 "outputs must be one number for each run, its loss on run.component, but each "
                 f"holds {losses.d:,}. For parameters or predictions, use distance."
             )
-        return estimates.bias(self._source(losses, 1), self._settings, effort)
+        return estimates.bias(self._source(losses, 1), self._settings, options)
 
 
 def paired_runs(
@@ -171,13 +171,13 @@ def paired_runs(
     n = checks.integer("n", n, 2, _MOST_ROWS)
     batch_size = checks.integer("batch_size", batch_size, 1, n)
     steps = -(-n // batch_size)
-    effort = Effort.checked(replicas, 0.95, rng, _NUMBERS_FOR_EACH_PAIR)
+    options = SampleOptions.checked(replicas, 0.95, rng, _NUMBERS_FOR_EACH_PAIR)
     return PairedRuns(
         n=n,
         position=checks.position("position", position, steps, steps - 1),
         component=None if component is None else checks.integer("component", component, 0, n - 1),
         epoch=checks.integer("epoch", epoch, 0),
         batch_size=batch_size,
-        replicas=effort.replicas,
-        seed=effort.seed,
+        replicas=options.replicas,
+        seed=options.seed,
     )

@@ -23,7 +23,7 @@ from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.losses.softmax import SoftmaxProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import packing
-from coupling_lab.simulation.loop import Gradients, State, Steps, Tally
+from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps
 from coupling_lab.simulation.stored_gradients import StoredGradients
 
 
@@ -35,30 +35,30 @@ def has_kernel(source: Gradients, optimizer: Optimizer) -> bool:
 
 
 def run_kernel(
-    source: Gradients, optimizer: Optimizer, state: State, steps: Steps, tally: Tally
+    source: Gradients, optimizer: Optimizer, state: State, steps: Steps, logbook: Logbook
 ) -> bool:
     """Do in place what `run_steps` does, if a kernel can. Return whether one did."""
     if type(source) is SoftmaxProblem and optimizer == PLAIN_SGD:
-        return _run_softmax(source, state[0], steps, tally)
+        return _run_softmax(source, state[0], steps, logbook)
     if not has_kernel(source, optimizer):
         return False
-    written = (*state, tally.iterate_sum, tally.gradient_sum, tally.row_gradients)
+    written = (*state, logbook.iterate_sum, logbook.gradient_sum, logbook.row_gradients)
     if not all(array is None or array.flags.carray for array in written):  # read as flat memory
         return False
     if type(optimizer) is Adam and np.ptp(state[-1]):  # kernels count steps once for all replicas
         return False
-    looks_at_rows = tally.largest_gradient is not None or tally.row_gradients is not None
+    looks_at_rows = logbook.largest_gradient is not None or logbook.row_gradients is not None
     if type(source) is StoredGradients and looks_at_rows:  # kernels would note them uncorrected
         return False
     if len(steps.sizes):
-        squared = _advance(source, optimizer, state, steps, tally)
-        if tally.largest_gradient is not None:
-            tally.largest_gradient = max(tally.largest_gradient, math.sqrt(squared))
+        squared = _advance(source, optimizer, state, steps, logbook)
+        if logbook.largest_gradient is not None:
+            logbook.largest_gradient = max(logbook.largest_gradient, math.sqrt(squared))
     return True
 
 
 def _advance(
-    source: Gradients, optimizer: Optimizer, state: State, steps: Steps, tally: Tally
+    source: Gradients, optimizer: Optimizer, state: State, steps: Steps, logbook: Logbook
 ) -> float:
     """Run the fastest kernel that applies. Return the largest squared gradient norm, if asked."""
     problem = source.problem if type(source) is StoredGradients else source
@@ -66,13 +66,13 @@ def _advance(
     rule, stored = packing.rule(optimizer, state, problem.radius), packing.stored(source)
     orders = np.ascontiguousarray(steps.orders, dtype=np.int32)
     moving = packing.state(state)
-    run = StepArrays(orders, steps.edges, steps.sizes), packing.tally(tally)
+    run = StepArrays(orders, steps.edges, steps.sizes), packing.logbook(logbook)
     if rule.kind == ADAM:  # its count of steps, which the rule has read
         state[-1][:] += len(steps.sizes)
 
     if isinstance(problem, QuadraticProblem):
         return advance_general(None, packing.quadratic(problem), stored, rule, moving, *run)
-    is_plain = problem is source and rule.kind == PLAIN and tally.row_gradients is None
+    is_plain = problem is source and rule.kind == PLAIN and logbook.row_gradients is None
     if problem is source and not problem.is_sparse:
         if is_plain and steps.edges[-1] - steps.edges[0] == len(steps.sizes):  # one row a step
             return advance_dense(packing.dense(problem), rule.radius, moving.x, *run)
@@ -82,9 +82,9 @@ def _advance(
     return advance_general(packing.sparse(problem), None, stored, rule, moving, *run)
 
 
-def _run_softmax(problem: SoftmaxProblem, x: Floats, steps: Steps, tally: Tally) -> bool:
-    """Its kernel neither projects nor keeps a tally."""
-    is_noting = any(field is not None for field in vars(tally).values())
+def _run_softmax(problem: SoftmaxProblem, x: Floats, steps: Steps, logbook: Logbook) -> bool:
+    """Its kernel neither projects nor keeps a logbook."""
+    is_noting = any(field is not None for field in vars(logbook).values())
     if is_noting or problem.radius is not None or not x.flags.carray or not len(steps.sizes):
         return False
     X, orders = problem.compressed, np.ascontiguousarray(steps.orders, dtype=np.int32)

@@ -31,7 +31,7 @@ class Steps:
 
 
 @dataclass
-class Tally:
+class Logbook:
     """What to note on the way. Only the fields that are not None are kept up."""
 
     largest_gradient: float | None = None  # the largest norm of a single row's gradient
@@ -57,7 +57,7 @@ class Tally:
 
 
 def run_steps(
-    problem: Gradients, optimizer: Optimizer, state: State, steps: Steps, tally: Tally
+    problem: Gradients, optimizer: Optimizer, state: State, steps: Steps, logbook: Logbook
 ) -> State:
     """The state after the steps. The one passed in may be overwritten."""
     x, optimizer_state = state[0], state[1:]
@@ -66,7 +66,7 @@ def run_steps(
             raise_if_stopped()
             rows = steps.orders[:, steps.edges[t] : steps.edges[t + 1]]
             gradient = problem.batch_gradient(x, rows)
-            tally.note(problem, x, rows, gradient, steps.edges[t])
+            logbook.note(problem, x, rows, gradient, steps.edges[t])
             x, optimizer_state = optimizer.step(x, gradient, optimizer_state, step_size)
             x = problem.project(x)
     return (x, *optimizer_state)

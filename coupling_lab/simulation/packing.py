@@ -11,11 +11,11 @@ from coupling_lab.kernels import scalars, updates
 from coupling_lab.kernels.arguments import (
     DenseModel,
     LinearTerms,
+    LogbookArrays,
     QuadraticModel,
     SparseModel,
     StateArrays,
     StoredTable,
-    TallyArrays,
     UpdateRule,
 )
 from coupling_lab.kernels.rows import padded_rows
@@ -29,7 +29,7 @@ from coupling_lab.problems.losses.huber import HuberLoss
 from coupling_lab.problems.losses.least_squares import SquaredLoss
 from coupling_lab.problems.losses.logistic import LogisticLoss
 from coupling_lab.problems.quadratic import QuadraticProblem
-from coupling_lab.simulation.loop import Gradients, State, Tally
+from coupling_lab.simulation.loop import Gradients, Logbook, State
 from coupling_lab.simulation.stored_gradients import StoredGradients
 
 LOSS_CODES: dict[type, int] = {
@@ -94,8 +94,8 @@ def state(parts: State) -> StateArrays:
     return StateArrays(*(*parts, absent, absent)[:3])
 
 
-def tally(wanted: Tally) -> TallyArrays:
-    return TallyArrays(
+def logbook(wanted: Logbook) -> LogbookArrays:
+    return LogbookArrays(
         wanted.largest_gradient is not None,
         _NO_SUM if wanted.iterate_sum is None else wanted.iterate_sum,
         _NO_SUM if wanted.gradient_sum is None else wanted.gradient_sum,

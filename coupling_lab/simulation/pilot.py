@@ -54,7 +54,7 @@ class Pilot:
         self.lags = self.lags[self.lags >= 0][::-1]  # steps between a swap and the end
 
         walk = Walk(simulation, seeds.derive(seed, "pilot"), range(runs))
-        walk.tally.row_gradients = None  # an ordering that sees gradients keeps to its first law
+        walk.logbook.row_gradients = None  # an ordering that sees gradients keeps to its first law
         forks = time - 1 - self.lags
         differences: list[Floats] = []
         self.points = [simulation.x0]

@@ -20,7 +20,7 @@ from coupling_lab.parallel import raise_if_stopped
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.simulation.accelerators import run_kernel
 from coupling_lab.simulation.guards import Guard
-from coupling_lab.simulation.loop import Gradients, State, Steps, Tally, run_steps
+from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps, run_steps
 from coupling_lab.simulation.schedules import Schedule, StepSize
 
 Start = ArrayLike | Callable[[np.random.Generator], ArrayLike] | None
@@ -139,18 +139,18 @@ class Simulation:
         self,
         state: State,
         steps: Steps,
-        tally: Tally | None = None,
+        logbook: Logbook | None = None,
         source: Gradients | None = None,
     ) -> State:
         """The state after the steps, by a kernel or the loop. The one passed in is used up."""
         raise_if_stopped()
         if len(steps.sizes) == 0 or len(state[0]) == 0:
             return state
-        tally = tally or Tally()
-        tally.largest_gradient = 0.0 if self.observing and source is None else None
-        run = source or self.problem, self.optimizer, state, steps, tally
+        logbook = logbook or Logbook()
+        logbook.largest_gradient = 0.0 if self.observing and source is None else None
+        run = source or self.problem, self.optimizer, state, steps, logbook
         state = state if run_kernel(*run) else run_steps(*run)
-        self.guard.require_stable(state[0], tally.largest_gradient or 0.0)
+        self.guard.require_stable(state[0], logbook.largest_gradient or 0.0)
         with self._lock:
-            self.largest_gradient = max(self.largest_gradient, tally.largest_gradient or 0.0)
+            self.largest_gradient = max(self.largest_gradient, logbook.largest_gradient or 0.0)
         return state

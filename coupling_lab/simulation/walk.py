@@ -9,7 +9,7 @@ from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.simulation.accelerators import has_kernel
-from coupling_lab.simulation.loop import Gradients, Steps, Tally
+from coupling_lab.simulation.loop import Gradients, Logbook, Steps
 from coupling_lab.simulation.setup import Simulation
 
 CHUNK_ELEMENTS = 2**19
@@ -58,12 +58,12 @@ class Walk:
     ) -> None:
         self.simulation, self.replicas, self.on_orders = simulation, replicas, on_orders
         self.state, self.time = simulation.initial_state(seed, replicas), 0
-        self.tally = Tally()
+        self.logbook = Logbook()
         self._seed, self._loaded = seeds.derive(seed, "orders"), range(0)
         self._draw = partial(draw or simulation.ordering.draw, self._seed, replicas)
         if simulation.ordering.sees_gradients:
             problem = simulation.problem
-            self.tally.row_gradients = np.empty((len(replicas), problem.n, problem.d))
+            self.logbook.row_gradients = np.empty((len(replicas), problem.n, problem.d))
 
     @property
     def x(self) -> Floats:
@@ -71,13 +71,13 @@ class Walk:
 
     def keep_sums(self) -> tuple[Floats, Floats]:
         """From now on, add up the iterates before each step, and the gradients of all rows used."""
-        self.tally.iterate_sum, self.tally.gradient_sum = np.zeros((2, *self.x.shape))
-        return self.tally.iterate_sum, self.tally.gradient_sum
+        self.logbook.iterate_sum, self.logbook.gradient_sum = np.zeros((2, *self.x.shape))
+        return self.logbook.iterate_sum, self.logbook.gradient_sum
 
     def orders(self) -> Orders:
         """Those of the epoch that the next step belongs to, shaped (replicas, n)."""
         simulation, n = self.simulation, self.simulation.problem.n
-        epoch, gradients = self.time // simulation.steps, self.tally.row_gradients
+        epoch, gradients = self.time // simulation.steps, self.logbook.row_gradients
         if epoch not in self._loaded:
             count = min(_SLOTS_IN_A_BLOCK // n, simulation.epochs - epoch)
             self._loaded = range(epoch, epoch + (max(count, 1) if gradients is None else 1))
@@ -108,5 +108,5 @@ class Walk:
     def advance_to(self, stop: int) -> Floats:
         """Run until time `stop`, and return x."""
         for steps in self.steps_until(stop):
-            self.state = self.simulation.advance(self.state, steps, self.tally, self.source)
+            self.state = self.simulation.advance(self.state, steps, self.logbook, self.source)
         return self.x

@@ -10,7 +10,7 @@ _COPIES_OF_A_SAMPLE = 4  # its parts, the whole, and the intervals' temporaries
 
 
 @dataclass(frozen=True)
-class Effort:
+class SampleOptions:
     replicas: int
     confidence: float
     seed: int
@@ -18,7 +18,7 @@ class Effort:
     @classmethod
     def checked(
         cls, replicas: Any, confidence: Any, rng: seeds.Rng, numbers_each: int = 1
-    ) -> "Effort":
+    ) -> "SampleOptions":
         """Enough replicas for an interval, and few enough that their numbers fit in memory."""
         count = checks.integer("replicas", replicas, FEWEST_REPLICAS)
         size = 8 * _COPIES_OF_A_SAMPLE * count * numbers_each
