@@ -8,13 +8,13 @@ from .errors import NumericalError as NumericalError
 from .errors import ResolutionError as ResolutionError
 from .errors import TooLargeError as TooLargeError
 from .exponents import fit_exponent as fit_exponent
+from .measurements.bias import IterateBias as IterateBias
 from .measurements.bias import iterate_bias as iterate_bias
-from .measurements.bias_result import IterateBias as IterateBias
+from .measurements.convergence import Convergence as Convergence
 from .measurements.convergence import convergence as convergence
-from .measurements.convergence_result import Convergence as Convergence
+from .measurements.distance import CouplingDistance as CouplingDistance
 from .measurements.distance import coupling_distance as coupling_distance
 from .measurements.distance import coupling_distances as coupling_distances
-from .measurements.distance_result import CouplingDistance as CouplingDistance
 from .measurements.drift import Drift as Drift
 from .measurements.drift import drift as drift
 from .measurements.exact import exact_distance as exact_distance

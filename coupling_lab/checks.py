@@ -61,6 +61,11 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def steps_in_an_epoch(n: int, batch_size: Any, drop_last: Any) -> int:
+    size = integer("batch_size", batch_size, 1, n)
+    return n // size if flag("drop_last", drop_last) else -(-n // size)
+
+
 def position(name: str, value: Any, steps: int, highest: int) -> int:
     """A number of steps into an epoch, given as such or as a fraction of the epoch's `steps`."""
     if not isinstance(value, float | np.floating):

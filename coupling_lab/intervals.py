@@ -1,4 +1,8 @@
-"""Confidence limits for means, weighted or not."""
+"""Confidence limits for a mean. `Moments.limits` is the one function that gives them.
+
+A tail is the chance with which one limit may fail. The limits are Student's, widened for skew, and
+for the part of the law that a sample of this size may have missed altogether.
+"""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +16,18 @@ from coupling_lab.results import Estimate
 
 FEWEST_REPLICAS = 32
 Limits = tuple[Any, Any, Any]  # the mean, and its lower and upper limits: numbers, or arrays
+Span = tuple[Any, Any]  # the least and the most that something can be
+NOTHING_KNOWN: Span = (math.inf, -math.inf)
+
+
+def unseen_share(count: int, tail: float) -> float:
+    """An event with this chance is absent from `count` draws with the chance `tail`."""
+    return -math.log(tail) / count
+
+
+def skew_term(skewness: Any, count: int, tail: float) -> Any:
+    """What skew adds to the long side's quantile: the first term of Cornish and Fisher."""
+    return skewness * (2 * ndtri(tail) ** 2 + 1) / (6 * math.sqrt(count))
 
 
 def _combined(first: Any, second: Any) -> Any:
@@ -21,70 +37,80 @@ def _combined(first: Any, second: Any) -> Any:
     return larger * (1 + (np.minimum(first, second) / np.maximum(larger, 1e-300)) ** 4) ** 0.25
 
 
-def _limits(
-    mean: Any, count: int, second: Any, third: Any, unit: Any, tail: float, extreme: Any
-) -> Limits:
-    """Limits that each fail with chance `tail`, from central moments in multiples of `unit`.
+@dataclass(frozen=True)
+class Moments:
+    """Of `count` independent draws. `extreme` is the furthest that one lies from the mean."""
 
-    They are Student's, with the long side widened by the first Cornish–Fisher term, since squares
-    are skewed. That is not enough far out in the tail, where joint limits lie: there a sample may
-    lack a share log(1/tail)/count of the law altogether. That share is allowed to lie `extreme`
-    away from the mean.
-    """
-    error = unit * np.sqrt(second / (count - 1))
-    skewness = third / np.maximum(second, 1e-100) ** 1.5
-    lean = skewness * (2 * ndtri(tail) ** 2 + 1) / (6 * math.sqrt(count))
-    student, unseen = -stdtrit(count - 1, tail), extreme * -math.log(tail) / count
-    below, above = (error * (student + np.maximum(side * lean, 0)) for side in (-1, 1))
-    return mean, mean - _combined(below, unseen), mean + _combined(above, unseen)
+    count: int
+    mean: Any
+    deviation: Any
+    skewness: Any
+    extreme: Any
 
+    @classmethod
+    def of(cls, samples: Floats, weights: Floats | None = None) -> "Moments":
+        """Along the first axis. Weights run along the leading axes.
 
-def mean_limits(
-    samples: Floats, tail: float, weights: Floats | None = None, *, joint: bool = False
-) -> Limits:
-    """The mean over the first axis, and its limits. Weights run along the leading axes.
+        Dividing by the weights' own sum keeps their noise out of a quantity that hardly varies.
+        """
+        count = len(samples)
+        weights = np.ones(count) if weights is None else weights / weights.mean(axis=0)
+        weights = weights.reshape(weights.shape + (1,) * (samples.ndim - weights.ndim))
+        mean = np.einsum("k...,k...->...", weights, samples) / count
+        centred = samples - mean
+        centred *= weights
+        extreme = np.maximum(centred.max(axis=0), -centred.min(axis=0))
+        centred /= np.maximum(extreme, 1e-300)  # so that no power underflows
+        second = np.einsum("k...,k...->...", centred, centred) / count
+        third = np.einsum("k...,k...,k...->...", centred, centred, centred) / count
+        skewness = third / np.maximum(second, 1e-100) ** 1.5
+        return cls(count, mean, extreme * np.sqrt(second), skewness, extreme)
 
-    Dividing by the weights' own sum keeps their noise out of a quantity that hardly varies.
-    """
-    weights = np.ones(len(samples)) if weights is None else weights / weights.mean(axis=0)
-    weights = weights.reshape(weights.shape + (1,) * (samples.ndim - weights.ndim))
-    mean = np.mean(weights * samples, axis=0)
-    centred = weights * (samples - mean)
-    extreme = np.abs(centred).max(axis=0)
-    centred /= np.maximum(extreme, 1e-300)
-    squares = centred * centred
-    moments = squares.mean(axis=0), np.mean(squares * centred, axis=0)
-    return _limits(mean, len(samples), *moments, extreme, tail, extreme * joint)
+    def scaled(self, factor: float) -> "Moments":
+        sizes = factor * self.mean, factor * self.deviation
+        return Moments(self.count, *sizes, self.skewness, factor * self.extreme)
+
+    def limits(self, tail: float, unseen: Span = NOTHING_KNOWN) -> Limits:
+        """A draw that was not seen may lie as far out as any that was, on either side, or anywhere
+        within `unseen`."""
+        error = self.deviation / math.sqrt(self.count - 1)
+        student, skew = -stdtrit(self.count - 1, tail), skew_term(self.skewness, self.count, tail)
+        share = unseen_share(self.count, tail)
+
+        def margin(side: int, furthest: Any) -> Any:
+            reach = np.maximum(self.extreme, side * (furthest - self.mean))
+            return _combined(error * (student + np.maximum(side * skew, 0)), share * reach)
+
+        return self.mean, self.mean - margin(-1, unseen[0]), self.mean + margin(1, unseen[1])
 
 
 @dataclass(frozen=True)
 class PowerSums:
-    """A sample of vectors too large to keep: for each coordinate, the sums of powers 1 to 3."""
+    """A sample of vectors too large to keep: each coordinate's sums of powers 1 to 3, and range."""
 
     count: int
     sums: Floats
-    extreme: float  # the largest entry in any coordinate
+    least: Floats
+    most: Floats
 
     @classmethod
     def of(cls, samples: Floats) -> "PowerSums":
         squares = samples * samples
         sums = [samples.sum(axis=0), squares.sum(axis=0), (squares * samples).sum(axis=0)]
-        return cls(len(samples), np.array(sums), float(np.abs(samples).max()))
+        return cls(len(samples), np.array(sums), samples.min(axis=0), samples.max(axis=0))
 
     def __add__(self, other: "PowerSums") -> "PowerSums":
-        extreme = max(self.extreme, other.extreme)
-        return PowerSums(self.count + other.count, self.sums + other.sums, extreme)
+        span = np.minimum(self.least, other.least), np.maximum(self.most, other.most)
+        return PowerSums(self.count + other.count, self.sums + other.sums, *span)
 
-    @property
-    def variance(self) -> Floats:
-        return np.maximum(self.sums[1] / self.count - (self.sums[0] / self.count) ** 2, 0.0)
-
-    def limits(self, tail: float, *, joint: bool = False) -> Limits:
-        """Jointly, a coordinate that no replica touched may hold what any other showed."""
+    def moments(self) -> Moments:
         mean, second, third = self.sums / self.count
+        variance = np.maximum(second - mean**2, 0.0)
         # In a nearly constant sample, the third moment is lost to cancellation.
-        third = np.where(self.variance > 1e-8 * second, third - 3 * mean * second + 2 * mean**3, 0)
-        return _limits(mean, self.count, self.variance, third, 1.0, tail, self.extreme * joint)
+        third = np.where(variance > 1e-8 * second, third - 3 * mean * second + 2 * mean**3, 0.0)
+        skewness = third / np.maximum(variance, 1e-100) ** 1.5
+        extreme = np.maximum(self.most - mean, mean - self.least)
+        return Moments(self.count, mean, np.sqrt(variance), skewness, extreme)
 
 
 def estimate(limits: Limits, rounding: float = 0.0) -> Estimate:
@@ -93,7 +119,7 @@ def estimate(limits: Limits, rounding: float = 0.0) -> Estimate:
 
 
 def mean_estimate(samples: Floats, confidence: float) -> Estimate:
-    return estimate(mean_limits(samples, (1 - confidence) / 2))
+    return estimate(Moments.of(samples).limits((1 - confidence) / 2))
 
 
 def square_estimate(limits: Limits, rounding: float = 0.0) -> Estimate:

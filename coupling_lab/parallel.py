@@ -7,7 +7,7 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
@@ -71,18 +71,30 @@ def map_in_order(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
         yield from map(counted, items) if threads == 1 else _on_threads(counted, items, threads)
 
 
+def alongside(first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """Both results. With threads to spare, `first` gets one of its own while `second` runs."""
+    if thread_count() == 1:
+        return first(), second()
+    stop = threading.Event()
+    with ThreadPoolExecutor(1) as pool, ExitStack() as ending:
+        ending.callback(stop.set)
+        future = pool.submit(copy_context().run, _as_a_worker, stop, first)
+        other = second()
+        return future.result(), other
+
+
+def _as_a_worker(stop: threading.Event, function: Callable[..., U], *arguments: object) -> U:
+    with thread_limit(1), serial_blas(), stop_on(stop):
+        return function(*arguments)
+
+
 def _on_threads(function: Callable[[T], U], items: Iterable[T], threads: int) -> Iterator[U]:
     stop = threading.Event()
-
-    def work(item: T) -> U:
-        with thread_limit(1), serial_blas(), stop_on(stop):
-            return function(item)
-
     pending: deque[Future[U]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            pending.append(pool.submit(copy_context().run, work, item))
+            pending.append(pool.submit(copy_context().run, _as_a_worker, stop, function, item))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:

@@ -1,10 +1,11 @@
 """What every result has: its settings and seed, a table, and a readable form."""
 
 import html
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN, _COLUMNS_SHOWN = 30, 40  # in a notebook
+_CAVEATS = "unmet", "assumed", "left_out"
+_CAVEAT_COLUMNS = "G", "G_source", "unmet", "assumed"
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ class Estimate:
         return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
 
 
+def caveat_columns(source: object) -> dict[str, Any]:
+    """Those of G, its source, `unmet` and `assumed` that `source` has, as a table shows them."""
+    known = {name: getattr(source, name) for name in _CAVEAT_COLUMNS if hasattr(source, name)}
+    return {name: "; ".join(x) if isinstance(x, tuple) else x for name, x in known.items()}
+
+
 def table_lines(table: "pd.DataFrame") -> list[str]:
     return table.to_string(index=False, float_format="{:.4g}".format, na_rep="").splitlines()
 
@@ -45,6 +54,7 @@ class Result(Saveable):
 
     settings: Mapping[str, Any]
     seed: int
+    _hidden: ClassVar[tuple[str, ...]] = ()
 
     def to_frame(self) -> "pd.DataFrame":
         """The result as a tidy table."""
@@ -64,7 +74,17 @@ class Result(Saveable):
         raise NotImplementedError
 
     def _lines(self) -> list[str]:
-        return table_lines(self.to_frame())
+        """By default the table, without its caveats, `_hidden` columns and empty ones."""
+        shown = self.to_frame().drop(columns=[*_CAVEAT_COLUMNS, *self._hidden], errors="ignore")
+        return table_lines(shown.dropna(axis="columns", how="all"))
+
+    def _caveats(self) -> list[str]:
+        """The lines on what a result rests on, for the kinds of result that have any."""
+        G = getattr(self, "G", math.nan)
+        lines = [] if math.isnan(G) else [f"G = {G:.4g} ({getattr(self, 'G_source', '')})"]
+        for name in _CAVEATS:
+            lines += [f"{name.replace('_', ' ')}: {words}" for words in getattr(self, name, ())]
+        return lines
 
     def _heading(self) -> list[str]:
         shown = {**self.settings, "seed": self.seed}
@@ -77,7 +97,7 @@ class Result(Saveable):
         return [type(self).__name__ + (f" of {problem}" if problem else ""), settings]
 
     def __repr__(self) -> str:
-        return "\n  ".join([*self._heading(), *self._lines()])
+        return "\n  ".join([*self._heading(), *self._lines(), *self._caveats()])
 
     def _repr_html_(self) -> str | None:
         """The table for a notebook. A single row stands upright, to be read without scrolling."""
@@ -98,4 +118,18 @@ class Result(Saveable):
         )
         # The classes keep a notebook from reading dollar signs as mathematics.
         heading = f"<p><strong>{title}</strong><br>{settings}</p>"
-        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{body}</div>'
+        caveats = "" if is_one_row else "<br>".join(map(html.escape, self._caveats()))
+        return f'<div class="tex2jax_ignore mathjax_ignore">{heading}{body}{caveats}</div>'
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class TableResult(Result):
+    """A result whose numbers are a table. `unmet` lists the hypotheses of its theorem that fail
+    here, and `assumed` what could not be checked."""
+
+    table: "pd.DataFrame"
+    unmet: tuple[str, ...] = ()
+    assumed: tuple[str, ...] = ()
+
+    def _columns(self) -> dict[str, Any]:
+        return dict(self.table.items())

@@ -66,7 +66,10 @@ def run_missing(names, args):
     folder.mkdir(parents=True, exist_ok=True)
     effort = args.seeds or (3 if args.quick else 200), not (args.quick or args.no_rerun)
     stamp = {"code": code_digest(), "effort": list(effort)}
-    paths = {name: folder / (re.sub(r"[^\w.]+", "-", name) + ".json") for name in cases()}
+    paths = {
+        name: folder / (hashlib.sha256(name.encode()).hexdigest()[:16] + ".json")
+        for name in cases()
+    }
     kept = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
     missing = [name for name in names if name not in kept or kept[name]["stamp"] != stamp]
     raised = []

@@ -71,20 +71,21 @@ def new_logbook(state, steps, *, largest=False, sums=False, rows=False):
         0.0 if largest else None,
         np.full((replicas, d), 1.0) if sums else None,
         np.full((replicas, d), 2.0) if sums else None,
-        np.full((*steps.orders.shape, d), 3.0) if rows else None,
+        by_step_size=largest,  # so that both kinds of sum meet every other option
+        row_gradients=np.full((*steps.orders.shape, d), 3.0) if rows else None,
     )
 
 
 def assert_agree(source, optimizer, state, steps, **options):
     """The loop hands its state to a kernel and takes it back, against the loop alone."""
     count = len(steps.sizes)
-    expected_tally, logbook = (new_logbook(state, steps, **options) for _ in range(2))
-    expected = run_steps(source, optimizer, copy.deepcopy(state), steps, expected_tally)
+    expected_logbook, logbook = (new_logbook(state, steps, **options) for _ in range(2))
+    expected = run_steps(source, optimizer, copy.deepcopy(state), steps, expected_logbook)
     state = run_steps(source, optimizer, state, part(steps, 0, 1), logbook)
     assert run_kernel(source, optimizer, state, part(steps, 1, count // 2), logbook)
     assert run_kernel(source, optimizer, state, part(steps, count // 2, count - 1), logbook)
     state = run_steps(source, optimizer, state, part(steps, count - 1, count), logbook)
-    wanted = (*expected, *vars(expected_tally).values())
+    wanted = (*expected, *vars(expected_logbook).values())
     for ours, theirs in zip((*state, *vars(logbook).values()), wanted, strict=True):
         if theirs is None:
             assert ours is None

@@ -89,7 +89,7 @@ def test_no_bias_at_the_start_or_with_replacement(options):
     assert result.gradient_norm.upper == result.mean_distance.upper == 0
 
 
-@pytest.mark.parametrize("ordering", ["cyclic", "shuffle_once", "flip_flop"])
+@pytest.mark.parametrize("ordering", ["cyclic", "grab"])
 def test_orderings_outside_the_coupling_are_refused(ordering):
     with pytest.raises(ValueError, match="does not cover"):
         cl.iterate_bias(cl.example(n=20), 0.5, position=3, epoch=1, ordering=ordering)

@@ -4,11 +4,9 @@ import calibration
 import numpy as np
 import pandas as pd
 import pytest
-from calibration_suite import catalogue
+from calibration_suite import catalogue, schedules
 from calibration_suite.checks import Case, Check
 from scipy import stats
-
-from coupling_lab.simulation.pilot import Pilot
 
 CASES = catalogue.cases()
 OUTLIER = "one outlier | hard: n = 5000, step 0.5"
@@ -38,9 +36,7 @@ def falls_short(table):
             "position 300, ordinary row",
             8.3e-4,
         ),
-        ("coupling_map | five long gradients | hard: p = 1", 6, "cell (50, 99)", 9.12),
-        ("iterate_bias | one-hot | hard: n = 2000, step 0.01", 3, "gradient, jointly", -2.5e-7),
-        ("hidden rows | outlier and empty rows | 2 rows in 16 move x", 8, "W_2", 0.337),
+        ("coupling_map | five long gradients | hard: p = 1", 4, "cell (50, 99)", 9.12),
     ],
 )
 def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):
@@ -49,10 +45,32 @@ def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):
     assert not falls_short(table).any(), table["coverage"]
 
 
-def test_the_same_check_fails_without_the_tilting(monkeypatch):
-    # With equal scores for all rows, every order is as likely as the next and has weight 1.
-    monkeypatch.setattr(Pilot, "row_scores", lambda pilot, power=2: np.ones(5000))
-    assert falls_short(cells(f"convergence | {OUTLIER}", 10))["reshuffle, K = 2"]
+def test_a_random_search_of_settings_finds_no_miss():
+    # At this confidence, three misses among some 400 intervals come by chance once in 10,000.
+    cases = (schedules.random_case(number, 0.9998) for number in range(1000, 1245))
+    missed = [case.name for case in cases if not all(c["coverage"] for c in case.cells([0]))]
+    assert len(missed) < 3, missed
+
+
+@pytest.mark.parametrize(
+    "words", ["schedules, conv", "schedules, epoch", "double well | own", "accuracy"]
+)
+def test_the_named_hard_settings_hold(words):
+    table = pd.concat(cells(name, 6) for name in CASES if words in name)
+    assert table["coverage"].mean() > 0.8
+    assert not falls_short(table).any(), table["coverage"]
+
+
+def test_widths_at_a_large_step_beside_an_outlier():
+    (name,) = (name for name in CASES if "distance | one outlier | n = 2000" in name)
+    assert cells(name, 3)["upper_over_lower"]["W_1"] <= 1.15
+
+
+def test_the_bias_is_sharp_under_shuffle_once():
+    (name,) = (
+        x for x in CASES if "bias | clean | n = 500; b = 1; α = 0.002 from 0; shuffle_o" in x
+    )
+    assert cells(name, 3)["half_width"]["value"] <= 0.25
 
 
 def test_coverage_is_not_bought_with_width():

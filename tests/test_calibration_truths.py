@@ -8,6 +8,8 @@ import truth
 from calibration_suite.truths import grab, laws, line, moments, repeated
 from calibration_suite.truths.line import Line
 from calibration_suite.truths.moments import OUTPUT, X
+from calibration_suite.truths.ones import Ones
+from scipy import stats
 
 STEP, X0 = 0.2, 0.7
 LINES = {
@@ -198,3 +200,35 @@ def test_the_simulation_of_grab():
     exact = model.objective(ends).mean() - model.objective(np.linalg.lstsq(rows, y)[0])[0]
     gap, error = grab.suboptimality(rows, y, 2, STEP, line.output_weights("last", 5, 3), 50_000)
     assert abs(gap - exact) < 4 * error < 0.02 * exact
+
+
+@pytest.mark.parametrize("ordering", ["reshuffle", "replacement", "shuffle_once", "flip_flop"])
+@pytest.mark.parametrize(("size", "steps"), [(1, 4), (3, 2), (3, 1)], ids=["rows", "short", "drop"])
+def test_the_closed_forms_on_ones_match_enumeration(ordering, size, steps):
+    y, sizes = (
+        np.array([-1.0, 0.5, 2.0, 7.0]),
+        np.random.default_rng(0).uniform(0.1, 0.9, (2, steps)),
+    )
+    exact, orders = Ones(y, sizes, size, 0.5, ordering, 0.3), truth.all_orders(4, 2, ordering)
+    model, rule = truth.linear("least_squares", np.ones((4, 1)), y), truth.heavy_ball(0.5)
+    path, used = truth.sgd(
+        model, lambda k, i: sizes[k, i], orders[..., : size * steps], [0.3], size, rule=rule
+    )
+    x, coming = path[:, -2], orders[:, 1, size * (steps - 1) : size * steps]
+    time = 2 * steps - 1
+    assert exact.drift(time) == pytest.approx(np.mean((x - 0.3) ** 2))
+    assert exact.loss(time) == pytest.approx(model.objective(x).mean())
+    bias = np.mean((x - y[coming]) ** 2) / 2 - model.objective(x).mean()
+    assert exact.value_bias(time) == pytest.approx(bias, abs=1e-12)
+    batches = np.bincount(np.arange(min(size * steps, 4)) // size)
+    mean = used[:, : batches.sum(), 0] @ np.repeat(sizes[0] / batches, batches) / sizes[0].sum()
+    assert exact.epoch_error() == pytest.approx(np.mean((mean - 0.3 + y.mean()) ** 2))
+    if ordering != "replacement":
+        given = x[(coming == 0).any(axis=1)]
+        shift, cost = exact.shift_and_cost(time, 0, 1)
+        assert shift == pytest.approx(abs(x.mean() - given.mean()))
+        assert (
+            shift * (1 - 1e-9)
+            <= stats.wasserstein_distance(x[:, 0], given[:, 0])
+            <= cost * (1 + 1e-9)
+        )

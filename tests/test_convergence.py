@@ -173,3 +173,15 @@ def test_the_default_rule_is_stable_on_badly_conditioned_least_squares():
     result = cl.convergence(problem, epochs=[8, 16], replicas=32, rng=0)
     assert result.settings["rule"] == "few_epochs"
     assert (result.table["step_size"] <= problem.step_limit).all()
+
+
+@pytest.mark.parametrize(
+    ("n", "drop_last", "cause"), [(256, False, None), (257, False, "short"), (257, True, "dropped")]
+)
+def test_an_unequal_batch_voids_the_fast_rate(n, drop_last, cause):
+    problem = cl.least_squares(*truth.data("least_squares", n, 2), l2=1.0)
+    options = {"batch_size": 32, "drop_last": drop_last, "orderings": "reshuffle", "replicas": 32}
+    result = cl.convergence(problem, epochs=[64], rule="many_epochs", rng=0, **options)
+    assert result.unmet == ((f"equal batches: the last batch is {cause}",) if cause else ())
+    assert np.isnan(result.guaranteed_exponent) if cause else result.guaranteed_exponent == -2
+    assert result.table["steps"][0] == 64 * (9 if cause == "short" else 8)

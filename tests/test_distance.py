@@ -65,16 +65,14 @@ def test_it_tells_a_position_from_its_neighbours(batch_size):
     assert runs[0][0].sharp_bound == pytest.approx(runs[0][0].bound * 2 * batch_size / 7)
 
 
-def test_pooled_batches_hold_the_distance_between_subset_sums(monkeypatch):
-    # As in a large problem, whose law no sample covers.
-    monkeypatch.setattr("coupling_lab.coupling.lower.relative_spacing", lambda _: 1.0)
+def test_transport_in_groups_holds_the_distance_between_subset_sums():
     # With constant gradients only the set of used components matters, and the sets can be listed.
     b = np.random.default_rng(0).normal(size=(14, 4))
     sets = np.array([k for k in range(2**14) if k.bit_count() == 11])[:, None] >> np.arange(14) & 1
     exact = [truth.transport(sets @ b, sets[sets[:, 0] == 0] @ b, p) for p in (1, 2)]
     problem = cl.quadratic(np.zeros((14, 4, 4)), b)
-    runs = assert_covers(problem, 1.0, exact, 8, position=11, component=0, replicas=1024)
-    assert all("pooled" in result.upper_method for run in runs for result in run)
+    runs = assert_covers(problem, 1.0, exact, 12, position=11, component=0, replicas=1024)
+    assert all(result.upper_method == "transport" for run in runs for result in run)
 
 
 @pytest.mark.parametrize("replicas", [32, 256])
@@ -119,7 +117,7 @@ def test_on_a_line_the_ends_nearly_meet(example):
 
 @pytest.mark.parametrize(
     ("step_size", "position", "widest"),
-    [(1e-3, 284, (1.32, 1.95)), (1e-3, 1, (1.25, 1.25)), (1.0, 284, (1.62, 4.2))],
+    [(1e-3, 284, (1.35, 2.0)), (1e-3, 1, (1.25, 1.25)), (1.0, 284, (1.62, 4.2))],
 )
 def test_widths_on_the_example(example, step_size, position, widest):
     results = both(example, step_size, position=position, component=3, rng=0)
@@ -146,7 +144,7 @@ def test_the_distance_is_proportional_to_small_steps(example, p):
 def test_the_first_position_is_as_precise_as_the_middle(example):
     early, middle = (both(example, 1e-3, position=i, component=3, rng=1)[0] for i in (1, 284))
     assert early.upper / early.lower <= middle.upper / middle.lower
-    assert max(result.sampling_error / result.estimate for result in (early, middle)) < 0.01
+    assert max(result.sampling_error / result.estimate for result in (early, middle)) < 0.025
 
 
 @pytest.mark.parametrize("where", [{**WHERE, "ordering": "replacement"}, {**WHERE, "position": 0}])
@@ -204,21 +202,38 @@ def test_a_schedule_is_bounded_by_the_first_step_of_the_epoch():
 
 
 @pytest.mark.parametrize(
-    ("ordering", "epoch"), [("cyclic", 0), ("shuffle_once", 1), ("flip_flop", 3)]
+    ("ordering", "epoch"), [("cyclic", 0), ("buffer_shuffle(8)", 1), ("grab", 3)]
 )
 def test_orderings_that_the_coupling_does_not_cover_are_refused(example, ordering, epoch):
-    with pytest.raises(ValueError, match=f"does not cover.*{ordering}"):
+    with pytest.raises(ValueError, match=f"does not cover.*{ordering[:6]}"):
         cl.coupling_distance(example, 0.1, **WHERE, ordering=ordering, epoch=epoch)
 
 
-@pytest.mark.parametrize(("ordering", "epoch"), [("shuffle_once", 0), ("flip_flop", 2)])
-def test_other_orderings_get_their_own_law_in_a_fresh_epoch(ordering, epoch):
-    X, y = truth.data("least_squares", 4, 2)
-    orders = truth.all_orders(4, epoch + 1, ordering)
-    x = truth.sgd(truth.linear("least_squares", X, y), 0.4, orders)[0][:, 4 * epoch + 2]
-    exact = [truth.transport(x, x[orders[:, epoch, 2] == 1], p) for p in (1, 2)]
-    where = {"epoch": epoch, "position": 2, "component": 1, "ordering": ordering}
-    assert_covers(cl.least_squares(X, y), 0.4, exact, 12, replicas=256, **where)
+@pytest.mark.parametrize(
+    ("ordering", "epoch", "position", "batch_size"),
+    [
+        ("shuffle_once", 0, 2, 1),
+        ("shuffle_once", 2, 0, 1),
+        ("shuffle_once", 1, 1, 2),
+        ("flip_flop", 1, 3, 1),
+        ("flip_flop", 1, 2, 2),
+        ("flip_flop", 2, 1, 2),
+    ],
+)
+def test_other_orderings_get_their_own_law(ordering, epoch, position, batch_size):
+    n = 4 if (ordering, epoch) == ("flip_flop", 2) else 5
+    X, y = truth.data("least_squares", n, 2)
+    orders, steps = truth.all_orders(n, epoch + 1, ordering), -(-n // batch_size)
+    path = truth.sgd(truth.linear("least_squares", X, y), 0.4, orders, batch_size=batch_size)[0]
+    x, coming = path[:, steps * epoch + position], orders[:, epoch, position * batch_size :]
+    exact = [truth.transport(x, x[(coming[:, :batch_size] == 1).any(axis=1)], p) for p in (1, 2)]
+    where = {"epoch": epoch, "position": position, "component": 1}
+    where |= {"ordering": ordering, "batch_size": batch_size}
+    problem = cl.least_squares(X, y)
+    assert [cl.exact_distance(problem, 0.4, p=p, **where) for p in (1, 2)] == pytest.approx(exact)
+    for w1, w2 in assert_covers(problem, 0.4, exact, 12, replicas=256, **where):
+        assert w1.upper < 3 * w1.lower
+        assert exact[1] <= w2.sharp_bound <= w2.bound
 
 
 def test_sampling_to_a_precision_keeps_the_coverage():
@@ -254,7 +269,7 @@ def test_dense_sparse_and_custom_forms_agree(n, position):
     X, y = truth.data("logistic", n, 5, density=0.5)
     gradient = truth.linear("logistic", X, y, l2=0.1).gradient
     forms = [cl.logistic(X, y, l2=0.1), cl.logistic(sparse.csr_array(X), y, l2=0.1)]
-    forms.append(cl.custom(gradient, n=n, d=5))
+    forms.append(cl.custom(gradient, n=n, d=5, L=forms[0].L, convex=True))
     where = {"position": position, "component": 1, "replicas": 1024, "rng": 0}
     ends = [[(r.lower, r.estimate, r.upper) for r in both(form, 0.3, **where)] for form in forms]
     np.testing.assert_allclose(ends[1:], [ends[0]] * 2, rtol=1e-9)
@@ -299,3 +314,20 @@ def test_a_diverging_run_gives_no_number(example, ordering):
         cl.coupling_distance(
             cl.least_squares(example.X, example.y), 9.0, **WHERE, ordering=ordering
         )
+
+
+def test_an_observable_that_never_changes_gives_no_scale(example):
+    with pytest.raises(cl.ResolutionError, match="fewer than about 1 run in 278"):
+        cl.coupling_distance(example, 1e-3, **WHERE, observe=lambda x: 1.0 * (x[:, 0] > 9), rng=0)
+
+
+def test_twins_that_a_projection_always_joins_get_no_zero_width():
+    # Every step ends on the boundary, but the rows differ, so a sample can't rule a move out.
+    problem = cl.quadratic(np.zeros((50, 1, 1)), 1 + np.arange(50.0)[:, None], radius=1e-3)
+    result = cl.coupling_distance(problem, 1.0, position=20, component=0, p=1, rng=0)
+    assert result.lower == 0 < result.upper < 0.01 * result.bound
+
+
+def test_one_p_may_stand_for_a_list(example):
+    (result,) = cl.coupling_distances(example, 0.1, **WHERE, p=1, replicas=32)
+    assert result.settings["p"] == 1

@@ -114,6 +114,21 @@ def test_predictions_match_enumeration_at_small_steps():
         assert table["prediction"][0] == pytest.approx(error, rel=1e-3)
 
 
+def test_predictions_follow_batches_and_schedules():
+    sizes, few = 1e-5 * np.array([[3.0, 1.0]]), {"batch_size": 4, "replicas": 32, "rng": 0}
+    orders, optimum = truth.all_orders(6), SMALL.minimizer()
+    x = truth.sgd(MODEL, lambda k, i: sizes[k, i], orders, batch_size=4)[0][:, 1]
+    shift = np.linalg.norm(x[(orders[:, 0, 4:] == 2).any(axis=1)].mean(axis=0) - x.mean(axis=0))
+    result = cl.coupling_distance(SMALL, sizes, position=1, component=2, **few)
+    assert result.prediction == pytest.approx(shift, rel=1e-3)
+    path, used = truth.sgd(MODEL, lambda k, i: sizes[k, i], orders, optimum, 4)
+    drifts = ((path[:, 1:] - optimum) ** 2).sum(axis=2).mean(axis=0)
+    assert_allclose(cl.drift(SMALL, sizes, **few).table["prediction"], drifts, rtol=1e-3)
+    error = ((np.repeat([3 / 16, 1 / 8], [4, 2]) @ used) ** 2).sum(axis=1).mean()
+    table = cl.variance_reduction(SMALL, sizes, methods="sgdo", **few).table
+    assert table["prediction"][0] == pytest.approx(error, rel=1e-3)
+
+
 def test_the_predicted_epoch_error_of_the_example(example):
     result = cl.variance_reduction(example, 1e-4, replicas=32, rng=0)
     assert result.table["prediction"][0] == pytest.approx(1.330e-3 * 1e-8, rel=5e-4)
@@ -124,9 +139,7 @@ def test_the_predicted_epoch_error_of_the_example(example):
     "problem, step_size, options",
     [
         (SMALL, 1.0, {}),
-        (SMALL, 1e-4, {"batch_size": 2}),
         (SMALL, 1e-4, {"epoch": 1}),
-        (SMALL, cl.decreasing(1e-4, per="step"), {}),
         (cl.logistic(X, Y, radius=1e-5), 1e-4, {}),
         (cl.hinge(X, Y), 1e-4, {}),
     ],

@@ -58,3 +58,11 @@ def test_it_needs_values_but_no_minimiser():
     assert len(cl.loss_curve(separable, 0.1, epochs=2, rng=0).table) == 6
     with pytest.raises(ValueError, match="value="):
         cl.loss_curve(cl.custom(MODEL.gradient, n=3, d=2), 0.1)
+
+
+def test_other_replicas_take_the_rows_luck_out_under_shuffle_once():
+    y = np.random.default_rng(0).normal(size=500)
+    where = {"epochs": 4, "at": [(3, 200)], "ordering": "shuffle_once", "rng": 0}
+    row = cl.loss_curve(cl.least_squares(np.ones((500, 1)), y), 0.002, **where).table.iloc[0]
+    # The next row's own loss, y²/2, would leave a standard error of its deviation over 16.
+    assert row.bias_upper - row.bias_lower < 0.1 * np.std(y**2 / 2) / 16 * 4

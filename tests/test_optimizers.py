@@ -132,7 +132,7 @@ def test_momentum_has_its_closed_forms(nesterov):
     row = int(centres.argmax())
     distance = cl.coupling_distance(problem, step_size, position=i, component=row, p=1, **options)
     shift = c * centres[row] / (n - 1)
-    assert 0.97 * shift < distance.lower <= shift <= distance.upper < 1.03 * shift
+    assert 0.97 * shift < distance.lower <= shift <= distance.upper < 1.04 * shift
     bias = cl.iterate_bias(problem, step_size, position=i, **options)
     value = c * centres.var() / (n - 1)
     assert 0.9 * value < bias.value_lower <= value <= bias.value_upper

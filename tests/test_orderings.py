@@ -1,4 +1,4 @@
-"""Shuffle buffers, GraB and users' orderings, and the exactness of the tilt under each ordering."""
+"""Shuffle buffers, GraB and users' orderings."""
 
 from collections import Counter
 
@@ -9,8 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import coupling_lab as cl
-from coupling_lab.orderings.user import as_ordering
-from coupling_lab.simulation.tilting import Tilt, weights_from
 
 X, Y = truth.data("least_squares", 5, 2)
 SMALL, MODEL = cl.least_squares(X, Y, l2=0.1), truth.linear("least_squares", X, Y, 0.1)
@@ -156,28 +154,3 @@ def test_a_faulty_ordering_is_named(answer, words):
 
     with pytest.raises(ValueError, match=f"ordering mine.*{words}"):
         cl.record(SMALL, 0.1, ordering=mine)
-
-
-@pytest.mark.parametrize(
-    "name", ["reshuffle", "replacement", "shuffle_once", "flip_flop", "buffer_shuffle(2)"]
-)
-def test_weights_undo_any_tilt(name):
-    n, count, epochs, ordering = 3, 200_000, np.arange(2), as_ordering(name)
-    rows, slots = np.array([0.1, 0.2, 5.0]), np.array([0.1, 0.0, 3.0])
-    slots /= slots @ ordering.slot_means(rows)
-    tilt = Tilt(ordering, np.array([0.2, 0.8]), slots, rows)
-    orders = ordering.draw_placed(0, range(count), epochs, n, tilt.placements(count, 1))
-    weights, codes = (
-        weights_from(tilt.density(epochs, orders)),
-        orders.reshape(count, -1) @ n ** np.arange(6),
-    )
-    histories = (
-        len(truth.buffer_orders(n, 2)) ** 2
-        if "buffer" in name
-        else len(truth.all_orders(n, 2, name))
-    )
-    _, first, counts = np.unique(codes, return_index=True, return_counts=True)
-    assert len(counts) == histories
-    # A history's chance under the tilt is its plain chance over its weight.
-    assert stats.chisquare(counts, count / histories / weights[first]).pvalue > 1e-4
-    assert weights.min() < 0.8 < 1.2 < weights.max() <= 2

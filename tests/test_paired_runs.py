@@ -135,3 +135,13 @@ def test_orders_are_drawn_only_when_read():
 def test_a_bad_argument_is_named(bad):
     with pytest.raises((ValueError, TypeError), match=f"^{next(iter(bad))} "):
         cl.paired_runs(**{"n": 10, "position": 1, **bad})
+
+
+def test_a_plan_drops_the_short_batch_of_its_earlier_epochs():
+    kept, dropped = (
+        cl.paired_runs(23, position=2, epoch=1, batch_size=5, drop_last=drop, rng=0)[0].orders
+        for drop in (False, True)
+    )
+    assert [rows.tolist() for rows in dropped] == [kept[0][:20].tolist(), kept[1].tolist()]
+    with pytest.raises(ValueError, match="position"):
+        cl.paired_runs(23, position=4, batch_size=5, drop_last=True)

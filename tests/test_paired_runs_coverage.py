@@ -48,12 +48,48 @@ def test_short_and_long_memories_against_the_closed_forms(kind, n, position, ste
             cl.paired_runs(n, position=position, component=row, rng=seed)
             for row in (loop.row, None)
         )
-        w1, bias = of_row.distance(loop.train(of_row)[0], p=1), of_all.bias(loop.train(of_all)[1])
-        hits += holds(w1, loop.w1), holds(bias, loop.value_bias)
-        ends.append([w1.lower / loop.w1, bias.value_lower / loop.value_bias, w1.upper / loop.w1])
+        x = loop.train(of_row)[0]
+        safe, close = (of_row.distance(x, p=1, twins_stay_close=known) for known in (False, True))
+        bias = of_all.bias(loop.train(of_all)[1])
+        hits += holds(safe, loop.w1), holds(bias, loop.value_bias)
+        assert (bias.value_upper == np.inf) == (n > 256) == ("all 5,001 rows" in bias.assumed[0])
+        if kind != "one outlier":
+            hits.append(holds(close, loop.w1))
+            ends.append(
+                [safe.lower / loop.w1, bias.value_lower / loop.value_bias, close.upper / loop.w1]
+            )
     truth.assert_covers(hits)
-    if kind != "one outlier":
-        assert np.all(np.abs(np.log(np.median(ends, axis=0))) < np.log(3))
+    assert not ends or np.all(np.abs(np.log(np.median(ends, axis=0))) < np.log(4))
+
+
+def test_all_rows_losses_bound_the_bias_beside_an_outlier_that_no_pair_tried():
+    loop = Averaging(rows("one outlier", 5001), 1e-5, 2500)
+    plan = cl.paired_runs(loop.n, position=2500, rng=0)
+    assert 7 not in {run.component for run in plan}
+    x, start = loop.train(plan)[0], np.array([run.seed for run in plan]) / 2**31
+    changes = (
+        (x[:, None] - loop.y) ** 2 - ((1 - loop.memory.sum()) * start[:, None] - loop.y) ** 2
+    ) / 2
+    result = plan.bias(changes)
+    assert 0.5 < result.value_lower / loop.value_bias < 1 < result.value_upper / loop.value_bias < 2
+
+
+def test_all_rows_losses_serve_a_fixed_component_too():
+    loop = Averaging(rows("normal", 40), 0.1, 20)
+    plan = cl.paired_runs(40, position=20, component=3, rng=0)
+    x, own = loop.train(plan)
+    one, every = plan.bias(own), plan.bias((x[:, None] - loop.y) ** 2 / 2)
+    assert (every.value_lower, every.value_upper) == pytest.approx(
+        (one.value_lower, one.value_upper)
+    )
+
+
+def test_transport_narrows_the_interval_of_a_loop_on_few_rows():
+    loop = SmallAdam(7, 0.3, 3)
+    plan = cl.paired_runs(7, component=0, replicas=512, rng=0, **loop.where)
+    result = plan.distance(loop.train(plan)[0])
+    assert result.upper_method.startswith("transport")
+    assert result.lower <= loop.distance(0, 2) <= result.upper < 2.5 * result.lower
 
 
 def test_the_mean_over_many_rows_has_a_useful_lower_end():

@@ -11,6 +11,7 @@ import coupling_lab as cl
 
 POINTS = np.random.default_rng(0).normal(size=(40, 4))
 PLAN = cl.paired_runs(40, position=20, component=3, replicas=64, rng=0)
+CLOSE = {"twins_stay_close": True}  # so that rounding is not lost beside the allowance for jumps
 
 
 def train(run, x=None, step_size=0.01):
@@ -45,18 +46,18 @@ def test_the_form_of_the_outputs_does_not_matter(outputs, wrap):
 def test_tensors(outputs):
     torch = pytest.importorskip("torch")
     tensors = [torch.tensor(x, dtype=torch.float32, requires_grad=True) for x in outputs]
-    single = PLAN.distance(np.float32(outputs))
-    assert ends(PLAN.distance([{"weight": x} for x in tensors])) == ends(single)
-    coarse = PLAN.distance([x.bfloat16() for x in tensors])
+    single = PLAN.distance(np.float32(outputs), **CLOSE)
+    assert ends(PLAN.distance([{"weight": x} for x in tensors], **CLOSE)) == ends(single)
+    coarse = PLAN.distance([x.bfloat16() for x in tensors], **CLOSE)
     assert coarse.lower == 0
     assert coarse.upper > 2 * single.upper
 
 
 @pytest.mark.parametrize("hide", [np.float32, lambda x: np.float32(x).tolist()])
 def test_float32_rounding_widens_the_interval(outputs, hide):
-    exact, shifted = PLAN.distance(outputs, p=1), np.array(outputs) + 1e4
-    assert ends(PLAN.distance(shifted, p=1)) == pytest.approx(ends(exact), rel=1e-6)
-    rounded = PLAN.distance([hide(x) for x in shifted], p=1)
+    exact, shifted = PLAN.distance(outputs, p=1, **CLOSE), np.array(outputs) + 1e4
+    assert ends(PLAN.distance(shifted, p=1, **CLOSE)) == pytest.approx(ends(exact), rel=1e-6)
+    rounded = PLAN.distance([hide(x) for x in shifted], p=1, **CLOSE)
     assert rounded.lower < 0.7 * exact.lower
     assert rounded.upper > 1.3 * exact.upper
 
@@ -136,7 +137,7 @@ def test_bad_arguments_are_named(outputs):
         PLAN.distance(outputs[1:])
     with pytest.raises(TypeError, match="outputs must be a list"):
         PLAN.distance(dict(enumerate(outputs)))
-    with pytest.raises(ValueError, match="one number for each run"):
+    with pytest.raises(ValueError, match="losses on all 40 rows"):
         PLAN.bias(outputs)
     with pytest.raises(ValueError, match="p must"):
         PLAN.distance(outputs, p=3)

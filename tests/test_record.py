@@ -85,7 +85,10 @@ def test_running_sums_and_variance_reduced_methods(loss, form, batch_size, metho
     path, estimates = truth.sgd(model, 0.3, orders, x0, batch_size, method)
     assert_allclose(x, path[:, -1], atol=1e-13)
     assert_allclose(iterate_sum, path[:, :-1].sum(axis=1), atol=1e-12)
-    assert_allclose(gradient_sum, estimates.sum(axis=1), atol=1e-12)
+    batches = np.bincount(np.arange(problem.n) // batch_size)
+    assert_allclose(
+        gradient_sum, np.tile(np.repeat(1 / batches, batches), 2) @ estimates, atol=1e-12
+    )
 
 
 @pytest.mark.parametrize("form", ["dense", "sparse"])
@@ -196,3 +199,44 @@ def test_coupled_runs_stay_within_two_alpha_G(
     assert observed <= G * (1 + 1e-12)
     separation = np.linalg.norm(first.iterates - second.iterates, axis=2).max()
     assert separation <= 2 * step_size * G / batch_size * (1 + 1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_drop_last_replays_a_data_loader_on_the_kernels(form, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr("coupling_lab.simulation.setup.run_steps", None)
+    X, y = truth.data("least_squares", 23, 3)
+    options = {"epochs": 3, "batch_size": 5, "drop_last": True, "optimizer": cl.sgd(0.9)}
+    run = cl.record(cl.least_squares(form(X), y), 0.1, replicas=2, rng=0, **options)
+    data = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(y))
+    for orders, expected in zip(run.orders(), run.iterates[:, 0], strict=True):
+        x = torch.zeros(3, dtype=torch.float64, requires_grad=True)
+        optimizer = torch.optim.SGD([x], lr=0.1, momentum=0.9)
+        for rows in orders.tolist():
+            for inputs, targets in torch.utils.data.DataLoader(
+                data, 5, sampler=rows, drop_last=True
+            ):
+                optimizer.zero_grad()
+                ((inputs @ x - targets) ** 2 / 2).mean().backward()
+                optimizer.step()
+        assert_allclose(x.detach(), expected, rtol=1e-9)
+
+
+def test_grab_balances_the_dropped_rows_too():
+    options = {"epochs": 3, "batch_size": 4, "drop_last": True, "ordering": cl.grab(), "rng": 0}
+    orders = cl.record(cl.example(n=11), 0.1, replicas=4, **options).orders()
+    assert (np.sort(orders) == np.arange(11)).all()
+    assert (cl.record(cl.example(n=11), 0.1, replicas=4, **options).orders() == orders).all()
+
+
+@pytest.mark.parametrize("ordering", ["reshuffle", "shuffle_once", "flip_flop"])
+def test_runs_with_and_without_a_condition_are_coupled(ordering):
+    options = {"epochs": 2, "replicas": 50, "ordering": ordering, "rng": 0, "at": [(0, 0)]}
+    options["x0"] = lambda rng: rng.normal(size=30) / 10
+    free, given = (cl.record(cl.example(n=20), 0.1, given=g, **options) for g in (None, (1, 7, 3)))
+    assert np.array_equal(free.iterates, given.iterates)
+    for plain, conditioned in zip(free.orders(), given.orders(), strict=True):
+        other = plain[1, 7]
+        swapped = np.where(plain == 3, other, np.where(plain == other, 3, plain))
+        first = int(ordering == "reshuffle")
+        assert np.array_equal(conditioned, np.vstack([plain[:first], swapped[first:]]))

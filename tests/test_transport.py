@@ -12,7 +12,7 @@ from scipy.optimize import linear_sum_assignment, linprog
 
 import coupling_lab as cl
 from coupling_lab.transport import simplex
-from coupling_lab.transport.solver import cost_matrix, merge_duplicates, solve, solve_costs
+from coupling_lab.transport.solver import cost_matrix, distinct_rows, solve, solve_costs
 
 both_orders = pytest.mark.parametrize("p", [1, 2])
 quick = settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -221,9 +221,21 @@ def test_large_whole_masses_stay_exact(n):
         assert solve(np.vstack([y, far]), masses, y, counts, 1).cost == pytest.approx(expected)
 
 
-def test_merging_keeps_fractional_masses():
-    points, masses = merge_duplicates(np.array([[1.0], [0.0], [1.0]]), np.array([0.25, 0.1, 0.5]))
-    assert (points.tolist(), masses.tolist()) == ([[1.0], [0.0]], [0.75, 0.1])
+def test_distinct_rows_keep_their_first_order():
+    points, places = distinct_rows(np.array([[1.0], [0.0], [1.0]]))
+    assert (points.tolist(), places.tolist()) == ([[1.0], [0.0]], [0, 1, 0])
+
+
+@pytest.mark.parametrize("p", [1, 2])
+@pytest.mark.parametrize("d", [1, 2])
+def test_the_potentials_are_feasible_and_attain_the_cost(d, p):
+    random = np.random.default_rng(0)
+    x, y = random.normal(size=(12, d)), random.normal(size=(8, d))
+    for a, b in [(random.random(12), random.random(8)), (np.ones(12), np.ones(8))]:
+        plan = solve(x, a, y, b, p, dual=True)
+        at_x, at_y = plan.potentials
+        assert (at_x[:, None] + at_y <= cost_matrix(x, y, p) + 1e-12).all()
+        assert np.average(at_x, weights=a) + np.average(at_y, weights=b) == pytest.approx(plan.cost)
 
 
 def test_pot_loads_only_when_it_is_needed():

@@ -32,7 +32,10 @@ def exact_errors(batch_size):
     for name in ("sgdo", "sgd", "svrg", "saga"):
         orders = truth.all_orders(5, 1, "reshuffle" if name == "sgdo" else "replacement")
         _, used = truth.sgd(MODEL, 0.3, orders, START, batch_size, name.replace("sgdo", "sgd"))
-        misses = used.mean(axis=1) - MODEL.gradients(START).mean(axis=0)
+        batches = np.bincount(np.arange(5) // batch_size)
+        misses = np.repeat(1 / batches / len(batches), batches) @ used - MODEL.gradients(
+            START
+        ).mean(axis=0)
         errors.append(np.mean((misses**2).sum(axis=1)))
     return np.array(errors)
 
@@ -144,3 +147,43 @@ def test_drift_near_the_ends_of_an_epoch_allows_for_outliers_that_it_missed():
     tables = [cl.drift(problem, 1e-8, positions=i, replicas=32, rng=s).table for s in range(100)]
     for hits in np.transpose([holds(table, exact) for table in tables]):
         truth.assert_covers(hits)
+
+
+@pytest.mark.parametrize(("n", "reduction"), [(560, 1.3e7), (561, 3.7), (569, 112)])
+def test_a_short_last_batch_destroys_the_reduction(n, reduction):
+    whole = cl.example()
+    problem = cl.logistic(whole.X[:n], whole.y[:n], l2=0.01)
+    options = {"batch_size": 16, "methods": ["sgdo", "sgd"], "replicas": 8192, **SURE}
+    table = by_method(cl.variance_reduction(problem, 1e-3, **options))
+    assert table["lower"]["sgd"] / table["upper"]["sgdo"] < reduction
+    assert table["upper"]["sgd"] / table["lower"]["sgdo"] > reduction
+    assert holds(table, table["prediction"]).all()
+    assert table["upper"]["sgdo"] < table["bound"]["sgdo"]
+
+
+def test_a_shortened_last_step_restores_the_reduction():
+    steps = np.append(np.full(35, 1e-3), 1e-3 * 9 / 16)[None]
+    options = {"batch_size": 16, "methods": ["sgdo", "sgd"], **SURE}
+    table = by_method(cl.variance_reduction(cl.example(), steps, **options))
+    assert table["lower"]["sgd"] > 1e6 * table["upper"]["sgdo"]
+    assert holds(table, table["prediction"]).all()
+
+
+def test_the_bound_holds_where_only_the_floor_is_left():
+    table = by_method(cl.variance_reduction(SMALL, 1e-8, batch_size=2, drop_last=True, **SURE))
+    assert holds(table.loc[["sgdo"]], table["bound"]["sgdo"]).all()
+    assert table["bound"]["sgdo"] == pytest.approx(table["prediction"]["sgdo"], rel=1e-3)
+
+
+def test_the_optimiser_and_the_ordering_reach_the_epoch_error():
+    rule, options = truth.heavy_ball(0.8), {"optimizer": cl.sgd(0.8), "x0": START, **SURE}
+    _, used = truth.sgd(MODEL, 0.3, truth.all_orders(5, 1, "cyclic"), START, rule=rule)
+    exact = np.sum((used.mean(axis=1) - MODEL.gradients(START).mean(axis=0)) ** 2)
+    result = cl.variance_reduction(SMALL, 0.3, ordering="cyclic", **options)
+    table = by_method(result)
+    assert table["error"]["sgdo"] == pytest.approx(exact)
+    assert holds(table.loc[["svrg", "saga"]], exact_errors(1)[2:]).all()
+    assert set(table["verdict"]) == {"no bound"}
+    along = cl.variance_along_run(SMALL, 0.3, epochs=[1], ordering="cyclic", **options)
+    start = truth.sgd(MODEL, 0.3, truth.all_orders(5, 1, "cyclic"), START, rule=rule)[0][0, -1]
+    assert along.table["distance"][0] == pytest.approx(np.linalg.norm(start - SMALL.minimizer()))

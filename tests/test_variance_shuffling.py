@@ -62,7 +62,8 @@ def test_enumeration(loss, batch_size):
         assert abs(found - profile.max()) < result.upper - result.lower
     assert result.sigma_squared == pytest.approx(sigma_squared)
     assert result.bound == pytest.approx(0.7 * problem.L * len(profile) * sigma_squared / 4)
-    assert (result.verdict, result.unmet) == ("holds", ())
+    assert result.verdict == "holds"
+    assert result.unmet == (("equal batches: the last batch is short",) if batch_size > 1 else ())
     few = [cl.shuffling_variance(problem, 0.7, replicas=32, rng=s, **options) for s in range(150)]
     truth.assert_covers([each.lower <= profile.max() <= each.upper for each in few])
 

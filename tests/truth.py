@@ -208,5 +208,9 @@ def biases(model, step_size, position, **options):
 
 
 def assert_covers(hits, confidence=0.95):
-    """Fail if so few of these independent intervals held that chance can't explain it."""
-    assert np.sum(hits) >= stats.binom.ppf(1e-3, len(hits), confidence), np.mean(hits)
+    """Fail if so few of these independent intervals held that chance can't explain it.
+
+    That takes enough intervals: of fewer than 12, over a quarter could miss unnoticed.
+    """
+    assert len(hits) >= 12
+    assert np.sum(hits) >= stats.binom.ppf(5e-3, len(hits), confidence), np.mean(hits)

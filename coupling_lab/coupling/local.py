@@ -2,124 +2,96 @@
 
     W_p^p ≤ (b/n) Σ_t factor_t^p · E‖∇f_r(x_t) − ∇f_s(x_t)‖^p,
 
-where r displaces s in step t, and x_t follows an order without r.
+where r displaces s in step t. It needs no twins: x_t is a family's base, stopped on its way.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.coupling.history import History, weighted_starts
+from coupling_lab.coupling.families import draw_bases, tilt_for_bases
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.intervals import mean_limits
-from coupling_lab.orderings.draws import prefixes, swap_into
+from coupling_lab.intervals import Moments
 from coupling_lab.parallel import map_in_order
-from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.tilting import boosts, draw_boosted
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.tilt import tilt_towards, tilted_next_rows
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS
 from coupling_lab.theory.bounds import smoothness, swap_factors
 
 _STEPS_SAMPLED = 32
-_MOST_RUNS_FOR_A_ROW, _MOST_RUNS_FOR_ALL = 64, 16  # at each of those steps
+_MOST_RUNS_FOR_A_ROW, _RUNS_FOR_ALL_ROWS = 256, 16
 _TAIL_OVER_USUAL = 0.04  # it is read as a ceiling, and where it is tight, 1 miss in 40 would show
 _ROUNDING = 1e-9
 
-
-@dataclass(frozen=True)
-class _Runs:
-    """Iterates before step `time`, the rows that they used, and the row s that comes next."""
-
-    time: int
-    x: Floats
-    used: Integers
-    displaced: Integers
-    weights: Floats  # of their histories
+# From the sampled steps, the iterates before them (steps, runs, d), the runs' orders, and the rows
+# that are displaced (steps, runs): the differences, shaped (steps, runs, rows).
+Differences = Callable[[list[int], Floats, Integers, Integers], Floats]
 
 
 class LocalBound:
-    def __init__(self, place: Place, pilot: Pilot, p: int, tail: float, seed: int) -> None:
-        self.place, self.pilot, self.p, self.tail = place, pilot, p, _TAIL_OVER_USUAL * tail
+    def __init__(self, place: Place, trial: TrialRun, p: int, tail: float, seed: int) -> None:
+        self.place, self.trial, self.p, self.tail = place, trial, p, _TAIL_OVER_USUAL * tail
         self.problem, self.seed = place.simulation.problem, seeds.derive(seed, "local", p)
-        self.factors = swap_factors(place.simulation, place.epoch, place.position)
-        self.unit = place.simulation.guard.typical_gradient or 1.0
+        self.factors = None
+        if place.is_fresh:
+            self.factors = swap_factors(place.simulation, place.epoch, place.position)
 
-    def _runs(
-        self,
-        times: Integers,
-        rows: Integers,
-        displaced: Integers,
-        history: History | None,
-        seed: int,
-    ) -> Iterator[_Runs]:
-        """One run for each of the falling `times`, over `rows`, with that one of them next."""
-        slots = self.place.simulation.edges[times]
-        ranks = prefixes(seed, range(len(times)), len(rows), slots[0] + 1)
-        swap_into(ranks, slots, displaced)
-        absent = np.delete(np.arange(self.problem.n), rows)
-        orders, next_rows = rows[ranks], rows[displaced]
-        avoided = np.column_stack([next_rows, np.tile(absent, (len(times), 1))])
-        state, weights = weighted_starts(self.place, history, orders, slots, avoided, seed)
-        begin = 0
-        for time in np.unique(times):
-            state = self.place.advance(state, orders, begin, time)
-            done = slice(np.count_nonzero(times > time), len(state[0]))
-            used = orders[done, : slots[done][0]]
-            yield _Runs(time, state[0][done], used, next_rows[done], weights[done])
-            state, begin = tuple(part[: done.start] for part in state), time
-
-    def _limit(self, rows: Integers, runs: int, differences: Callable[[_Runs], Floats]) -> Floats:
-        """`differences` gives a row of gradient differences for each run."""
+    def _limit(self, component: int | None, runs: int, differences: Differences) -> Floats:
+        """Every run is looked at in the same few steps, drawn in proportion to factor^p."""
         assert self.factors is not None
-        random, scale = np.random.default_rng(self.seed), self.factors.max()
+        place, simulation, rows = self.place, self.place.simulation, self.trial.row_law
+        scale, unit = self.factors.max(), simulation.guard.typical_gradient or 1.0
         ends = np.cumsum((self.factors / scale) ** self.p)
-        levels = (np.arange(_STEPS_SAMPLED)[::-1] + random.random(_STEPS_SAMPLED)) / _STEPS_SAMPLED
-        times = np.searchsorted(ends, levels * ends[-1]).repeat(runs)
-        displaced, weights = draw_boosted(
-            boosts(self.pilot.row_scores(self.p)[rows]), len(times), random
-        )
-        history = History.if_needed(self.place, self.pilot, self.p, len(times))
-        size = max(1, 2 * CHUNK_ELEMENTS // (self.problem.d + self.place.used))
+        levels = np.arange(_STEPS_SAMPLED) + np.random.default_rng(self.seed).random(_STEPS_SAMPLED)
+        steps = np.searchsorted(ends, levels / _STEPS_SAMPLED * ends[-1]).tolist()
+        times = np.unique(steps) + place.epoch * simulation.steps
+        tilt = tilt_for_bases(place, tilt_towards(simulation, rows, times))
+        numbers = _STEPS_SAMPLED * (self.problem.d + (self.problem.n if component is None else 0))
+        size = max(1, CHUNK_ELEMENTS // (numbers + (self.problem.n if place.epoch else place.used)))
 
-        def totals(start: int) -> dict[int, Floats]:
-            """The weighted sum for each sampled step: runs that share one are not independent."""
-            part = slice(start, start + size)
-            sums: dict[int, Floats] = {}
-            stop = start + len(times[part])
-            for group in self._runs(
-                times[part], rows, displaced[part], history, seeds.derive(self.seed, start)
-            ):
-                members = range(stop - len(group.x), stop)
-                weights[members] *= group.weights
-                for k, row in zip(members, differences(group) / self.unit, strict=True):
-                    sums[k // runs] = sums.get(k // runs, 0.0) + weights[k] * row**self.p
-                stop -= len(members)
-            return sums
+        def look(start: int) -> tuple[Floats, Floats, Floats]:
+            """The weighted sums by run and by step, and the weights, shaped (runs, steps)."""
+            count, seed = min(size, runs - start), seeds.derive(self.seed, start)
+            held = None if component is None else np.full(count, component)
+            bases, random = draw_bases(place, tilt, held, count, seed), np.random.default_rng(seed)
+            state, points = bases.state, []
+            for before, step in pairwise([0, *steps]):
+                state = place.advance(state, bases.orders, before, step, observed=False)
+                points.append(state[0].copy())
+            slots = simulation.edges[steps]
+            displaced, weights = tilted_next_rows(bases.orders[0], slots, 1, rows, random, held)
+            found = differences(steps, np.array(points), bases.orders[0], displaced[..., 0])
+            weights *= bases.weights
+            terms = weights[..., None] * (found / unit) ** self.p
+            return terms.sum(axis=0), terms.sum(axis=1), weights.T
 
-        by_step: list[Floats] = [np.zeros(1)] * _STEPS_SAMPLED
-        for sums in map_in_order(totals, range(0, len(times), size)):
-            by_step = [total + sums.get(step, 0.0) for step, total in enumerate(by_step)]
-        masses = weights.reshape(-1, runs).sum(axis=1)
-        upper = mean_limits(np.array(by_step) / masses[:, None], self.tail, masses)[2]
-        share = self.place.simulation.batch_size / self.problem.n
-        return scale * self.unit * (share * ends[-1] * upper) ** (1 / self.p) * (1 + _ROUNDING)
+        by_run, by_step, weights = zip(*map_in_order(look, range(0, runs, size)), strict=True)
+        margins, masses = [], np.concatenate(weights)
+        for sums, mass in ((np.concatenate(by_run), masses.sum(1)), (sum(by_step), masses.sum(0))):
+            mean, _, upper = Moments.of(sums / mass[:, None], mass).limits(self.tail)
+            margins.append(upper - mean)
+        # The runs and the steps were drawn independently, so their errors add in squares.
+        total = simulation.batch_size / self.problem.n * ends[-1] * (mean + np.hypot(*margins))
+        return scale * unit * total ** (1 / self.p) * (1 + _ROUNDING)
 
     def of_row(self, component: int, replicas: int) -> float:
         if self.factors is None:
             return np.nan
 
-        def differences(runs: _Runs) -> Floats:
-            own = self.problem.gradient(runs.x, np.full(len(runs.x), component))
-            return row_norms(own - self.problem.gradient(runs.x, runs.displaced))[:, None]
+        def differences(steps: list[int], x: Floats, _: Integers, displaced: Integers) -> Floats:
+            x = x.reshape(displaced.size, -1)
+            own = self.problem.gradient(x, np.full(len(x), component))
+            found = row_norms(own - self.problem.gradient(x, displaced.ravel()))
+            return found.reshape(*displaced.shape, 1)
 
-        rows = np.delete(np.arange(self.problem.n, dtype=np.int32), component)
-        runs = int(np.clip(replicas // (2 * _STEPS_SAMPLED), 4, _MOST_RUNS_FOR_A_ROW))
-        return float(self._limit(rows, runs, differences)[0])
+        runs = min(max(replicas // 16, _STEPS_SAMPLED), _MOST_RUNS_FOR_A_ROW)
+        return float(self._limit(component, runs, differences)[0])
 
-    def of_all_rows(self, replicas: int) -> Floats:
+    def of_all_rows(self) -> Floats:
         """Each run serves every r, at the price of one pass over the rows.
 
         For an r that the run has used, the run without r lies one swap away, and a difference of
@@ -129,18 +101,22 @@ class LocalBound:
         if self.factors is None:
             return np.full(n, np.nan)
         curvature_range = smoothness(problem) - (problem.least_curvature or 0.0)
-        norms = np.max(self.pilot.gradient_norms, axis=0)
+        norms = np.max(self.trial.gradient_norms, axis=0)
         longest_swap = norms + max(norms.max(), simulation.largest_gradient)
 
-        def differences(runs: _Runs) -> Floats:
-            gradients = problem.gradient(runs.x, runs.displaced)
-            found = np.array(list(map(problem.gradient_distances, runs.x, gradients)))
-            if runs.time:
-                factors = swap_factors(simulation, self.place.epoch, runs.time)
+        def differences(
+            steps: list[int], x: Floats, orders: Integers, displaced: Integers
+        ) -> Floats:
+            x = x.reshape(displaced.size, -1)
+            distances = map(problem.gradient_distances, x, problem.gradient(x, displaced.ravel()))
+            found, runs = np.reshape(list(distances), (*displaced.shape, n)), np.arange(len(orders))
+            for step, at_step in zip(steps, found, strict=True):
+                used = orders[:, : simulation.edges[step]]
+                factors = swap_factors(simulation, self.place.epoch, step) if step else None
                 by_slot = np.repeat(np.inf if factors is None else factors, simulation.batch_size)
-                for row, used in zip(found, runs.used, strict=True):
-                    row[used] += curvature_range * by_slot * longest_swap[used]
+                at_step[runs[:, None], used] += (
+                    curvature_range * by_slot[: used.shape[1]] * longest_swap[used]
+                )
             return found * (n / (n - 1)) ** (1 / self.p)  # one run in n has s = r
 
-        runs = int(np.clip(replicas // (8 * _STEPS_SAMPLED), 2, _MOST_RUNS_FOR_ALL))
-        return self._limit(np.arange(n, dtype=np.int32), runs, differences)
+        return self._limit(None, _RUNS_FOR_ALL_ROWS, differences)

@@ -20,11 +20,13 @@ def observable_name(observe: Observe) -> str:
     return checks.one_of("observe", ITERATE if observe is None else observe, (ITERATE, LOSS))
 
 
-def observable(observe: Observe, problem: Problem, component: int) -> Callable[[Floats], Floats]:
-    """The map from iterates (m, d) to what is observed, (m, k)."""
+def observable(
+    observe: Observe, problem: Problem, component: int
+) -> Callable[[Floats], Floats] | None:
+    """The map from iterates (m, d) to what is observed, (m, k). None for x itself."""
     if not callable(observe):
         if observable_name(observe) == ITERATE:
-            return np.asarray
+            return None
         return lambda x: problem.losses(x, np.full((len(x), 1), component))
 
     def checked(x: Floats) -> Floats:

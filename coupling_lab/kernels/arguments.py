@@ -75,6 +75,7 @@ class LogbookArrays(NamedTuple):
     """As the loop's `Logbook`. If `observing`, a kernel returns its largest gradient, squared."""
 
     observing: bool
+    weights: Floats  # of each step, in the two sums
     iterate_sum: Floats
     gradient_sum: Floats
     row_gradients: Floats

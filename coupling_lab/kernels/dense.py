@@ -9,6 +9,7 @@ import numpy as np
 from coupling_lab.checks import Floats
 from coupling_lab.kernels.arguments import DenseModel, LogbookArrays, StepArrays
 from coupling_lab.kernels.compiling import compiled
+from coupling_lab.kernels.flat import dot
 from coupling_lab.kernels.pending import (
     A_SQUARED,
     LANES,
@@ -18,13 +19,15 @@ from coupling_lab.kernels.pending import (
     WEIGHT,
     X_SQUARED,
     add_to_sums,
+    copy_in,
+    copy_out,
     place,
     project_pending,
     take_margins,
 )
 from coupling_lab.kernels.rows import WIDE
 from coupling_lab.kernels.scalars import loss_slope, squared_sum
-from coupling_lab.kernels.vectors import fma, if_less, load, spread, store, total
+from coupling_lab.kernels.vectors import if_less, load, spread, store, total
 
 _TILE = 128  # steps whose rows are looked up together
 
@@ -34,7 +37,7 @@ def advance_dense(
     model: DenseModel, radius: float, x: Floats, steps: StepArrays, logbook: LogbookArrays
 ) -> float:
     (rows, terms), (orders, edges, step_sizes) = model, steps
-    l2, (observing, iterate_sum, gradient_sum, _) = terms.l2, logbook
+    l2, (observing, weights, iterate_sum, gradient_sum, _) = terms.l2, logbook
     replicas, d = x.shape
     width, first, count = rows.shape[1], edges[0], len(step_sizes)
     summing = len(iterate_sum) > 0
@@ -50,11 +53,9 @@ def advance_dense(
         # Spare lanes repeat the last replica.
         lanes = min(group, -(-(replicas - base) // 4) * 4)
         for k in range(lanes):
-            x_squared = 0.0
-            for j in range(d):
-                value = packed[place(k, j, width)] = x[min(base + k, replicas - 1), j]
-                x_squared = fma(value, value, x_squared)
-            scratch[WEIGHT + k], scratch[X_SQUARED + k] = 0.0, x_squared
+            point = x[min(base + k, replicas - 1)]
+            copy_in(packed, k, width, point)
+            scratch[WEIGHT + k], scratch[X_SQUARED + k] = 0.0, dot(point, point)
         for at in range(len(iterates)):
             iterates[at] = gradients[at] = 0.0
         shrink, new = 1.0, 0
@@ -88,7 +89,9 @@ def advance_dense(
                 store(scratch, WEIGHT + pair + 4, high * -step_size)
 
             for k in range(0, lanes if summing else 0, 4):
-                add_to_sums(iterates, gradients, packed, rows, offsets, new + k, scratch, k)
+                add_to_sums(
+                    iterates, gradients, weights[step], packed, rows, offsets, new + k, scratch, k
+                )
             if not observing and radius == np.inf:
                 continue
             outside = spread(0.0)
@@ -111,12 +114,11 @@ def advance_dense(
                         project_pending(packed, rows, offsets[new + k], shrink, radius, scratch, k)
 
         for k in range(min(lanes, replicas - base)):
-            component, weight = orders[base + k, first + count - 1], scratch[WEIGHT + k]
-            for j in range(d):
+            row = orders[base + k, first + count - 1]
+            copy_out(x[base + k], packed, k, rows, row, shrink, scratch[WEIGHT + k])
+            for j in range(d if summing else 0):
                 at = place(k, j, width)
-                x[base + k, j] = fma(shrink, packed[at], weight * rows[component, j])
-                if summing:
-                    iterate_sum[base + k, j] += iterates[at]
-                    gradient_sum[base + k, j] += gradients[at] + l2 * iterates[at]
+                iterate_sum[base + k, j] += iterates[at]
+                gradient_sum[base + k, j] += gradients[at] + l2 * iterates[at]
     store(scratch, 0, largest)
     return max(scratch[0], scratch[1], scratch[2], scratch[3])

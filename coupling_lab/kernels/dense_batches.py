@@ -172,8 +172,8 @@ def advance_dense_batches(
             for k in range(1, lanes + 1):
                 summed[np.uint64(k * width - 2)] = summed[np.uint64(k * width - 1)] = 0.0
             if len(logbook.iterate_sum):
-                add_multiple(iterate_sum, 1.0, x)
-                add_multiple(gradient_sum, 1.0, summed)
+                add_multiple(iterate_sum, logbook.weights[step], x)
+                add_multiple(gradient_sum, logbook.weights[step] / (end - begin), summed)
             update(rule, moving, summed, end - begin, step, steps.sizes[step])
             if rule.radius < np.inf:
                 _project_each(points, rule.radius)

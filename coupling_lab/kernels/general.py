@@ -108,8 +108,8 @@ def _advance_replica(
             set_multiple(table[row], 1.0, gradient)
 
         if len(logbook.iterate_sum):
-            add_multiple(logbook.iterate_sum[k], 1.0, x)
-            add_multiple(logbook.gradient_sum[k], 1.0, summed)
+            add_multiple(logbook.iterate_sum[k], logbook.weights[step], x)
+            add_multiple(logbook.gradient_sum[k], logbook.weights[step] / (end - begin), summed)
         update(rule, replica, summed, end - begin, step, steps.sizes[step])
         project(x, rule.radius)
     return largest

@@ -30,6 +30,28 @@ def place(k: int, j: int, width: int) -> np.uint64:
 
 
 @inlined
+def copy_in(packed: Floats, k: int, width: int, point: Floats) -> None:
+    whole, at = len(point) & ~3, np.int64(place(k, 0, width))
+    for j in range(0, whole, 4):
+        store(packed, at + 4 * j, load(point, j))
+    for j in range(whole, len(point)):
+        packed[place(k, j, width)] = point[np.uint64(j)]
+
+
+@inlined
+def copy_out(
+    point: Floats, packed: Floats, k: int, rows: Floats, row: int, shrink: float, weight: float
+) -> None:
+    """With the pending step taken."""
+    whole, width = len(point) & ~3, rows.shape[1]
+    at = np.int64(place(k, 0, width))
+    for j in range(0, whole, 4):
+        store(point, j, fma(shrink, load(packed, at + 4 * j), weight * load(rows, row * width + j)))
+    for j in range(whole, len(point)):
+        point[np.uint64(j)] = fma(shrink, packed[place(k, j, width)], weight * rows[row, j])
+
+
+@inlined
 def _apply(
     packed: Floats, at: int, rows: Floats, row: int, shrink: float, weight: Vector | float
 ) -> Vector:
@@ -85,6 +107,7 @@ def take_margins(
 def add_to_sums(
     iterates: Floats,
     gradients: Floats,
+    weight: float,
     packed: Floats,
     rows: Floats,
     offsets: Integers,
@@ -94,13 +117,13 @@ def add_to_sums(
 ) -> None:
     width = rows.shape[1]
     for at in range(k * width, (k + 4) * width, 4):
-        _apply(iterates, at, packed, at, 1.0, 1.0)
+        _apply(iterates, at, packed, at, 1.0, weight)
     for member in range(4):
-        row, slope = offsets[new + member], scratch[SLOPE + k + member]
+        row, slope = offsets[new + member], weight * scratch[SLOPE + k + member]
         for j in range(0, width - 4, 4):
             _apply(gradients, k * width + 4 * (j + member), rows, row + j, 1.0, slope)
     for at in ((k + 4) * width - 16, (k + 4) * width - 12):
-        _apply(gradients, at, packed, at + 8, 1.0, load(scratch, SLOPE + k))
+        _apply(gradients, at, packed, at + 8, 1.0, load(scratch, SLOPE + k) * weight)
 
 
 @inlined

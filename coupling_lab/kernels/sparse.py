@@ -58,6 +58,7 @@ def advance_sparse(
 
         for step in range(len(step_sizes)):
             begin, count = edges[step], edges[step + 1] - edges[step]
+            in_sums = logbook.weights[step] if summing else 0.0
             for member in range(count):
                 slot = np.uint64(begin + member)
                 near, far = (
@@ -77,8 +78,8 @@ def advance_sparse(
             for k in range(lanes):
                 replica, scale = np.uint64(base + k), scratch[_SCALE, k]
                 x_squared = scratch[_V_SQUARED, k] * scale * scale
-                scratch[_OWED_ITERATES, k] += scale
-                scratch[_OWED_GRADIENTS, k] += l2 * count * scale
+                scratch[_OWED_ITERATES, k] += in_sums * scale
+                scratch[_OWED_GRADIENTS, k] += in_sums * l2 * scale
                 scratch[_SCALE, k] = scale * (1.0 - step_sizes[step] * l2)
                 folded = not smallest_scale < abs(scratch[_SCALE, k]) < 1 / smallest_scale
                 if folded:
@@ -102,7 +103,8 @@ def advance_sparse(
                             iterate_sum[replica], -scratch[_OWED_ITERATES, k] * weight, model, row
                         )
                         owed = scratch[_OWED_GRADIENTS, k] * weight
-                        add_sparse_row(gradient_sum[replica], slopes[at] - owed, model, row)
+                        own = in_sums * slopes[at] / count
+                        add_sparse_row(gradient_sum[replica], own - owed, model, row)
                 if radius < np.inf:
                     scratch[_SCALE, k] *= projection_factor(
                         scratch[_V_SQUARED, k] * scratch[_SCALE, k] ** 2, radius

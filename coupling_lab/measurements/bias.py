@@ -1,111 +1,215 @@
-"""The bias of the next component's value and gradient, by the paired form."""
+"""The bias of the next component's value and gradient, by the paired form.
+
+With r uniform, the value bias is q·E[f_r(base) − f_r(twin)], and the gradient's likewise. The noise
+of that difference shrinks with the step size, where that of the definition would not.
+"""
 
 import math
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from coupling_lab import checks, seeds
+from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
-from coupling_lab.coupling.history import History
-from coupling_lab.coupling.pairs import Place
-from coupling_lab.intervals import PowerSums, estimate, mean_limits
-from coupling_lab.measurements.bias_result import IterateBias
+from coupling_lab.coupling.bracket import Jumps, spread
+from coupling_lab.coupling.families import Families
+from coupling_lab.coupling.pairs import Pairs, Place
+from coupling_lab.intervals import Moments, PowerSums, estimate
+from coupling_lab.measurements.distance import repeat_lines
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
-from coupling_lab.orderings.draws import prefixes_avoiding
-from coupling_lab.parallel import map_in_order
 from coupling_lab.problems.base import Problem
-from coupling_lab.results import Estimate
-from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.results import Estimate, caveat_columns
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.tilt import TILTED, draw_from
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.scores import mixed
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
-from coupling_lab.simulation.tilting import boosts, draw_boosted
-from coupling_lab.simulation.walk import chunks
+from coupling_lab.simulation.setup import OrderingLike, Start
 from coupling_lab.theory import bounds
 from coupling_lab.theory.premises import (
+    BoundedResult,
     GradientBound,
     checked_G,
+    longest_gradient,
     premises,
 )
 
-_TILTED_SLOTS = 0.75  # a mean, unlike a mean square, gains more from this than it risks
-_TILTED_HISTORIES = 0.25  # the swap's row and slot are tilted already, and the weights multiply
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class IterateBias(BoundedResult):
+    """E f_σ(i)(x_i) − E F(x_i), the same for gradients, and the chain that bounds them:
+
+        |value bias| ≤ value_chain = G × mean distance ≤ value_bound
+        ‖gradient bias‖ ≤ gradient_chain = L × mean distance ≤ gradient_bound
+
+    `gradient_lower` and `gradient_upper` hold in all coordinates together. `mean_distance` is the
+    mean over components of W_1: its value is the pairs' cost, which errs on the high side, and the
+    chains use its upper end.
+
+    A user's own loop gives only the value bias, and the `repeat_noise` of its repeated runs.
+    """
+
+    step_size: float
+    value_bias: float
+    value_lower: float
+    value_upper: float
+    value_chain: float
+    value_bound: float
+    value_verdict: str
+    gradient_bias: Floats
+    gradient_lower: Floats
+    gradient_upper: Floats
+    gradient_norm: Estimate
+    gradient_chain: float
+    gradient_bound: float
+    gradient_verdict: str
+    mean_distance: Estimate
+    repeat_noise: float = math.nan
+
+    def _columns(self) -> dict[str, Any]:
+        value = ("bias", "lower", "upper", "chain", "bound", "verdict")
+        return {
+            "step_size": self.step_size,
+            "epoch": self.settings["epoch"],
+            "position": self.settings["position"],
+            **{f"value_{name}": getattr(self, f"value_{name}") for name in value},
+            **self.gradient_norm.columns("gradient_norm"),
+            **{f"gradient_{name}": getattr(self, f"gradient_{name}") for name in value[3:]},
+            **self.mean_distance.columns("mean_distance"),
+            **({} if math.isnan(self.repeat_noise) else {"repeat_noise": self.repeat_noise}),
+            **caveat_columns(self),
+        }
+
+    def _lines(self) -> list[str]:
+        value = Estimate(self.value_bias, self.value_lower, self.value_upper)
+        if not self.gradient_bias.size:
+            row, level = self.settings["component"], 100 * self.settings["confidence"]
+            name = "value bias" if row is None else f"value bias of row {row} alone"
+            found = f"{name} {value} with {level:g}% confidence; verdict: {self.value_verdict}"
+            return [found, *repeat_lines(self.repeat_noise)]
+        return [
+            f"mean W_1 {self.mean_distance}",
+            f"value bias {value}; G × distance {self.value_chain:.4g}; "
+            f"bound {self.value_bound:.4g}: {self.value_verdict}",
+            f"‖gradient bias‖ {self.gradient_norm}; L × distance {self.gradient_chain:.4g}; "
+            f"bound {self.gradient_bound:.4g}: {self.gradient_verdict}",
+        ]
 
 
-def _sample(
-    place: Place, pilot: Pilot, options: SampleOptions, unit: float
-) -> tuple[Floats, PowerSums]:
-    """For each pair: the value's change, the distance, and a lower bound on it. Also the change of
-    the gradient, in multiples of `unit`."""
-    simulation, problem, seed = place.simulation, place.simulation.problem, options.seed
-    random = np.random.default_rng(seeds.derive(seed, "components"))
-    # The value's bias comes from long gradients, and the gradient's also from high curvature.
-    row_boosts = boosts(mixed(pilot.row_scores(2), pilot.row_scores(1), pilot.curvature_scores))
-    drawn, _ = draw_boosted(row_boosts, options.replicas, random)
-    slot_boosts = boosts(pilot.slot_gains(place.position), _TILTED_SLOTS)
-    slots, slot_weights = draw_boosted(slot_boosts, options.replicas, random)
-    history = History.at(place, pilot, 2, _TILTED_HISTORIES)
-    reference = pilot.ends[0] if place.epoch else simulation.x0
+class _Found(NamedTuple):
+    value: Estimate
+    distance: Estimate
+    gradient: tuple[Floats, Floats, Floats]
+    norm: Estimate
+
+
+class _Sample(NamedTuple):
+    """For each family: the fall of the loss, the move's length and its shift. Then the falls of the
+    gradient, and the most by which loss, x and gradient differ between independent runs."""
+
+    scalars: Floats
+    masses: Floats
+    gradients: PowerSums
+    spreads: Floats
+    rounding: float
+
+
+def _falls(problem: Problem, rows: Integers, base: Floats, twin: Floats) -> tuple[Floats, Floats]:
+    """How much lower the rows' losses and gradients are at the twin, without cancellation."""
+    move, before = twin - base, problem.gradient(base, rows)
+    rise = np.einsum("kj,kj->k", before, move) + problem.bregman(base, move, rows)
+    return -rise, before - problem.gradient(twin, rows)
+
+
+def _sample(families: Families, options: SampleOptions, unit: float, jumps: Jumps) -> _Sample:
+    place, trial, problem = families.place, families.trial, families.place.simulation.problem
+    count, twins = families.shape(2 * options.replicas)
+    chances = TILTED * trial.row_law + (1 - TILTED) / problem.n
+    drawn = draw_from(chances, count, np.random.default_rng(seeds.derive(options.seed, "rows")))
+    reference = trial.points[-1 if place.epoch else 0]
     mean_gradient = problem.full_gradient(reference)
 
-    def one_way(components: Integers, avoiding: Floats, using: Floats) -> tuple[Floats, Floats]:
-        move = using - avoiding
-        before, after = (problem.gradient(x, components) for x in (avoiding, using))
-        rise = np.einsum("kj,kj->k", before, move) + problem.bregman(avoiding, move, components)
-        expected = mean_gradient - problem.gradient(np.tile(reference, (len(move), 1)), components)
-        shift = np.einsum("kj,kj->k", expected, move) / np.maximum(row_norms(expected), 1e-300)
-        return np.column_stack([-rise, row_norms(move), shift]), before - after
-
-    def measure(chunk: range) -> tuple[Floats, PowerSums]:
-        components = drawn[chunk]
-        stream = seeds.derive(seed, "prefix")
-        orders = prefixes_avoiding(components, stream, chunk, problem.n, place.used)
-        # An outlier after the swap changes the losses too, so all steps but the last are history.
-        ends = np.full(len(chunk), simulation.edges[place.position - 1])
-        avoided = components[:, None]
-        state, earlier = history.draw(orders, ends, avoided, seed, chunk)
-        likelihood = history.likelihoods(orders, ends, avoided, earlier)
-        pairs = place.run_pairs(state, orders, slots[chunk], components)  # leaves the twins' orders
-        twins_likelihood = history.likelihoods(orders, ends, pairs.displaced[:, None], earlier)
-        # Read backwards, a pair is also one for the displaced component. Using it both ways
-        # covers the outliers' half of the bias in that role, which uniform draws would miss.
-        forward = one_way(components, pairs.avoiding, pairs.using)
-        backward = one_way(pairs.displaced, pairs.using, pairs.avoiding)
-        both_ways = (
-            row_boosts[components] * likelihood + row_boosts[pairs.displaced] * twins_likelihood
+    def one_way(rows: Integers, base: Floats, twin: Floats) -> tuple[Floats, Floats]:
+        loss, gradient = _falls(problem, rows, base, twin)
+        expected = mean_gradient - problem.gradient(np.tile(reference, (len(rows), 1)), rows)
+        shift = np.einsum("kj,kj->k", expected, twin - base) / np.maximum(
+            row_norms(expected), 1e-300
         )
-        weights = slot_weights[chunk] / both_ways
-        scalars, changes = (
-            weights[:, None] * (a + b) for a, b in zip(forward, backward, strict=True)
+        return np.array([loss, row_norms(twin - base), shift]), gradient
+
+    def measure(pairs: Pairs, components: Integers, displaced: Integers) -> _Sample:
+        base, weights = pairs.bases[0], pairs.weights / (problem.n * chances[components])
+        scalars, gradients = np.zeros((3, len(base))), np.zeros(base.shape)
+        for twin, rows, weight in zip(pairs.twins, displaced, weights, strict=True):
+            # Read backwards, a pair is one for the displaced row. The mean gradient then cancels.
+            for own, gradient in (one_way(components, base, twin), one_way(rows, twin, base)):
+                scalars += weight / 2 * own
+                gradients += weight[:, None] / 2 * gradient
+        spreads, masses = np.zeros(3), weights.sum(axis=0)
+        if jumps.possible or not pairs.moves.any():
+            other = np.broadcast_to(trial.points[-1], base.shape)
+            loss, gradient = _falls(problem, components, base, other)
+            apart = np.abs(loss), row_norms(other - base), row_norms(gradient)
+            spreads = np.array([spread(each, masses, 1) for each in apart])
+        return _Sample(
+            scalars / masses, masses, PowerSums.of(gradients / unit), spreads, pairs.rounding
         )
-        return scalars, PowerSums.of(changes / unit)
 
-    scalars, sums = [], PowerSums(0, np.zeros((3, problem.d)), 0.0)
-    for part, part_sums in map_in_order(
-        measure, chunks(simulation, options.replicas, 3 * problem.d)
-    ):
-        scalars.append(part)
-        sums += part_sums
-    return np.concatenate(scalars), sums
+    chunks = families.map(measure, drawn, twins, options.seed)
+    joined = next(chunks)
+    for chunk in chunks:  # one at a time, since each holds several vectors
+        joined = _Sample(
+            np.hstack([joined.scalars, chunk.scalars]),
+            np.append(joined.masses, chunk.masses),
+            joined.gradients + chunk.gradients,
+            np.maximum(joined.spreads, chunk.spreads),
+            chunk.rounding,
+        )
+    return joined
 
 
-def _norm_estimate(sums: PowerSums, scale: float, tail: float, noise: float) -> Estimate:
+def _norm(moments: Moments, tail: float, jump: float, noise: float) -> Estimate:
     """The norm of a mean vector. Its error is longest, for a given total variance, when all of
     that lies along one direction (Székely and Bakirov), which gives the radius."""
-    mean, lower, upper = sums.limits(tail)
-    radius = scale * np.linalg.norm(np.maximum(upper - mean, mean - lower)) + noise
-    length = scale * float(np.linalg.norm(mean))
-    unbiased = scale * math.sqrt(max(mean @ mean - sums.variance.sum() / (sums.count - 1), 0.0))
-    return Estimate(unbiased, float(max(length - radius, 0.0)), float(length + radius))
+    each = jump / math.sqrt(len(moments.mean))
+    mean, lower, upper = moments.limits(tail, (-each, each))
+    radius = float(np.linalg.norm(np.maximum(upper - mean, mean - lower))) + noise
+    length = float(np.linalg.norm(mean))
+    unbiased = math.sqrt(max(mean @ mean - np.sum(moments.deviation**2) / (moments.count - 1), 0))
+    return Estimate(unbiased, max(length - radius, 0.0), length + radius)
 
 
-@measurement(version=4)
+def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
+    problem, q, tail = place.simulation.problem, place.q, options.tail
+    unit, jumps = place.simulation.guard.typical_gradient or 1.0, Jumps.at(place, trial)
+    sample = _sample(Families(place, trial), options, unit, jumps)
+    G, (loss_jump, apart, gradient_jump) = longest_gradient(trial), sample.spreads
+    jump = jumps.size(apart, sample.scalars[1].any(), len(sample.masses), tail)
+    if jump:
+        # Across a kink a gradient jumps by up to 2G, however close the twins stay.
+        has_kinks = math.inf == problem.L or (problem.L is None and not gradient_jump)
+        gradient_jump = 2 * G if has_kinks else gradient_jump or (problem.L or 0.0) * jump
+        loss_jump = loss_jump or G * jump
+
+    losses, lengths, shifts = (Moments.of(q * row, sample.masses) for row in sample.scalars)
+    move_noise = q * sample.rounding
+    value = estimate(losses.limits(tail, (-q * loss_jump, q * loss_jump)), G * move_noise)
+    cost = estimate(lengths.limits(tail, (0.0, q * jump)), move_noise)
+    distance = replace(cost, lower=max(estimate(shifts.limits(tail), move_noise).lower, 0.0))
+
+    gradients, gradient_jump = sample.gradients.moments().scaled(q * unit), q * gradient_jump
+    noise = np.nan_to_num(bounds.smoothness(problem)) * move_noise + 4 * q * ROUNDOFF * G
+    # A coordinate that no family touched may hold what any other showed.
+    reach = max(gradient_jump, gradients.extreme.max())
+    mean, lower, upper = gradients.limits(tail / problem.d, (-reach, reach))
+    norm = _norm(gradients, tail, gradient_jump, noise)
+    return _Found(value, distance, (mean, lower - noise, upper + noise), norm)
+
+
+@measurement(version=5)
 def iterate_bias(
     problem: Problem,
     step_size: StepSize,
@@ -117,45 +221,36 @@ def iterate_bias(
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> IterateBias:
     """Measure how far the next component's value and gradient are from F's, in expectation.
 
+    Args:
+        replicas: half the number of coupled pairs
+        <shared arguments>
+
     >>> import coupling_lab as cl
     >>> bias = cl.iterate_bias(cl.example(), 0.01, position=0.5, rng=0)
     >>> 0 < bias.value_lower < bias.value_upper < bias.value_bound
     True
     """
-    epoch = checks.integer("epoch", epoch, 0)
-    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(problem, step_size, epochs=epoch + 1, x0=x0, **parts)
+    parts = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
+    place = Place.checked(problem, step_size, epoch, position, x0=x0, drop_last=drop_last, **parts)
+    simulation = place.simulation
     simulation.guard.require_curvature_resolved()
-    place = Place(simulation, epoch, simulation.position(position))
     options, G = SampleOptions.checked(replicas, confidence, rng, 3), checked_G(simulation, G)
-    q, L = place.share_already_used(), bounds.smoothness(problem)
-    pilot = Pilot(simulation, place.time, place.position + simulation.steps, options.seed)
-    unit = simulation.guard.typical_gradient or 1.0
-    scalars, sums = np.zeros((2, 3)), PowerSums.of(np.zeros((2, problem.d)))
-    if q:
-        place.require_resolved(pilot.largest_norm)
-        scalars, sums = _sample(place, pilot, options, unit)
+    q, trial = place.q, TrialRun(simulation, place.time, options.seed)
+    zero, origin = Estimate(0.0, 0.0, 0.0), np.zeros(problem.d)
+    found = _measure(place, trial, options) if q else _Found(zero, zero, (origin,) * 3, zero)
 
-    longest = float(np.max(pilot.gradient_norms))
-    move_noise = 4 * q * rounding(pilot.largest_norm, place.position)
-    gradient_noise = np.nan_to_num(L) * move_noise + 4 * q * ROUNDOFF * longest
-    value, cost, shift = (
-        estimate(mean_limits(q * column, options.tail), move_noise * scale)
-        for column, scale in zip(scalars.T, (longest, 1.0, 1.0), strict=True)
-    )
-    gradient, low, high = sums.limits(options.tail / problem.d, joint=True)
-    norm = _norm_estimate(sums, q * unit, options.tail, gradient_noise)
-    given = premises(pilot, place.step_size, G)
-    for_bounds = place.step_size, given.G_for_bounds, place.position
-    sharp = float(bounds.coupling_bounds(simulation, *for_bounds, p=1)[1])
+    value, distance, (gradient, lower, upper), norm = found
+    given, L = premises(trial, place.step_size, G), bounds.smoothness(problem)
+    sharp = q * place.bound(given.G_for_bounds)
     least, most = max(value.lower, -value.upper, 0.0), max(value.upper, -value.lower)
-    where = {"epoch": epoch, "position": place.position}
+    where = {"epoch": place.epoch, "position": place.position}
     return IterateBias(
         settings={**simulation.settings, **where, **options.settings, "G": G},
         seed=options.seed,
@@ -163,18 +258,16 @@ def iterate_bias(
         value_bias=value.value,
         value_lower=value.lower,
         value_upper=value.upper,
-        value_chain=given.G * cost.upper,
+        value_chain=given.G * distance.upper,
         value_bound=given.G * sharp,
         value_verdict=given.verdict(least, most, given.G * sharp),
-        gradient_bias=q * unit * gradient,
-        gradient_lower=q * unit * low - gradient_noise,
-        gradient_upper=q * unit * high + gradient_noise,
+        gradient_bias=gradient,
+        gradient_lower=lower,
+        gradient_upper=upper,
         gradient_norm=norm,
-        gradient_chain=L * cost.upper,
+        gradient_chain=L * distance.upper,
         gradient_bound=L * sharp,
-        gradient_verdict=given.verdict(
-            norm.lower, norm.upper if gradient.any() else 0.0, L * sharp
-        ),
-        mean_distance=Estimate(cost.value, max(shift.lower, 0.0), cost.upper),
+        gradient_verdict=given.verdict(norm.lower, norm.upper * gradient.any(), L * sharp),
+        mean_distance=distance,
         **given.fields(),
     )

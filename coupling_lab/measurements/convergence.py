@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import checks, seeds
-from coupling_lab.measurements.convergence_result import Convergence
+from coupling_lab.errors import ResolutionError
+from coupling_lab.exponents import fit_exponent
 from coupling_lab.measurements.final_error import OUTPUTS, QUANTITIES, final_error
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
@@ -19,15 +20,70 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.orderings.base import Ordering
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.results import Estimate, TableResult, table_lines
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
-from coupling_lab.theory import bounds, rates
+from coupling_lab.theory import bounds, hypotheses, rates
 from coupling_lab.theory.premises import (
     GradientBound,
     Premises,
     checked_G,
-    optimum_hypotheses,
     premises,
 )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Convergence(TableResult):
+    """E F(output) − F*, or E‖∇F(output)‖², in one row for each ordering, n and K.
+
+    Each row has runs of its own. Only the convex rule has a known constant, so only it gets a bound
+    and a verdict. For the others, compare `exponent()` with reshuffling's `guaranteed_exponent`,
+    which is NaN where the problem or its batches void the theorem.
+    """
+
+    guaranteed_exponent: float
+    _hidden = "steps", "kappa_squared"
+
+    @property
+    def quantity(self) -> str:
+        """The name of the table's measured column."""
+        return self.settings.get("quantity", "suboptimality")
+
+    def exponent(
+        self,
+        ordering: OrderingLike = "reshuffle",
+        *,
+        against: str = "epochs",
+        log_power: float = 0.0,
+    ) -> Estimate:
+        """The fitted exponent in "epochs" or "n", after dividing by log(nK)^log_power.
+
+        The other of the two is held at its largest value.
+        """
+        other = "n" if checks.one_of("against", against, ("epochs", "n")) == "epochs" else "epochs"
+        ordering = ordering if isinstance(ordering, str) else repr(as_ordering(ordering))
+        ordering = checks.one_of("ordering", ordering, self.settings["orderings"])
+        rows = self.table[self.table["ordering"] == ordering]
+        rows = rows[rows[other] == rows[other].max()]
+        if not (rows[self.quantity] > 0).all():
+            raise ResolutionError("no exponent can be fitted: the error is zero to within rounding")
+        logs = np.log(rows["steps"]) ** log_power
+        columns = (rows[name] / logs for name in (self.quantity, "lower", "upper"))
+        value, lower, upper = columns
+        return fit_exponent(rows[against], value, lower, upper, self.settings["confidence"])
+
+    def exponents(self, log_power: float = 0.0) -> pd.DataFrame:
+        """Every exponent that the table allows."""
+        resolved = self.table.groupby("ordering", sort=False)[self.quantity].min() > 0
+        varied = [name for name in ("epochs", "n") if self.table[name].nunique() > 1]
+        rows = []
+        for ordering, against in product(resolved.index[resolved], varied):
+            fit = self.exponent(ordering, against=against, log_power=log_power)
+            rows.append((ordering, against, fit.value, fit.lower, fit.upper))
+        return pd.DataFrame(rows, columns=["ordering", "against", "exponent", "lower", "upper"])
+
+    def _lines(self) -> list[str]:
+        exponents = self.exponents()
+        return super()._lines() + (table_lines(exponents) if len(exponents) else [])
 
 
 def _labelled(orderings: Any) -> dict[str, Ordering]:
@@ -56,19 +112,18 @@ def _row(
 ) -> tuple[dict[str, Any], Premises]:
     problem, ordering, epochs = simulation.problem, simulation.ordering, simulation.epochs
     G, step_size = checked_G(simulation, G), simulation.schedule.largest
-    error, pilot = final_error(simulation, output, quantity, options)
-    given, bound = premises(pilot, step_size, G), math.nan
+    error, trial = final_error(simulation, output, quantity, options)
+    given, bound = premises(trial, step_size, G), math.nan
     kappa_squared = (bounds.smoothness(problem) / problem.mu) ** 2 if problem.mu else math.nan
     has_theorem = quantity == "suboptimality" and simulation.is_plain
     if has_theorem and rule.name == "convex":
-        reshuffles = not (ordering.replaces or ordering.why_not_uniform(1, problem.n))
-        if output == "average" and reshuffles:
+        if output == "average" and ordering.reshuffles(problem.n):
             bound = rule.convex_bound(problem, simulation.x0, simulation.steps * epochs)
         if rule.D and np.linalg.norm(simulation.x0 - problem.minimizer()) > rule.D:
             given = given.failing(f"diameter: x0 is further from x* than the given D = {rule.D:g}")
     if has_theorem and rule.name == "many_epochs":
         given = given.failing(*["many epochs: K is below κ²"] * (epochs < kappa_squared))
-        given = given.failing(*optimum_hypotheses(simulation) * (math.inf != problem.L))
+        given = given.failing(*hypotheses.unmet(hypotheses.ACCELERATION, simulation, step_size))
     return {
         "n": problem.n,
         "epochs": epochs,
@@ -86,7 +141,7 @@ def _row(
     }, given
 
 
-@measurement(version=3)
+@measurement(version=4)
 def convergence(
     problem: Problem | Sequence[Problem],
     *,
@@ -102,6 +157,7 @@ def convergence(
     optimizer: Optimizer = PLAIN_SGD,
     replicas: int = 128,
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     rng: seeds.Rng = None,
 ) -> Convergence:
@@ -114,10 +170,19 @@ def convergence(
     a number, decreasing() or a table: that step size or schedule, for every K
     a function: rule(n, K), which returns a step size or any schedule
 
-    The default rule is "many_epochs", or "few_epochs" if that would pass 2/L, or "convex" if F is
-    not strongly convex. The default output is the "last" iterate, but "average" for the convex
-    rule. With batches, n counts the steps in an epoch. `quantity="squared_gradient"` measures
-    E‖∇F‖² instead, which needs no x*.
+    With batches, n counts the steps in an epoch.
+
+    Args:
+        problem: one, or a list of problems that differ in n
+        epochs: the numbers K of epochs; each gets runs of its own
+        orderings: a list of them, or a dict with labels
+        rule: by default "many_epochs", or "few_epochs" if that would pass 2/L, or "convex" if F is
+            not strongly convex
+        output: by default the "last" iterate, but "average" under the convex rule
+        quantity: "suboptimality", or "squared_gradient" for E‖∇F‖², which needs no x*
+        l: the rules' free constant
+        D: the feasible set's diameter, for the convex rule
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> orderings = {"small buffer": cl.buffer_shuffle(8), "all": "reshuffle"}
@@ -132,32 +197,36 @@ def convergence(
         raise ValueError("problem must list problems that differ in n")
     counts = np.unique(checks.integers("epochs", np.atleast_1d(epochs), 1)).tolist()
     labelled, options = _labelled(orderings), SampleOptions.checked(replicas, confidence, rng)
-    batch_size = checks.integer("batch_size", batch_size, 1, min(each.n for each in problems))
+    steps = {each.n: checks.steps_in_an_epoch(each.n, batch_size, drop_last) for each in problems}
     quantity, l = checks.one_of("quantity", quantity, QUANTITIES), checks.positive("l", l)
     D = None if D is None else checks.positive("D", D)
     G_for_rule = None if G is None or isinstance(G, str) else checks.positive("G", G, or_zero=True)
-    rule = rates.default_rule(problems, batch_size, counts, l) if rule is None else rule
+    rule = rates.default_rule(problems, batch_size, counts, l, drop_last) if rule is None else rule
     step_rule = rates.StepRule(rule, l, D, G_for_rule)
     own_output = "average" if step_rule.name == "convex" else "last"
     output = checks.one_of("output", own_output if output is None else output, OUTPUTS)
 
     rows, unmet, assumed = [], {}, {}
+    exponent = rates.EXPONENT_OF_RULE.get(step_rule.name, math.nan)
     for (label, ordering), each, count in product(labelled.items(), problems, counts):
-        start, steps = each.start(None if callable(x0) else x0), -(-each.n // batch_size)
+        start = each.start(None if callable(x0) else x0)
         simulation = Simulation(
             each,
-            step_rule.step_size(each, start, steps, count),
+            step_rule.step_size(each, start, steps[each.n], count),
             epochs=count,
             x0=x0,
             optimizer=optimizer,
             ordering=ordering,
             batch_size=batch_size,
+            drop_last=drop_last,
         )
         own = replace(options, seed=seeds.derive(options.seed, label, each.n, count))
         row, given = _row(simulation, step_rule, output, quantity, G, own)
         rows.append({"ordering": label, **row})
         unmet.update(dict.fromkeys(given.unmet))
         assumed.update(dict.fromkeys(given.assumed))
+        if quantity != "suboptimality" or step_rule.is_void(simulation):
+            exponent = math.nan
 
     run = simulation.settings
     settings: dict[str, Any] = {"problem": ", ".join(map(repr, problems)), "epochs": tuple(counts)}
@@ -169,14 +238,15 @@ def convergence(
         "G": G,
         "x0": None if x0 is None else run["x0"],
     }
-    settings |= {"optimizer": run["optimizer"], "batch_size": batch_size, **options.settings}
-    has_theorem = quantity == "suboptimality" and simulation.is_plain
-    exponents = rates.EXPONENT_OF_RULE if has_theorem else {}
+    settings |= {
+        name: run[name] for name in ("optimizer", "batch_size", "drop_last") if name in run
+    }
+    settings |= options.settings
     return Convergence(
         settings=settings,
         seed=options.seed,
         table=pd.DataFrame(rows),
-        guaranteed_exponent=exponents.get(step_rule.name, math.nan),
+        guaranteed_exponent=exponent,
         unmet=tuple(unmet),
         assumed=tuple(assumed),
     )

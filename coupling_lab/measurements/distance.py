@@ -8,30 +8,106 @@ from typing import Any, Literal
 import numpy as np
 
 from coupling_lab import checks, seeds
-from coupling_lab.coupling.interval import Bracket, bracket_to_precision, brackets
+from coupling_lab.coupling.bracket import Bracket, Jumps, bracket_to_precision, brackets
+from coupling_lab.coupling.families import Families
 from coupling_lab.coupling.local import LocalBound
 from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.coupling.sampler import PairSampler
 from coupling_lab.coupling.worst import worst_row
 from coupling_lab.intervals import FEWEST_REPLICAS
-from coupling_lab.measurements.distance_result import CouplingDistance
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
-from coupling_lab.parallel import serial_blas
+from coupling_lab.parallel import alongside, serial_blas
 from coupling_lab.problems.base import Problem
 from coupling_lab.progress import tracked
-from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.results import caveat_columns
+from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import OrderingLike, Start
 from coupling_lab.theory import bounds, predictions
-from coupling_lab.theory.premises import GradientBound, checked_G, premises
+from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 WORST = "worst"
 # The worst row's upper limit is the least of three: its local bound, the search's, and its own.
 _TAIL_OF_THE_SEARCH, _TAIL_OF_THE_FINAL = 0.48, 0.48
+
+
+def repeat_lines(noise: float) -> list[str]:
+    if math.isnan(noise):
+        return []
+    differ = f"differ by up to {noise:.2g}, which the interval allows for"
+    return [f"repeated runs {differ if noise else 'agree exactly'}"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CouplingDistance(BoundedResult):
+    """`lower` and `upper` hold the true W_p with the stated confidence.
+
+    `estimate` is the upper bound as measured, which errs on the high side. The interval's width is
+    `sampling_error`, which more replicas reduce, plus the `gap` between the two bounds as measured,
+    which they may not. `precision_met` is None unless `rtol` was given.
+
+    `local_bound` is the bound without G, and `prediction` the mean's shift at small steps. Each is
+    NaN where there is none. `repeat_noise` is the largest difference between the outputs of a
+    user's run and of its repeat.
+    """
+
+    step_size: float
+    estimate: float
+    lower: float
+    upper: float
+    bound: float
+    sharp_bound: float
+    verdict: str
+    lower_method: str
+    upper_method: str
+    sampling_error: float
+    gap: float
+    replicas: int
+    precision_met: bool | None
+    worst_row: int | None = None
+    local_bound: float = math.nan
+    prediction: float = math.nan
+    L: float = math.nan
+    repeat_noise: float = math.nan
+
+    @property
+    def component(self) -> int | None:
+        """The row that was conditioned on: the one asked for, or the worst that was found."""
+        return self.settings["component"] if self.worst_row is None else self.worst_row
+
+    def _columns(self) -> dict[str, Any]:
+        where = {name: self.settings[name] for name in ("p", "epoch", "position")}
+        where |= {"component": self.component, "worst": self.worst_row is not None}
+        where |= {"observe": self.settings.get("observe", "iterate")}
+        names = ["estimate", "lower", "upper", "prediction", "local_bound", "bound", "sharp_bound"]
+        names += ["verdict", "sampling_error", "gap", "lower_method", "upper_method", "replicas"]
+        names += ["L"] if self.precision_met is None else ["precision_met", "L"]
+        names += [] if math.isnan(self.repeat_noise) else ["repeat_noise"]
+        numbers = {name: getattr(self, name) for name in names}
+        return {"step_size": self.step_size, **where, **numbers, **caveat_columns(self)}
+
+    def _lines(self) -> list[str]:
+        level = f"{100 * self.settings['confidence']:g}%"
+        ladder = {"predicted shift": self.prediction, "local bound": self.local_bound}
+        ladder |= {"sharp bound": self.sharp_bound, "bound": self.bound}
+        known = [f"{name} {value:.4g}" for name, value in ladder.items() if not math.isnan(value)]
+        spent = ["the budget was spent before rtol was met"] if self.precision_met is False else []
+        name = f"W_{self.settings['p']}"
+        if self.component is None:
+            name = f"the {'mean' if name == 'W_1' else 'root mean square'} over rows of {name}"
+        return [
+            f"{name} is in [{self.lower:.4g}, {self.upper:.4g}] with {level} confidence",
+            *([] if self.worst_row is None else [f"the worst row found is {self.worst_row}"]),
+            f"below: {self.lower_method}; above: {self.upper_method}",
+            f"width: sampling error {self.sampling_error:.2g} + gap {self.gap:.2g}, "
+            f"from {self.replicas} replicas",
+            *spent,
+            *repeat_lines(self.repeat_noise),
+            "; ".join([*known, f"verdict: {self.verdict}"]),
+        ]
 
 
 @dataclass(frozen=True)
@@ -43,45 +119,56 @@ class _Found:
 
 @dataclass(frozen=True)
 class _Request:
-    place: Place
-    pilot: Pilot
-    observe: Observe
+    families: Families
+    jumps: Jumps
     options: SampleOptions
     rtol: float | None
     max_replicas: int
 
     def _brackets(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
-        seen = observable(self.observe, self.place.simulation.problem, component)
-        sampler = PairSampler(self.place, component, self.pilot, seen)
+        def one_round(ps: list[int], replicas: int, tail: float, seed: int) -> dict[int, Bracket]:
+            count, twins = self.families.shape(2 * replicas)
+            sample = self.families.map(
+                lambda pairs, *_: pairs, np.full(count, component), twins, seed
+            )
+            found = brackets(sample, count, self.families.place.q, ps, tail, self.jumps)
+            return {p: replace(found[p], replicas=replicas) for p in ps}
+
+        def to_precision(p: int, rtol: float) -> Bracket:
+            limits = replicas, rtol, self.max_replicas, tail, seed
+            return bracket_to_precision(lambda *how: one_round([p], *how)[p], *limits)
+
         replicas, seed = self.options.replicas, self.options.seed
         if self.rtol is None:
-            return brackets(sampler, ps, replicas, tail, seed)
-        precision = replicas, self.rtol, self.max_replicas, tail, seed
-        return {p: bracket_to_precision(sampler, p, *precision) for p in ps}
+            return one_round(ps, replicas, tail, seed)
+        return {p: to_precision(p, self.rtol) for p in ps}
 
     def _local(self, p: int) -> LocalBound:
-        return LocalBound(self.place, self.pilot, p, self.options.tail, self.options.seed)
+        families, options = self.families, self.options
+        return LocalBound(families.place, families.trial, p, options.tail, options.seed)
 
     def of_row(self, component: int, ps: list[int]) -> dict[int, _Found]:
-        found, local = self._brackets(component, ps, self.options.tail), dict.fromkeys(ps, math.nan)
-        if observable_name(self.observe) == ITERATE:
-            with self.place.simulation.unobserved():
-                local = {p: self._local(p).of_row(component, self.options.replicas) for p in ps}
+        def local_bounds() -> dict[int, float]:
+            if self.families.observe is not None:
+                return dict.fromkeys(ps, math.nan)
+            return {p: self._local(p).of_row(component, self.options.replicas) for p in ps}
+
+        local, found = alongside(
+            local_bounds, lambda: self._brackets(component, ps, self.options.tail)
+        )
         return {p: _Found(component, found[p], local[p]) for p in ps}
 
     def of_worst_row(self, p: int) -> _Found:
         """The chosen row is measured afresh, so the choice does not bias its lower end."""
         replicas, tail, seed = self.options.replicas, self.options.tail, self.options.seed
-        self.place.require_resolved(self.pilot.largest_norm)
-        local = self._local(p).of_all_rows(replicas)
-        search_tail = _TAIL_OF_THE_SEARCH * tail
-        search = worst_row(self.place, self.pilot, p, local, replicas, search_tail, seed)
-        own = self._brackets(search.component, [p], _TAIL_OF_THE_FINAL * tail)[p]
-        others = float(np.delete(search.uppers, search.component).max())
+        local, search_tail = self._local(p).of_all_rows(), _TAIL_OF_THE_SEARCH * tail
+        row, uppers = worst_row(self.families, p, local, replicas, search_tail, self.jumps, seed)
+        own = self._brackets(row, [p], _TAIL_OF_THE_FINAL * tail)[p]
+        others = float(np.delete(uppers, row).max())
         if others > own.upper:
             method = "the limit of another row, which may be the worst"
             own = replace(own, upper=others, gap=own.gap + others - own.upper, upper_method=method)
-        return _Found(search.component, own, float(local.max()))
+        return _Found(row, own, float(local.max()))
 
 
 @tracked("coupling_distances")
@@ -93,30 +180,31 @@ def coupling_distances(
     position: float,
     component: int | Literal["worst"],
     epoch: int = 0,
-    p: Sequence[int] = (1, 2),
+    p: int | Sequence[int] = (1, 2),
     observe: Observe = None,
     replicas: int = 4096,
     rtol: float | None = None,
     max_replicas: int = 2**18,
+    confidence: float = 0.95,
+    G: GradientBound = None,
+    rng: seeds.Rng = None,
     x0: Start = None,
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
-    confidence: float = 0.95,
-    G: GradientBound = None,
-    rng: seeds.Rng = None,
+    drop_last: bool = False,
 ) -> list[CouplingDistance]:
-    """`coupling_distance` for each p in a list, from shared samples."""
-    ps, epoch = [checks.one_of("p", each, (1, 2)) for each in p], checks.integer("epoch", epoch, 0)
-    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(problem, step_size, epochs=epoch + 1, x0=x0, **parts)
-    place = Place(simulation, epoch, simulation.position(position))
-    row = None
+    """`coupling_distance` for each p in a list, from shared samples, with the same arguments."""
+    ps = [checks.one_of("p", each, (1, 2)) for each in np.ravel(p).tolist()]
+    if not ps:
+        raise ValueError("p must list 1, 2 or both")
+    parts = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
+    place = Place.checked(problem, step_size, epoch, position, x0=x0, drop_last=drop_last, **parts)
+    simulation, observed, row = place.simulation, observable_name(observe), None
     if isinstance(component, str):
         checks.one_of("component", component, [WORST])
     else:
         row = checks.integer("component", component, 0, problem.n - 1)
-    observed = observable_name(observe)
     if row is None and observed != ITERATE:
         raise ValueError(
             'observe needs a named component: "worst" ranks the rows by the iterate itself. Find '
@@ -126,37 +214,38 @@ def coupling_distances(
     if rtol is not None:
         rtol = checks.positive("rtol", rtol)
         max_replicas = checks.integer("max_replicas", max_replicas, FEWEST_REPLICAS)
-    q = place.share_already_used()
 
-    # Where nothing is left to estimate, the pilot still shows whether the run diverges.
-    pilot = Pilot(simulation, place.time, place.position + simulation.steps, options.seed, row)
-    request = _Request(place, pilot, observe, options, rtol, max_replicas)
-    if not q:
-        found = dict.fromkeys(ps, _Found(row or 0, Bracket.zero(), 0.0))
-    elif row is None:
-        found = {each: request.of_worst_row(each) for each in set(ps)}
-    else:
-        found = request.of_row(row, sorted(set(ps)))
+    # Where nothing is left to estimate, the trial still shows whether the run diverges.
+    q, trial = place.q, TrialRun(simulation, place.time, options.seed)
+    found = dict.fromkeys(ps, _Found(row or 0, Bracket.zero(), 0.0))
+    if q:
+        families = Families(place, trial, observable(observe, problem, row or 0))
+        request = _Request(families, Jumps.at(place, trial, observed), options, rtol, max_replicas)
+        if row is None:
+            found = {each: request.of_worst_row(each) for each in set(ps)}
+        else:
+            found = request.of_row(row, sorted(set(ps)))
 
-    given = premises(pilot, place.step_size, G)
+    given = premises(trial, place.step_size, G)
     # The loss is G-Lipschitz. Of a user's function nothing is known.
-    lipschitz = {ITERATE: 1.0, LOSS: given.G}.get(observed, math.nan)
-    deviation = pilot.start_deviations.max() if row is None else pilot.start_deviations[row]
-    prediction = predictions.mean_shift(simulation, epoch, place.position, deviation * bool(q))
-    settings = {**simulation.settings, "epoch": epoch, "position": place.position}
+    bound = {ITERATE: 1.0, LOSS: given.G}.get(observed, math.nan) * place.bound(given.G_for_bounds)
+    deviation = trial.deviations[0].max() if row is None else trial.deviations[0][row]
+    prediction = predictions.shift_of_the_mean(
+        simulation, epoch, place.position, deviation * bool(q)
+    )
+    settings = {**simulation.settings, "epoch": place.epoch, "position": place.position}
     settings |= {"component": WORST if row is None else row, "observe": observed}
     settings |= {**options.settings, "rtol": rtol, "max_replicas": rtol and max_replicas, "G": G}
 
     def result(p: int) -> CouplingDistance:
-        bracket, G = found[p].bracket, lipschitz * given.G_for_bounds
-        bound, sharp = bounds.coupling_bounds(simulation, place.step_size, G, place.position, p)
+        bracket = found[p].bracket
         return CouplingDistance(
             settings={**settings, "p": p},
             seed=options.seed,
             step_size=place.step_size,
             **bracket.fields(),
             bound=bound,
-            sharp_bound=float(sharp),
+            sharp_bound=bound * q ** (1 / p),
             verdict=given.verdict(bracket.lower, bracket.upper, bound),
             precision_met=None if rtol is None else bool(bracket.error_ratio <= rtol),
             worst_row=found[p].component if row is None else None,
@@ -169,7 +258,7 @@ def coupling_distances(
     return [result(each) for each in ps]
 
 
-@measurement(version=4, for_each_p=coupling_distances)
+@measurement(version=5, for_each_p=coupling_distances)
 def coupling_distance(
     problem: Problem,
     step_size: StepSize,
@@ -186,41 +275,28 @@ def coupling_distance(
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> CouplingDistance:
     """Bracket W_p(law(x), law(x | `component` comes next)) at a position of an epoch.
 
-    `component="worst"` brackets the largest such distance over the rows. `observe="loss"` takes the
-    distance of the component's loss in place of x, and a function from (m, d) to (m,) or (m, k)
-    that of its values.
+    Nagaraj, Jain and Netrapalli (arXiv 1903.01463) bound it by about αG.
 
-    Each end draws `replicas` coupled pairs. With `rtol`, that is only a first round: sampling goes
-    on until the sampling error is at most rtol × estimate, or `max_replicas` are spent in all.
+    Args:
+        component: the row that comes next, or "worst" for the largest distance over the rows
+        observe: "loss" for the distance of the component's loss in place of x; or a function from
+            iterates (m, d) to (m,) or (m, k), for that of its values
+        replicas: half the number of coupled pairs
+        rtol: go on sampling until the sampling error is at most rtol × estimate
+        max_replicas: with `rtol`, stop when so many are spent in all
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> result = cl.coupling_distance(cl.example(), 1e-3, position=0.5, component=3, p=1, rng=0)
-    >>> print(f"[{result.lower:.1e}, {result.upper:.1e}] {result.verdict}")
-    [2.3e-04, 2.8e-04] holds
+    >>> print(f"[{result.lower:.0e}, {result.upper:.0e}] {result.verdict}")
+    [2e-04, 3e-04] holds
     """
-    (result,) = coupling_distances(
-        problem,
-        step_size,
-        position=position,
-        component=component,
-        epoch=epoch,
-        p=[p],
-        observe=observe,
-        replicas=replicas,
-        rtol=rtol,
-        max_replicas=max_replicas,
-        x0=x0,
-        optimizer=optimizer,
-        ordering=ordering,
-        batch_size=batch_size,
-        confidence=confidence,
-        G=G,
-        rng=rng,
-    )
-    return result
+    arguments = {**locals(), "p": [checks.one_of("p", p, (1, 2))]}
+    return coupling_distances(**arguments)[0]

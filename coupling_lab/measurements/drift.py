@@ -17,14 +17,14 @@ from coupling_lab.measurements.variance import above_optimum
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.results import table_lines
+from coupling_lab.results import TableResult, caveat_columns
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.runs import Measure, sample_each_time
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.sampling import Measure, Sampler
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import Walk
-from coupling_lab.theory import bounds, predictions
+from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import (
     BoundedResult,
     GradientBound,
@@ -37,19 +37,14 @@ _POSITIONS = 16
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Drift(BoundedResult):
+class Drift(TableResult, BoundedResult):
     """E‖x_i − x_0‖² at each position, against 5iα²G² + 2iα(F(x_0) − F*)."""
 
-    table: pd.DataFrame
-
     def _columns(self) -> dict[str, Any]:
-        return {**dict(self.table.items()), **self._premise_columns()}
-
-    def _lines(self) -> list[str]:
-        return [*table_lines(self.table), *self._premise_lines()]
+        return super()._columns() | caveat_columns(self)
 
 
-@measurement(version=3)
+@measurement(version=4)
 def drift(
     problem: Problem,
     step_size: StepSize,
@@ -60,11 +55,17 @@ def drift(
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> Drift:
-    """Measure E‖x_i − x_0‖² in one epoch from x0, which defaults to x*, at up to 16 positions.
+    """Measure E‖x_i − x_0‖² in one epoch from x0.
+
+    Args:
+        positions: a list of them, up to the epoch's end; by default 16, evenly spaced
+        x0: the start, or a function of a generator that draws one; by default x*
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> row = cl.drift(cl.example(), 1e-4, positions=[284], rng=0).table.iloc[0]
@@ -73,7 +74,9 @@ def drift(
     """
     options = SampleOptions.checked(replicas, confidence, rng, _POSITIONS)
     parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(problem, step_size, x0=AT_OPTIMUM if x0 is None else x0, **parts)
+    simulation = Simulation(
+        problem, step_size, drop_last=drop_last, x0=AT_OPTIMUM if x0 is None else x0, **parts
+    )
     if positions is None:
         positions = np.linspace(1, simulation.steps, _POSITIONS).round().astype(int)
     stops, G = np.unique(simulation.positions(positions, or_end=True)), checked_G(simulation, G)
@@ -86,14 +89,14 @@ def drift(
 
         return squared_drifts
 
-    pilot = Pilot(simulation, stops[-1], stops[-1], options.seed)
-    samples = Sampler(pilot, options.replicas).sample_each(measure_at, stops, options.seed)
+    trial = TrialRun(simulation, stops[-1], options.seed)
+    samples = sample_each_time(
+        measure_at, simulation, trial.row_law, stops, options.replicas, options.seed
+    )
     largest_step = simulation.schedule.largest
-    given = premises(pilot, largest_step, G)
-    if cause := simulation.ordering.why_not_uniform(0, problem.n):
-        given = given.failing(f"ordering: {cause}")
+    given = premises(trial, largest_step, G, hypotheses.DRIFT)
     suboptimality = above_optimum(simulation)[0] if simulation.is_plain else math.nan
-    predicted = predictions.drift(simulation, stops, float(np.mean(pilot.start_deviations**2)))
+    predicted = predictions.drift(simulation, stops, float(np.mean(trial.deviations[0] ** 2)))
     rows, size = [], float(np.linalg.norm(simulation.x0))
     for position, sample, prediction in zip(stops, samples, predicted, strict=True):
         mean = square_estimate(sample.limits(options.tail), rounding(size, position))

@@ -10,9 +10,10 @@ from coupling_lab.errors import NoMinimizerError
 from coupling_lab.intervals import square_estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.results import Estimate
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.runs import Measure, sample_runs
+from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.sampling import Measure, Sampler
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory import bounds
@@ -66,27 +67,27 @@ def _suboptimality(simulation: Simulation) -> tuple[Callable[[Floats], Floats], 
     return errors, curved, slope * noise
 
 
-def _squared_gradient(pilot: Pilot) -> tuple[Callable[[Floats], Floats], float, float]:
-    problem = pilot.simulation.problem
-    terms = np.nan_to_num(bounds.smoothness(problem)) * rounding(pilot.largest_norm, pilot.time)
-    noise = terms + rounding(float(pilot.gradient_norms[-1].mean()), problem.n)
-    return lambda x: np.array([np.sum(problem.full_gradient(row) ** 2) for row in x]), noise, 0.0
+def _squared_gradient(trial: TrialRun) -> tuple[Callable[[Floats], Floats], float, float]:
+    problem = trial.simulation.problem
+    terms = np.nan_to_num(bounds.smoothness(problem)) * rounding(trial.largest_norm, trial.time)
+    noise = terms + rounding(float(trial.gradient_norms[-1].mean()), problem.n)
+    return lambda x: np.sum(problem.full_gradient(x) ** 2, axis=1), noise, 0.0
 
 
 def final_error(
     simulation: Simulation, output: str, quantity: str, options: SampleOptions
-) -> tuple[Estimate, Pilot]:
+) -> tuple[Estimate, TrialRun]:
     if quantity == "suboptimality":
         simulation.problem.minimizer()  # refuse before any run
     end = simulation.epochs * simulation.steps
-    pilot = Pilot(simulation, end, 2 * simulation.steps, options.seed)
+    trial = TrialRun(simulation, end, options.seed)
     errors, root_noise, noise = (
-        _suboptimality(simulation) if quantity == "suboptimality" else _squared_gradient(pilot)
+        _suboptimality(simulation) if quantity == "suboptimality" else _squared_gradient(trial)
     )
     output_of, times = _output(simulation, output)
-    sampler = Sampler(pilot, options.replicas)
-    sample = sampler.sample(lambda walk: errors(output_of(walk)), times, options.seed)
+    tilt = tilt_towards(simulation, trial.row_law, times)
+    sample = sample_runs(lambda walk: errors(output_of(walk)), tilt, options.replicas, options.seed)
     error = square_estimate(sample.limits(options.tail), root_noise)
     if error.value <= root_noise**2 + noise:
-        return Estimate(0.0, 0.0, error.upper + noise), pilot
-    return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise), pilot
+        return Estimate(0.0, 0.0, error.upper + noise), trial
+    return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise), trial

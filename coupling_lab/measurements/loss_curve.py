@@ -12,69 +12,66 @@ import pandas as pd
 from coupling_lab import seeds
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.errors import DivergenceError
+from coupling_lab.gaps import gap, mean_of_others
 from coupling_lab.intervals import estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.results import Result, table_lines
-from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.sampling import Sample, Sampler
+from coupling_lab.results import TableResult
+from coupling_lab.sampling.rows import TrialRun, law_of, squared
+from coupling_lab.sampling.runs import Sample, sample_each_time
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.scores import mixed, shares
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import Walk
-from coupling_lab.theory.premises import caveat_lines, sampling_assumptions
+from coupling_lab.theory.premises import sampling_assumptions
 
 _POSITIONS_IN_AN_EPOCH = 16
-_NAMES = ("next_loss", "loss", "bias")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class LossCurve(Result):
+class LossCurve(TableResult):
     """At each point: `next_loss`, the mean loss of the batch about to be used; `loss`, which is F;
     and `bias`, their difference. Each has limits that hold point by point."""
 
-    table: pd.DataFrame
-    assumed: tuple[str, ...]
-
-    def _columns(self) -> dict[str, Any]:
-        return dict(self.table.items())
-
-    def _lines(self) -> list[str]:
-        shown = self.table[["epoch", "position", *_NAMES, "bias_lower", "bias_upper"]]
-        return [*table_lines(shown), *caveat_lines((), self.assumed)]
-
-
-def _candidates(simulation: Simulation, time: int) -> int:
-    """How many of the coming slots hold rows that are equally likely to be in the next batch."""
-    epoch, position = divmod(time, simulation.steps)
-    is_uniform = not simulation.ordering.why_not_uniform(epoch, simulation.problem.n)
-    return int(simulation.edges[-1 if is_uniform else position + 1] - simulation.edges[position])
+    _hidden = (
+        "step",
+        "steps_per_epoch",
+        "next_loss_lower",
+        "next_loss_upper",
+        "loss_lower",
+        "loss_upper",
+    )
 
 
 def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats:
-    """For each replica and time: F, the bias, and a control.
+    """For each replica and time: F, the gap of the rows that may come next, and a control.
 
-    The control is the bias that the same rows have at the epoch's start. Under a uniform order its
-    mean is zero, and at small steps it carries nearly all of the bias's noise.
+    The control is a gap whose mean is zero, and which shares most of the first one's noise. In a
+    fresh order it is that of the same rows at the epoch's start. In any other whose next row has a
+    known law, it is that of their mean losses in the other replicas.
     """
     problem, ordering, steps = simulation.problem, simulation.ordering, simulation.steps
     found, at_start = np.zeros((len(walk.x), len(times), 3)), np.zeros(0)
     for column, time in enumerate(times):
         epoch, position = divmod(time, steps)
-        is_controlled = not (ordering.replaces or ordering.why_not_uniform(epoch, problem.n))
-        if is_controlled and (column == 0 or times[column - 1] < epoch * steps):
+        is_fresh = not (ordering.replaces or ordering.why_not_uniform(epoch, problem.n))
+        if is_fresh and (column == 0 or times[column - 1] < epoch * steps):
             at_start = problem.all_losses(walk.advance_to(epoch * steps))
         losses = problem.all_losses(walk.advance_to(time))
         found[:, column, 0] = losses.mean(axis=1)
-        first, count = simulation.edges[position], _candidates(simulation, time)
-        coming = walk.orders()[:, first : first + count]
-        if not ordering.replaces and count < problem.n:
-            for kind, each in enumerate([losses, at_start][: 1 + is_controlled], start=1):
-                excess = np.take_along_axis(each, coming, axis=1).mean(axis=1) - each.mean(axis=1)
-                found[:, column, kind] = excess
+        first, stop = simulation.edges[[position, position + 1]]
+        coming = walk.orders()[:, first : problem.n if is_fresh else stop]
+        if ordering.replaces or coming.shape[1] == problem.n:
+            continue
+        found[:, column, 1] = gap(losses, coming)
+        if is_fresh:
+            found[:, column, 2] = gap(at_start, coming)
+        elif ordering.is_random and ordering.can_place(epoch, problem.n):
+            others = mean_of_others(losses)
+            expected = ordering.row_chances(slice(first, stop), problem.n) - 1 / problem.n
+            found[:, column, 2] = gap(others, coming) - others @ expected
     if not np.isfinite(found).all():
         raise DivergenceError("the run diverged: its losses overflow. Use a smaller step_size.")
     return found
@@ -93,7 +90,7 @@ def _estimates(sample: Sample, tail: float) -> dict[str, float]:
     return columns
 
 
-@measurement(version=1)
+@measurement(version=2)
 def loss_curve(
     problem: Problem,
     step_size: StepSize,
@@ -103,14 +100,18 @@ def loss_curve(
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
+    drop_last: bool = False,
     replicas: int = 256,
     x0: Start = None,
     confidence: float = 0.95,
     rng: seeds.Rng = None,
 ) -> LossCurve:
-    """Measure the next batch's loss, F, and the bias between them, at the (epoch, position) pairs
-    in `at`: by default 16 in each epoch. It needs no x*. At an epoch's end, the next batch is the
-    following epoch's first.
+    """Measure the next batch's loss, F, and the bias between them. It needs no x*.
+
+    Args:
+        at: (epoch, position) pairs; by default 16 in each epoch. At an epoch's end, the next batch
+            is the following epoch's first.
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> curve = cl.loss_curve(cl.example(), 0.01, optimizer=cl.adam(), at=[(0, 0), (0, 284)], rng=0)
@@ -118,7 +119,7 @@ def loss_curve(
     [False, True]
     """
     parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(problem, step_size, epochs=epochs, x0=x0, **parts)
+    simulation = Simulation(problem, step_size, drop_last=drop_last, epochs=epochs, x0=x0, **parts)
     steps = simulation.steps
     if at is None:
         grid = np.unique(np.linspace(0, steps - 1, _POSITIONS_IN_AN_EPOCH).round().astype(int))
@@ -128,19 +129,19 @@ def loss_curve(
     times, index = np.unique([k * steps + i for k, i in points], return_inverse=True)
     problem.losses(simulation.x0[None], np.zeros((1, 1), dtype=np.int64))  # refuse before any run
 
-    pilot = Pilot(simulation, times[-1], 2 * steps, options.seed)
-    losses = problem.all_losses(np.array(pilot.points))
+    trial = TrialRun(simulation, times[-1], options.seed)
+    losses = problem.all_losses(np.array(trial.points))
     spreads = np.abs(losses - losses.mean(axis=1, keepdims=True)).max(axis=0)
     spreads[spreads < 1e-12 * np.abs(losses).max()] = 0.0
-    sampler = Sampler(
-        pilot,
+    samples = sample_each_time(
+        lambda served: partial(_losses_along, simulation, served),
+        simulation,
+        law_of(trial.row_law, squared(spreads)),  # a row also counts by its loss, when it is next
+        times,
         options.replicas,
-        row_scores=mixed(pilot.row_scores(), shares(spreads) ** 2),
-        read_ahead=None if simulation.ordering.replaces else partial(_candidates, simulation),
-        extra_numbers=2 * problem.n,
-    )
-    samples = sampler.sample_each(
-        lambda served: partial(_losses_along, simulation, served), times, options.seed
+        options.seed,
+        extra=2 * problem.n,
+        next_batch=bool(simulation.ordering.why_not_uniform(1, problem.n)),
     )
     estimates = [_estimates(sample, options.tail) for sample in samples]
     rows = [

@@ -8,23 +8,25 @@ import pandas as pd
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.coupling.cells import measure_cells, run_groups
-from coupling_lab.coupling.forks import Cells
+from coupling_lab.coupling.bracket import Jumps
+from coupling_lab.coupling.forks import Cells, Forks
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.runs import share_runs
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import Simulation, Start
-from coupling_lab.theory import bounds
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 _LARGEST_FULL_MAP = 2e7  # cells × d
 _MOST_WORK_IN_OWN_RUNS = 1e8  # rows × steps × d: about as long as the largest full map
 _LEAST_COST_OF_A_STEP = 20  # in coordinates: a shorter row is no faster
+# Even tilted, only about one pair in forty has an outlier whose effect lasts until the swap.
+_FEWEST_IN_OWN_RUNS = 1024
 _GRID_POSITIONS, _SAMPLED_COMPONENTS = 16, 32
 
 
@@ -75,32 +77,55 @@ class CouplingMap(BoundedResult):
             f"{len(self.positions)} positions × {len(self.components)} components; "
             "the intervals hold cell by cell",
             f"largest upper end {self.upper.max():.4g}, bound {self.bound:.4g}: {self.verdict}",
-            *self._premise_lines(),
         ]
 
 
-def _is_small(
-    pilot: Pilot, epoch: int, positions: Integers, rows: int, p: int, replicas: int
-) -> bool:
+def _groups(trial: TrialRun, epoch: int, positions: Integers, replicas: int) -> list[Integers]:
+    """The positive positions that share runs: first those that need no tilt of their own."""
+    start = epoch * trial.simulation.steps
+    times = start + positions[positions > 0]
+    return [group - start for group in share_runs(trial.simulation, trial.row_law, times, replicas)]
+
+
+def _is_small(trial: TrialRun, epoch: int, positions: Integers, rows: int, replicas: int) -> bool:
     """Whether that many rows are affordable at all of those positions."""
-    problem, edges = pilot.simulation.problem, pilot.simulation.edges
+    problem, edges = trial.simulation.problem, trial.simulation.edges
     step_cost = max(problem.d, _LEAST_COST_OF_A_STEP)
     if problem.n**2 * step_cost > _LARGEST_FULL_MAP:
         return False
-    groups = run_groups(pilot, epoch, positions[positions > 0], p, replicas)
-    return bool(rows * edges[np.unique(groups)].sum() * step_cost <= _MOST_WORK_IN_OWN_RUNS)
+    slots = sum(edges[group[-1]] for group in _groups(trial, epoch, positions, replicas)[1:])
+    return bool(rows * slots * step_cost <= _MOST_WORK_IN_OWN_RUNS)
 
 
-def _default_components(pilot: Pilot, is_small: bool, seed: int) -> Integers:
-    n, half = pilot.simulation.problem.n, _SAMPLED_COMPONENTS // 2
+def _cells(
+    trial: TrialRun, epoch: int, positions: Integers, rows: Integers, p: int, options: SampleOptions
+) -> Floats:
+    """The fields of `Cells`, stacked, for rising positions."""
+    limits = np.zeros((len(Cells._fields), len(positions), len(rows)))
+    tails = options.tail, options.tail / limits[0].size
+    for index, group in enumerate(_groups(trial, epoch, positions, options.replicas)):
+        if len(group):
+            first = Place(trial.simulation, epoch, int(group[0]))
+            first.require_resolved(trial.largest_norm)
+            replicas = max(options.replicas, _FEWEST_IN_OWN_RUNS) if index else options.replicas
+            forks = Forks(trial, epoch, group, group if index else group[-1:], replicas)
+            cells = forks.measure(
+                rows, p, tails, Jumps.at(first, trial), seeds.derive(options.seed, index)
+            )
+            limits[:, np.searchsorted(positions, group)] = cells
+    return limits
+
+
+def _default_components(trial: TrialRun, is_small: bool, seed: int) -> Integers:
+    n, half = trial.simulation.problem.n, _SAMPLED_COMPONENTS // 2
     if is_small or n <= _SAMPLED_COMPONENTS:
         return np.arange(n)
-    ranked = np.argsort(-pilot.start_deviations, kind="stable")
+    ranked = np.argsort(-trial.deviations[0], kind="stable")
     sample = np.random.default_rng(seeds.derive(seed, "sample")).permutation(ranked[half:])
     return np.sort(np.concatenate([ranked[:half], sample[:half]]))
 
 
-@measurement(version=4)
+@measurement(version=5)
 def coupling_map(
     problem: Problem,
     step_size: StepSize,
@@ -113,24 +138,32 @@ def coupling_map(
     x0: Start = None,
     optimizer: Optimizer = PLAIN_SGD,
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> CouplingMap:
     """Bracket W_p in one epoch, between the mean shift and the pairs' cost, for many cells.
 
-    Every cell gets at least `replicas` pairs. By default the map is full where that is cheap, and
-    otherwise has 16 positions and 32 components: the 16 whose gradients deviate most, and 16 at
-    random.
+    By default the map is full where that is cheap.
+
+    Args:
+        positions: a list; by default all, or else 16 evenly spaced
+        components: a list; by default all, or else the 16 whose gradients deviate most and 16 more
+        replicas: the fewest pairs in a cell
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> cl.coupling_map(cl.example("linear"), 0.1, rng=0).top_rows(1)["component"].item()
     0
     """
     p, epoch = checks.one_of("p", p, (1, 2)), checks.integer("epoch", epoch, 0)
-    simulation = Simulation(
-        problem, step_size, epochs=epoch + 1, x0=x0, optimizer=optimizer, batch_size=batch_size
-    )
+    parts: dict[str, Any] = {
+        "optimizer": optimizer,
+        "batch_size": batch_size,
+        "drop_last": drop_last,
+    }
+    simulation = Simulation(problem, step_size, epochs=epoch + 1, x0=x0, **parts)
     options = SampleOptions.checked(checks.integer("replicas", replicas, 64), confidence, rng)
     G = checked_G(simulation, G)
     steps = simulation.steps
@@ -138,30 +171,21 @@ def coupling_map(
     if components is not None:
         components = checks.integers("components", components, 0, problem.n - 1)
     last = Place(simulation, epoch, int(asked.max()))
-    pilot = Pilot(simulation, last.time, last.position + steps, options.seed)
+    trial = TrialRun(simulation, last.time, options.seed)
     most_rows = problem.n if components is None else len(components)
-    is_small = _is_small(pilot, epoch, np.unique(asked), most_rows, p, options.replicas)
+    is_small = _is_small(trial, epoch, np.unique(asked), most_rows, options.replicas)
     grid = np.unique(np.linspace(0, steps - 1, _GRID_POSITIONS).round().astype(int))
     positions = grid if positions is None and not is_small else asked
     if components is None:
-        components = _default_components(pilot, is_small, options.seed)
+        components = _default_components(trial, is_small, options.seed)
     rows, row_of = np.unique(positions, return_inverse=True)
     columns, column_of = np.unique(components, return_inverse=True)
     numbers = len(positions) * (12 * len(components) + 8 * options.replicas + problem.d)
     checks.fits_in_memory("the map", 8 * numbers, "Choose fewer positions or components.")
 
-    limits = np.zeros((len(Cells._fields), len(rows), len(columns)))
-    if last.position:
-        Place(simulation, epoch, int(rows[rows > 0][0])).require_resolved(pilot.largest_norm)
-        last.require_resolved(pilot.largest_norm)
-        limits[:, rows > 0] = measure_cells(
-            pilot, epoch, rows[rows > 0], columns, p, options.replicas, options.tail, options.seed
-        )
-    cells = Cells(*limits[:, row_of][:, :, column_of])
-    given = premises(pilot, last.step_size, G)
-    bound, sharp = bounds.coupling_bounds(
-        simulation, last.step_size, given.G_for_bounds, positions, p
-    )
+    cells = Cells(*_cells(trial, epoch, rows, columns, p, options)[:, row_of][:, :, column_of])
+    given = premises(trial, last.step_size, G)
+    bound = last.bound(given.G_for_bounds)
     return CouplingMap(
         settings={**simulation.settings, "epoch": epoch, "p": p, **options.settings, "G": G},
         seed=options.seed,
@@ -169,9 +193,9 @@ def coupling_map(
         positions=positions,
         components=components,
         **cells._asdict(),
-        gradient_deviation=pilot.start_deviations[components],
+        gradient_deviation=trial.deviations[0][components],
         bound=bound,
-        sharp_bound=sharp,
+        sharp_bound=bound * (simulation.edges[positions] / problem.n) ** (1 / p),
         # "Holds" is wrong only if the one worst cell's limit fails, so it needs no correction.
         verdict=given.verdict(cells.joint_lower.max(), cells.upper.max(), bound),
         **given.fields(),

@@ -14,16 +14,16 @@ from coupling_lab.intervals import estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.problems.base import Problem, require_problem
-from coupling_lab.problems.instances import PiecewiseQuadratic
-from coupling_lab.results import Estimate, Result
+from coupling_lab.results import Estimate, Result, caveat_columns
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.runs import sample_runs
+from coupling_lab.sampling.slots import slot_law
+from coupling_lab.sampling.tilt import Tilt
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.sampling import Sampler
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
 from coupling_lab.simulation.walk import Walk
-from coupling_lab.theory import predictions
+from coupling_lab.theory import hypotheses, predictions
 from coupling_lab.theory.premises import (
-    optimum_hypotheses,
     sampling_assumptions,
 )
 
@@ -54,21 +54,8 @@ class SettledOffset(Result):
             "predicted_norm": float(np.linalg.norm(self.predicted)),
             **self.ratio.columns("ratio"),
             "epochs": self.settings["epochs"],
-            "unmet": "; ".join(self.unmet),
-            "assumed": "; ".join(self.assumed),
+            **caveat_columns(self),
         }
-
-
-def _unmet(simulation: Simulation, relaxation_times: float) -> tuple[str, ...]:
-    problem, ordering = simulation.problem, simulation.ordering
-    reshuffles = not (ordering.replaces or ordering.why_not_uniform(1, problem.n))
-    failures = {
-        "ordering: the prediction is for reshuffling": not reshuffles,
-        "smoothness: the Hessian jumps at x*": isinstance(problem, PiecewiseQuadratic),
-        "equal batches: the last batch is short": problem.n % simulation.batch_size > 0,
-        "settling: the runs may be too short to have settled": relaxation_times < _RELAXATION_TIMES,
-    }
-    return *optimum_hypotheses(simulation), *(words for words, fails in failures.items() if fails)
 
 
 def _default_epochs(problem: Problem, step_size: float, rate: float, replicas: int) -> int:
@@ -83,7 +70,7 @@ def _default_epochs(problem: Problem, step_size: float, rate: float, replicas: i
     return epochs
 
 
-@measurement(version=3)
+@measurement(version=4)
 def settled_offset(
     problem: Problem,
     step_size: float,
@@ -92,12 +79,16 @@ def settled_offset(
     replicas: int = 64,
     ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     rng: seeds.Rng = None,
 ) -> SettledOffset:
     """Run from x* at a constant step, and average the epoch ends of the run's later half.
 
-    By default each half lasts eight relaxation times, of 1/(αnμ) epochs each.
+    Args:
+        step_size: a number
+        epochs: by default each half lasts eight relaxation times, of 1/(αnμ) epochs each
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> ratio = cl.settled_offset(cl.example(), 0.01, rng=0).ratio
@@ -107,26 +98,27 @@ def settled_offset(
     require_problem(problem)
     step_size = checks.positive("step_size", step_size)
     options = SampleOptions.checked(replicas, confidence, rng, problem.d // 2 + 1)
-    steps = -(-problem.n // checks.integer("batch_size", batch_size, 1, problem.n))
+    steps = checks.steps_in_an_epoch(problem.n, batch_size, drop_last)
     rate = step_size * steps * (problem.mu or 0.0)
     if epochs is None:
         epochs = _default_epochs(problem, step_size, rate, options.replicas)
     epochs = checks.integer("epochs", epochs, 2)
-    simulation = Simulation(
-        problem, step_size, epochs=epochs, x0=AT_OPTIMUM, ordering=ordering, batch_size=batch_size
-    )
+    parts: dict[str, Any] = {"ordering": ordering, "batch_size": batch_size, "drop_last": drop_last}
+    simulation = Simulation(problem, step_size, epochs=epochs, x0=AT_OPTIMUM, **parts)
     ends = range((epochs // 2 + 1) * steps, epochs * steps + 1, steps)
 
     def mean_offsets(walk: Walk) -> Floats:
         return sum((walk.advance_to(t) - simulation.x0 for t in ends), np.zeros(1)) / len(ends)
 
-    # The runs start where they will stay, so two epochs show the pilot enough.
-    pilot = Pilot(simulation, 2 * steps, 2 * steps, options.seed)
-    sample = Sampler(pilot, options.replicas, row_scores=pilot.row_scores(1)).sample(
-        mean_offsets, ends, options.seed
+    # The runs start where they will stay, and every epoch is like the first.
+    rows, later = TrialRun(simulation, 2 * steps, options.seed).row_law, range(epochs // 2, epochs)
+    slots = np.broadcast_to(
+        slot_law(simulation, range(1), [steps]) / len(later), (len(later), steps + 1)
     )
+    tilt = Tilt(simulation, later, slots, rows)
+    sample = sample_runs(mean_offsets, tilt, options.replicas, options.seed)
     coordinates = (sample[block] for block in blocks(problem.d, options.replicas))
-    joint = [part.limits(options.tail / problem.d, joint=True) for part in coordinates]
+    joint = [part.limits(options.tail / problem.d) for part in coordinates]
     offset, lower, upper = np.concatenate(joint, axis=1)
     noise = rounding(float(np.linalg.norm(simulation.x0)), epochs * steps)
 
@@ -135,6 +127,9 @@ def settled_offset(
     if length > 1e-8 * step_size * simulation.guard.typical_gradient / simulation.batch_size:
         along = sample.transformed(lambda offsets: offsets @ (predicted / length) / length)
         ratio = estimate(along.limits(options.tail), noise / length)
+    unmet = hypotheses.unmet(hypotheses.OFFSET, simulation, step_size)
+    if rate * (epochs // 2) < _RELAXATION_TIMES:
+        unmet += ("settling: the runs may be too short to have settled",)
     return SettledOffset(
         settings={**simulation.settings, "epochs": epochs, **options.settings},
         seed=options.seed,
@@ -143,6 +138,6 @@ def settled_offset(
         upper=upper + noise,
         predicted=predicted,
         ratio=ratio,
-        unmet=_unmet(simulation, rate * (epochs // 2)),
+        unmet=unmet,
         assumed=sampling_assumptions(simulation),
     )

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
 
+from coupling_lab.arguments import lists_arguments
 from coupling_lab.parallel import serial_blas
 from coupling_lab.progress import tracked
 
@@ -29,7 +30,7 @@ def measurement(
     *, version: int, for_each_p: Callable[..., Sequence[Any]] | None = None
 ) -> Callable[[Measure], Measure]:
     def register(function: Measure) -> Measure:
-        wrapped = tracked(function.__name__)(serial_blas()(function))
+        wrapped = tracked(function.__name__)(serial_blas()(lists_arguments(function)))
         ESTIMATORS[wrapped] = Estimator(version, for_each_p)
         return cast(Measure, wrapped)
 

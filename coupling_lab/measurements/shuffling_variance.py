@@ -10,20 +10,19 @@ from coupling_lab import checks, seeds
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
-from coupling_lab.intervals import mean_limits
+from coupling_lab.intervals import Moments
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.orderings.draws import prefixes
 from coupling_lab.parallel import map_in_order, raise_if_stopped
 from coupling_lab.problems.base import Problem
-from coupling_lab.results import Result
+from coupling_lab.results import Result, caveat_columns
+from coupling_lab.sampling.rows import changes, law_of
+from coupling_lab.sampling.tilt import tilted_next_rows
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.scores import gradient_changes, gradient_deviations, shares
 from coupling_lab.simulation.setup import AT_OPTIMUM, Simulation
-from coupling_lab.simulation.tilting import TILTED, weights_from
-from coupling_lab.theory import bounds
+from coupling_lab.theory import bounds, hypotheses
 from coupling_lab.theory.premises import (
-    optimum_hypotheses,
     require_off_kinks,
     sampling_assumptions,
     verdict,
@@ -55,59 +54,35 @@ class ShufflingVariance(Result):
     def _columns(self) -> dict[str, Any]:
         names = ("estimate", "lower", "upper", "bound", "verdict", "sigma_squared")
         numbers = {name: getattr(self, name) for name in names}
-        caveats = {"unmet": "; ".join(self.unmet), "assumed": "; ".join(self.assumed)}
-        return {"step_size": self.settings["step_size"], **numbers, **caveats}
+        return {"step_size": self.settings["step_size"], **numbers, **caveat_columns(self)}
 
 
 def _batch_variance(simulation: Simulation) -> float:
     n, sizes = simulation.problem.n, np.diff(simulation.edges)
-    spread = np.mean(gradient_deviations(simulation, simulation.x0) ** 2)
     mean = simulation.problem.full_gradient(simulation.x0)
+    spread = np.mean(simulation.problem.gradient_distances(simulation.x0, mean) ** 2)
     return float(mean @ mean + spread * np.mean((n - sizes) / sizes) / max(n - 1, 1))
 
 
-def _at_optimum(problem: Problem, step_size: float, batch_size: int) -> Simulation:
+def _at_optimum(problem: Problem, step_size: float, batch_size: int, drop_last: bool) -> Simulation:
     checks.positive("step_size", step_size)
-    simulation = Simulation(problem, step_size, x0=AT_OPTIMUM, batch_size=batch_size)
+    simulation = Simulation(
+        problem, step_size, x0=AT_OPTIMUM, batch_size=batch_size, drop_last=drop_last
+    )
     simulation.guard.require_curvature_resolved()
     require_off_kinks(simulation)
     return simulation
 
 
-def _curvature_scores(simulation: Simulation) -> Floats:
-    """How each row's gradient changes along a few moves of the kind that the measurement makes."""
+def _row_law(simulation: Simulation) -> Floats:
+    """A divergence is all curvature, which shows along a few moves of the kind that y_i makes."""
     problem, optimum = simulation.problem, simulation.x0
     halves = prefixes(0, range(3), problem.n, max(problem.n // 2, 1))
-    moves = (
-        simulation.schedule.largest
-        / simulation.batch_size
-        * problem.gradient_totals(optimum)(halves)
-    )
+    totals = problem.gradient_totals(optimum)(halves)
+    points = optimum - simulation.schedule.largest / simulation.batch_size * totals
     with np.errstate(over="ignore", invalid="ignore"):
-        norms = [simulation.guard.gradient_norms, *map(problem.gradient_distances, optimum - moves)]
-        return shares(np.nan_to_num(gradient_changes(norms), posinf=0.0))
-
-
-class _TiltedWindows:
-    """y_i does not depend on the rows to come, so each position can tilt its own window of them."""
-
-    def __init__(self, orders: Integers, scores: Floats, seed: int) -> None:
-        self.orders, self.chances = orders, scores / scores.sum()
-        self.random = np.random.default_rng(seed)
-        self.slot_of = np.empty_like(orders)
-        np.put_along_axis(self.slot_of, orders, np.arange(orders.shape[1]), axis=1)
-        self.used_chance = np.cumsum(self.chances[orders], axis=1)
-        self.ends = np.cumsum(self.chances)
-
-    def draw(self, start: int, width: int) -> tuple[Integers, Floats]:
-        window, (count, n) = self.orders[:, start : start + width].copy(), self.orders.shape
-        rows = np.searchsorted(self.ends, self.random.random(count) * self.ends[-1])
-        is_later = self.slot_of[np.arange(count), rows] >= start + width
-        swapped = is_later & (self.random.random(count) < TILTED)
-        window[swapped, 0] = rows[swapped]
-        # A row that was used already changes nothing, and leaves the window uniform.
-        inside = self.chances[window].sum(axis=1) * (n - start) / window.shape[1]
-        return window, weights_from(inside + self.used_chance[:, start - 1])
+        norms = [simulation.guard.gradient_norms, *map(problem.gradient_distances, points)]
+        return law_of(np.nan_to_num(changes(norms), posinf=0.0))
 
 
 def _divergences(
@@ -116,26 +91,22 @@ def _divergences(
     """For each replica and position: B(y_i, x*)/α over the next `width` rows, and its weight."""
     problem, step_size = simulation.problem, simulation.schedule.largest
     totals, bregman = problem.gradient_totals(simulation.x0), problem.batch_bregman(simulation.x0)
-    starts, scores = simulation.edges[positions], _curvature_scores(simulation) if tilt else None
+    starts, rows = simulation.edges[positions], _row_law(simulation) if tilt else None
 
     def follow(chunk: range) -> Floats:
         orders = prefixes(seeds.derive(seed), chunk, problem.n, problem.n)
-        tilted = (
-            None
-            if scores is None
-            else _TiltedWindows(orders, scores, seeds.derive(seed, chunk.start))
-        )
-        moves = np.zeros((len(chunk), problem.d))
-        sample, weights = np.zeros((len(chunk), len(starts))), np.ones((len(chunk), len(starts)))
+        moves, sample = np.zeros((len(chunk), problem.d)), np.zeros((len(starts), len(chunk)))
+        windows: Any = [orders[:, start : start + width] for start in starts]
+        weights = np.ones(sample.shape)
+        if rows is not None:
+            random = np.random.default_rng(seeds.derive(seed, chunk.start))
+            windows, weights = tilted_next_rows(orders, starts, width, rows, random)
         with np.errstate(over="ignore", invalid="ignore"):
             for index, (previous, start) in enumerate(pairwise(starts), start=1):
                 raise_if_stopped()
                 moves -= step_size / simulation.batch_size * totals(orders[:, previous:start])
-                window = orders[:, start : start + width]
-                if tilted:
-                    window, weights[:, index] = tilted.draw(start, width)
-                sample[:, index] = bregman(moves, window) / step_size
-        return np.array([sample, weights])
+                sample[index] = bregman(moves, windows[index][:, : problem.n - start]) / step_size
+        return np.array([sample.T, weights.T])
 
     # Chunks of their own, so that the tilt's draws do not depend on how the problem is stored.
     parts = [range(part.start, part.stop) for part in blocks(replicas, problem.n + problem.d)]
@@ -152,15 +123,21 @@ def plug_in_shuffling_variance(
     *,
     permutations: int = 10,
     batch_size: int = 1,
+    drop_last: bool = False,
     rng: seeds.Rng = None,
 ) -> float:
     """The largest, over all positions, of the mean over a few permutations.
 
     This reproduces published figures. It is too large on average, by a factor of about two on w8a
     with 10 permutations, so use `shuffling_variance` for the quantity itself.
+
+    Args:
+        step_size: a number
+        permutations: how many to average over
+        <shared arguments>
     """
     permutations, seed = checks.integer("permutations", permutations, 1), seeds.resolve_seed(rng)
-    simulation = _at_optimum(problem, step_size, batch_size)
+    simulation = _at_optimum(problem, step_size, batch_size, drop_last)
     checks.fits_in_memory(
         "the sample", 16 * permutations * simulation.steps, "Use fewer permutations."
     )
@@ -169,13 +146,14 @@ def plug_in_shuffling_variance(
     return float(sample.mean(axis=0).max())
 
 
-@measurement(version=3)
+@measurement(version=4)
 def shuffling_variance(
     problem: Problem,
     step_size: float,
     *,
     replicas: int = 512,
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     rng: seeds.Rng = None,
 ) -> ShufflingVariance:
@@ -184,20 +162,25 @@ def shuffling_variance(
     The largest of noisy means is too large. So each half of the replicas chooses the position at
     which the other half is measured.
 
+    Args:
+        step_size: a number
+        <shared arguments>
+
     >>> import coupling_lab as cl
     >>> cl.shuffling_variance(cl.example(), 0.01, rng=0).verdict
     'holds'
     """
     options = SampleOptions.checked(replicas, confidence, rng, 2 * _POSITIONS)
-    simulation = _at_optimum(problem, step_size, batch_size)
+    simulation = _at_optimum(problem, step_size, batch_size, drop_last)
     positions = np.unique(np.linspace(0, simulation.steps - 1, _POSITIONS).round().astype(np.int64))
     # Any unused component is as likely to come next, so several are averaged.
     width = max(_NEXT_COMPONENTS, problem.n // 256)
     sample, weights = _divergences(
         simulation, positions, width, options.replicas, options.seed, True
     )
-    profile, _, uppers = mean_limits(sample, options.tail, weights)
-    joint_lowers = mean_limits(sample, options.tail / len(positions), weights)[1]
+    moments = Moments.of(sample, weights)
+    profile, _, uppers = moments.limits(options.tail)
+    joint_lowers = moments.limits(options.tail / len(positions))[1]
     # A divergence known only from gradients carries their rounding, times the move.
     noise = (
         16
@@ -210,7 +193,6 @@ def shuffling_variance(
     )
     sigma_squared = _batch_variance(simulation)
     bound = bounds.shuffling_variance_bound(simulation, sigma_squared)
-    concave = ("convexity: some component is not convex",) if problem.convex is False else ()
     return ShufflingVariance(
         settings={**simulation.settings, **options.settings},
         seed=options.seed,
@@ -222,6 +204,6 @@ def shuffling_variance(
         sigma_squared=sigma_squared,
         positions=positions,
         profile=profile,
-        unmet=(*optimum_hypotheses(simulation), *concave),
+        unmet=hypotheses.unmet(hypotheses.SHUFFLING_VARIANCE, simulation, step_size),
         assumed=sampling_assumptions(simulation),
     )

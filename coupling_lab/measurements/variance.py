@@ -1,4 +1,8 @@
-"""The epoch error E‖ḡ − ∇F(x0)‖² of SGDo, of SGD with replacement, and of SVRG and SAGA."""
+"""The epoch error E‖ḡ − ∇F(x0)‖² of SGDo, of SGD with replacement, and of SVRG and SAGA.
+
+ḡ = Σ α_t g_t / Σ α_t is the mean gradient that one epoch steps along. The gradients at x* cancel in
+it only if all rows weigh the same, which a short batch, a dropped one or a changing step prevents.
+"""
 
 import math
 from collections.abc import Sequence
@@ -16,16 +20,19 @@ from coupling_lab.errors import NoMinimizerError, TooLargeError
 from coupling_lab.intervals import square_estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
+from coupling_lab.optimizers.base import Optimizer
+from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem, require_problem
-from coupling_lab.results import Estimate, table_lines
+from coupling_lab.results import Estimate, TableResult, caveat_columns
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.sampling.runs import sample_runs
+from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.pilot import Pilot
-from coupling_lab.simulation.sampling import Sampler
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import AT_OPTIMUM, Simulation
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
 from coupling_lab.simulation.stored_gradients import StoredGradients
 from coupling_lab.simulation.walk import Walk
-from coupling_lab.theory import bounds, predictions
+from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import (
     BoundedResult,
     GradientBound,
@@ -45,7 +52,7 @@ _STARTING_STATE = {
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class VarianceReduction(BoundedResult):
+class VarianceReduction(TableResult, BoundedResult):
     """One row for each method and start. Only SGDo has a bound.
 
     `gradients` counts an epoch's component gradients, the starting state's included, and `memory`
@@ -55,21 +62,12 @@ class VarianceReduction(BoundedResult):
     SGDo's predicted error meets that with replacement.
     """
 
-    table: pd.DataFrame
     left_out: tuple[str, ...]
+    _hidden = "step_size", "starting_state"
 
     @property
     def reduction_ends(self) -> float:
         return float(self.table.get("reduction_ends", pd.Series([math.nan])).max())
-
-    def _columns(self) -> dict[str, Any]:
-        return dict(self.table.items())
-
-    def _lines(self) -> list[str]:
-        hidden = ["step_size", "starting_state", *self._premise_columns()]
-        shown = self.table.drop(columns=hidden).dropna(axis="columns", how="all")
-        notes = [f"left out: {words}" for words in self.left_out]
-        return [*table_lines(shown), *self._premise_lines(), *notes]
 
 
 def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[str, ...]]:
@@ -87,28 +85,26 @@ def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[st
     return names, ()
 
 
-def _epoch_error(pilot: Pilot, method: str, options: SampleOptions) -> Estimate:
-    simulation, problem = pilot.simulation, pilot.simulation.problem
-    table, scores, extra = None, pilot.row_scores(), 2 * problem.d
+def _epoch_error(
+    simulation: Simulation, method: str, rows: Floats, options: SampleOptions
+) -> Estimate:
+    problem, table, extra = simulation.problem, None, 2 * simulation.problem.d
     if method in ("svrg", "saga"):
-        # They cancel the gradients at x0, so what is left of a row is its gradient's change.
-        table, scores = (
-            np.concatenate(list(problem.gradients_at(simulation.x0))),
-            pilot.curvature_scores,
-        )
+        table = np.concatenate(list(problem.gradients_at(simulation.x0)))
         extra += problem.n * problem.d // 32  # these steps cost d each, and NumPy's SAGA a table
-    truth = problem.full_gradient(simulation.x0)
+    truth, total = problem.full_gradient(simulation.x0), simulation.schedule.of_epoch(0).sum()
 
     def squared_errors(walk: Walk) -> Floats:
         if table is not None:
             walk.source = StoredGradients(problem, table, refreshes=method == "saga")
-        _, gradient_sum = walk.keep_sums()
+        _, gradient_sum = walk.keep_sums(by_step_size=True)
         walk.advance_to(simulation.steps)
-        return row_norms(gradient_sum / problem.n - truth) ** 2
+        return row_norms(gradient_sum / total - truth) ** 2
 
     # The gradients add up to the epoch's whole move, so they remember what its end remembers.
-    sampler = Sampler(pilot, options.replicas, row_scores=scores, extra_numbers=extra)
-    sample = sampler.sample(squared_errors, [simulation.steps], seeds.derive(options.seed, method))
+    tilt = tilt_towards(simulation, rows, [simulation.steps])
+    seed = seeds.derive(options.seed, method)
+    sample = sample_runs(squared_errors, tilt, options.replicas, seed, extra)
     terms = np.nan_to_num(bounds.smoothness(problem)) * float(np.linalg.norm(simulation.x0))
     noise = rounding(terms + 2 * simulation.guard.typical_gradient, problem.n)
     error = square_estimate(sample.limits(options.tail), noise)
@@ -125,7 +121,7 @@ def above_optimum(simulation: Simulation) -> tuple[float, float]:
     return math.nan, math.nan
 
 
-@measurement(version=2)
+@measurement(version=3)
 def variance_reduction(
     problem: Problem,
     step_size: StepSize,
@@ -133,15 +129,23 @@ def variance_reduction(
     x0: Any = None,
     replicas: int = 1024,
     methods: Sequence[str] | None = None,
+    optimizer: Optimizer = PLAIN_SGD,
+    ordering: OrderingLike = "reshuffle",
     batch_size: int = 1,
+    drop_last: bool = False,
     confidence: float = 0.95,
     G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> VarianceReduction:
-    """Measure how far the mean of one epoch's n gradient estimates is from ∇F(x0).
+    """Measure E‖ḡ − ∇F(x0)‖², where ḡ = Σ α_t g_t / Σ α_t over the steps of one epoch.
 
-    x0 defaults to x*. SVRG and SAGA sample with replacement; by default they are left out where
-    their n × d table would be large, and the result says so.
+    Args:
+        x0: one point; by default x*
+        methods: of "sgdo", "sgd" (with replacement), "svrg" and "saga". By default all, but the
+            last two are left out where their n × d table would be large.
+        optimizer: for "sgdo" and "sgd"; SVRG and SAGA always take plain steps
+        ordering: for "sgdo"; the others sample with replacement
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> result = cl.variance_reduction(cl.example(), 1e-4, methods=["sgdo", "sgd"], rng=0)
@@ -153,24 +157,36 @@ def variance_reduction(
     options = SampleOptions.checked(replicas, confidence, rng)
     if callable(x0):
         raise TypeError("x0 must be one point here, since the error is measured against ∇F(x0)")
-    run: dict[str, Any] = {"x0": AT_OPTIMUM if x0 is None else x0, "batch_size": batch_size}
-    simulation = Simulation(problem, step_size, **run)
-    replacing = Simulation(problem, step_size, ordering="replacement", **run)
+    run: dict[str, Any] = {"x0": AT_OPTIMUM if x0 is None else x0}
+    run |= {"batch_size": batch_size, "drop_last": drop_last}
+    simulation = Simulation(problem, step_size, optimizer=optimizer, ordering=ordering, **run)
+    plain = replacing = Simulation(problem, step_size, ordering="replacement", **run)
+    if not simulation.is_plain:
+        replacing = Simulation(
+            problem, step_size, optimizer=optimizer, ordering="replacement", **run
+        )
     G = checked_G(simulation, G)
     simulation.guard.require_curvature_resolved()
     require_off_kinks(simulation)
-    pilot, replaced = (Pilot(s, s.steps, s.steps, options.seed) for s in (simulation, replacing))
-    errors = {m: _epoch_error(pilot if m == "sgdo" else replaced, m, options) for m in names}
+    trial = TrialRun(simulation, simulation.steps, options.seed)
+    runs = {"sgdo": simulation, "sgd": replacing, "svrg": plain, "saga": plain}
+    errors = {name: _epoch_error(runs[name], name, trial.row_law, options) for name in names}
 
-    given = premises(pilot, simulation.schedule.largest, G)
+    given = premises(trial, simulation.schedule.largest, G, hypotheses.DRIFT)
     suboptimality, distance = above_optimum(simulation)
+    variance = float(np.mean(trial.deviations[0] ** 2))
+    own_bound = bounds.epoch_error_bound(simulation, given.G_for_bounds, suboptimality, variance)
     *predicted, reduction_ends = predictions.epoch_errors(simulation)
-    n, d = problem.n, problem.d
-    costs = {"sgdo": (n, n), "sgd": (n, 0), "svrg": (3 * n, 2 * d), "saga": (2 * n, n * d + d)}
+    n, d, used = problem.n, problem.d, int(simulation.edges[-1])
+    costs = {
+        "sgdo": (used, n),
+        "sgd": (used, 0),
+        "svrg": (n + 2 * used, 2 * d),
+        "saga": (n + used, n * d + d),
+    }
     rows = []
     for name, error in errors.items():
-        bound = bounds.epoch_error_bound(simulation, given.G, suboptimality)
-        bound = bound if name == "sgdo" else math.nan
+        bound = own_bound if name == "sgdo" else math.nan
         rows.append(
             {
                 "step_size": simulation.schedule.largest,
@@ -186,7 +202,7 @@ def variance_reduction(
                 "gradients": costs[name][0],
                 "memory": costs[name][1],
                 "starting_state": _STARTING_STATE[name],
-                **given.columns(),
+                **caveat_columns(given),
             }
         )
     return VarianceReduction(

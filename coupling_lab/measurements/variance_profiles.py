@@ -13,6 +13,8 @@ from coupling_lab.measurements.variance import VarianceReduction, variance_reduc
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.simulation.recording import record
 
+_OF_A_RUN = "optimizer", "ordering", "batch_size", "drop_last"
+
 
 def _from_each(
     problem: Problem,
@@ -40,7 +42,7 @@ def _from_each(
     )
 
 
-@measurement(version=2)
+@measurement(version=3)
 def variance_by_distance(
     problem: Problem,
     step_size: float,
@@ -52,7 +54,12 @@ def variance_by_distance(
 ) -> VarianceReduction:
     """`variance_reduction` from points at `distances` from x*, on the line to `towards`.
 
-    By default the line leads to zero, and the distances rise from 1e-4 of the way to all of it.
+    Args:
+        step_size: a number
+        distances: by default they rise from 1e-4 of the way to all of it
+        towards: a point; by default zero
+        options: those of `variance_reduction`
+        <shared arguments>
     """
     require_problem(problem)
     checks.positive("step_size", step_size)
@@ -74,20 +81,26 @@ def variance_by_distance(
     return _from_each(problem, step_size, starts, seeds.resolve_seed(rng), options, settings)
 
 
-@measurement(version=2)
+@measurement(version=3)
 def variance_along_run(
     problem: Problem,
     step_size: float,
     *,
     epochs: Any = 10,
     x0: Any = None,
-    batch_size: int = 1,
     rng: seeds.Rng = None,
     **options: Any,
 ) -> VarianceReduction:
     """`variance_reduction` from the start of each epoch of one SGDo run from x0.
 
-    `epochs` is a count, or a list of the epochs to measure. All methods start from the same points.
+    All methods start from the same points, so the intervals are conditional on that run.
+
+    Args:
+        step_size: a number
+        epochs: a count, or a list of the epochs to measure
+        options: those of `variance_reduction`; the run shares its optimiser, ordering and batches.
+            Each measured epoch starts with a fresh optimiser and a fresh order.
+        <shared arguments>
     """
     checks.positive("step_size", step_size)
     if np.ndim(epochs) == 0:
@@ -100,9 +113,8 @@ def variance_along_run(
         replicas=1,
         x0=x0,
         at=[(epoch, 0) for epoch in epochs],
-        batch_size=batch_size,
         rng=seed,
+        **{name: options[name] for name in _OF_A_RUN if name in options},
     )
     settings = {"epochs": epochs, "x0": run.settings["x0"]}
-    options["batch_size"] = batch_size
     return _from_each(problem, step_size, run.iterates[0], seed, options, settings)

@@ -15,6 +15,10 @@ class Adam:
     eps: float
     weight_decay: float
 
+    @property
+    def momentum(self) -> float:
+        return self.betas[0]
+
     def init(self, x: Floats) -> Arrays:
         """The moving averages of the gradient and of its square, and the steps taken."""
         return np.zeros(x.shape), np.zeros(x.shape), np.zeros((len(x), 1))

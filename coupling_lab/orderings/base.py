@@ -75,6 +75,16 @@ class Ordering(ABC):
         """None if that epoch's order is uniform, and independent of the epochs before."""
         return f"{self} does not declare itself uniform"
 
+    def first_sharing(self, epoch: int, n: int) -> int | None:
+        """The first epoch that is read from the same uniform permutation as `epoch`, if any is.
+
+        This is how a twin is made: two rows trade places in all epochs from that one on.
+        """
+        return None if self.why_not_uniform(epoch, n) else epoch
+
+    def reshuffles(self, n: int) -> bool:
+        return not (self.replaces or self.why_not_uniform(1, n))
+
     # Conditioning, which `record(given=...)` and the tilt need. The defaults serve uniform orders.
 
     def can_place(self, epoch: int, n: int) -> bool:
@@ -98,6 +108,10 @@ class Ordering(ABC):
     def slot_means(self, scores: Floats) -> Floats:
         """For each slot, the mean score of the row that lands in it."""
         return np.full(len(scores), scores.mean())
+
+    def row_chances(self, slots: slice, n: int) -> Floats:
+        """For each row, its chance of being the one in a uniform slot among `slots`."""
+        return np.full(n, 1 / n)
 
     def draw_rows(self, scores: Floats, slots: Integers, random: np.random.Generator) -> Integers:
         """A row for each slot, in proportion to its score times its chance of landing there."""

@@ -61,6 +61,14 @@ class BufferShuffle(Ordering):
         totals = np.logaddexp.accumulate(np.log(np.maximum(scores, 1e-300)) + by_row)
         return np.exp(totals[np.minimum(np.arange(n) + min(self.size, n) - 1, n - 1)] + by_slot)
 
+    def row_chances(self, slots: slice, n: int) -> Floats:
+        by_row, by_slot = self._log_chances(n)
+        from_each = np.append(np.logaddexp.accumulate(by_slot[slots][::-1])[::-1], -np.inf)
+        earliest = np.arange(n) - min(self.size, n) + 1 - slots.start
+        return np.exp(by_row + from_each[earliest.clip(0, len(from_each) - 1)]) / (
+            len(from_each) - 1
+        )
+
     def draw_rows(self, scores: Floats, slots: Integers, random: np.random.Generator) -> Integers:
         n = len(scores)
         logs = np.log(np.maximum(scores, 1e-300)) + self._log_chances(n)[0]

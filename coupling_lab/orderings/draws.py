@@ -33,6 +33,12 @@ def prefixes_avoiding(
     return orders
 
 
+def taking_turns(seed: int, count: int, choices: int, length: int) -> Orders:
+    """Uniform draws from `choices`, none of which repeats within a stretch of `length`."""
+    length = min(length, count)
+    return prefixes(seed, range(-(-count // length)), choices, length).ravel()[:count]
+
+
 def swap_into(orders: Orders, slots: Integers, components: Integers | int) -> None:
     """Put a component into a slot of each row. If the row had it elsewhere, the two trade places.
 

@@ -26,6 +26,9 @@ class FlipFlop(Ordering):
         reason = "an odd flip_flop epoch reverses the order that led to the epoch's start"
         return reason if epoch % 2 else None
 
+    def first_sharing(self, epoch: int, n: int) -> int:
+        return epoch // 2 * 2
+
     def can_place(self, epoch: int, n: int) -> bool:
         return True
 

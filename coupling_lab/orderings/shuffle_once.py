@@ -22,6 +22,9 @@ class ShuffleOnce(Ordering):
         )
         return reason if epoch else None
 
+    def first_sharing(self, epoch: int, n: int) -> int:
+        return 0
+
     def can_place(self, epoch: int, n: int) -> bool:
         return True
 

@@ -1,11 +1,9 @@
 """The control: do the outputs depend on the runs, and on nothing else?"""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from coupling_lab.checks import Floats
 from coupling_lab.own_loop.design import Design
 from coupling_lab.own_loop.outputs import FLOAT32_ROUNDOFF, Output, Outputs
 
@@ -15,16 +13,6 @@ from coupling_lab.own_loop.outputs import FLOAT32_ROUNDOFF, Output, Outputs
 _SMALL_BESIDE_TWINS = 0.05
 _KERNEL_NOISE = 1000 * FLOAT32_ROUNDOFF
 _FAR_BEYOND_TWINS = 10
-
-
-@dataclass(frozen=True)
-class Survey:
-    """Distances between outputs."""
-
-    moves: Floats  # between twins
-    spreads: Floats  # between runs of different pairs
-    repeat_noise: float  # the largest between a run and its repeat
-    rounding: float  # how much of a move may be rounding
 
 
 def _distance(one: Output, other: Output) -> float:
@@ -43,25 +31,32 @@ def _require_copies(outputs: Outputs, equal_twins: list[tuple[int, int]], pairs:
             "If the loop keeps its model between calls, build a new one in each. Otherwise return "
             "a copy, such as x.copy() or tensor.detach().clone()."
         )
-    if len(equal_twins) == pairs:
+
+
+def _require_moves(equal_twins: int, pairs: int) -> None:
+    if equal_twins == pairs:
         raise ValueError(
             "every pair of twins gave identical outputs, so the loop seems to ignore its orders. "
             "It must train on the rows of every array in run.orders, the last one too. If it does, "
-            "the outputs are too coarse to show one swap: return parameters or probabilities "
-            "rather than labels, or use a larger step or float64."
+            f"a swap changes the outputs in fewer than about 1 run in {pairs // 3}, which gives no "
+            "scale: they are too coarse. Return parameters or probabilities rather than labels, "
+            "or use a larger step or float64."
         )
 
 
-def checked_survey(outputs: Outputs, design: Design, steps: int) -> Survey:
-    """Read every output, and refuse those that no sound loop could have given."""
-    moves, spreads, sizes, roundings, equal_twins = [], [], [], [], []
-    previous = outputs[2 * design.pairs - 1]
+def checked_survey(
+    outputs: Outputs, design: Design, steps: int, needs_moves: bool
+) -> tuple[float, float]:
+    """Read every output, and refuse those that no sound loop could have given.
+
+    Return the largest distance between a run and its repeat, and the rounding in a move.
+    Unless the estimate `needs_moves`, all twins may be equal, as long as other runs differ.
+    """
+    moves, sizes, roundings, equal_twins = [], [], [], []
     for pair in range(design.pairs):
         twins = 2 * pair, 2 * pair + 1
         first, second = (outputs[index] for index in twins)
         moves.append(_distance(first, second))
-        spreads.append(_distance(first, previous))
-        previous = second
         sizes.append(float(np.linalg.norm(first.numbers)))
         roundings.append(first.rounding + second.rounding)
         equal_twins += [twins] * (moves[-1] == 0)
@@ -70,6 +65,8 @@ def checked_survey(outputs: Outputs, design: Design, steps: int) -> Survey:
         for index, original in enumerate(design.repeated, 2 * design.pairs)
     }
     _require_copies(outputs, equal_twins, design.pairs)
+    if needs_moves or not np.ptp(sizes):
+        _require_moves(len(equal_twins), design.pairs)
 
     worst = max(repeats, key=repeats.__getitem__)
     noise, move = repeats[worst], _root_mean_square(moves)
@@ -84,4 +81,4 @@ def checked_survey(outputs: Outputs, design: Design, steps: int) -> Survey:
             "causes are randomness that does not come from run.seed, outputs that are out of order "
             "or from another plan, and nondeterministic kernels whose noise training amplifies."
         )
-    return Survey(np.array(moves), np.array(spreads), noise, rounding)
+    return noise, rounding

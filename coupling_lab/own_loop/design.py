@@ -10,7 +10,7 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.orderings.draws import prefixes
+from coupling_lab.orderings.draws import taking_turns
 
 REPEATS = 8  # 1.5% more runs at the default size
 # The share of the slots' law that falls off as each power of the lag. The uniform half keeps every
@@ -28,10 +28,7 @@ def _uniforms(seed: int, purpose: str, count: int) -> Floats:
 
 
 def _spread(seed: int, purpose: str, count: int, choices: int, length: int) -> Integers:
-    """Uniform draws from `choices`, none of which repeats within a stretch of `length`."""
-    length = min(length, count)
-    stretches = range(-(-count // length))
-    return prefixes(seeds.derive(seed, purpose), stretches, choices, length).ravel()[:count]
+    return taking_turns(seeds.derive(seed, purpose), count, choices, length)
 
 
 def _slots(seed: int, count: int, position: int, batch_size: int) -> tuple[Integers, Floats]:
@@ -55,7 +52,7 @@ def _rows(seed: int, count: int, n: int, component: int | None) -> tuple[Integer
         return np.full(count, component), ranks + (ranks >= component)
     components = _spread(seed, "components", count, n, n - n % 2)
     displaced = ranks + (ranks >= components)
-    displaced[:-1:2] = components[1::2]  # the couples that the witness shift_by_row needs
+    displaced[:-1:2] = components[1::2]  # the couples that the lower end needs
     return components, displaced
 
 
@@ -74,7 +71,7 @@ class Design:
     run_seeds: Integers
     using_comes_second: Integers
     repeated: Integers  # the runs that are done again
-    pairs_in_a_group: int  # neighbours that share a row
+    pairs_in_a_family: int  # neighbours that share a row
 
     @classmethod
     def drawn(
@@ -89,7 +86,7 @@ class Design:
             run_seeds=(words >> np.uint64(33)).astype(np.int64),
             using_comes_second=(words & np.uint64(1)).astype(np.int64),
             repeated=repeated,
-            pairs_in_a_group=2 if component is None else 1,
+            pairs_in_a_family=2 if component is None else 1,
         )
 
     @property

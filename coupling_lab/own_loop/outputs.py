@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import ROUNDOFF, Floats
-from coupling_lab.coupling.sources import BATCH_ELEMENTS
 from coupling_lab.errors import DivergenceError
 
+NUMBERS_AT_ONCE = 2**21  # 16 MB
 FLOAT32_ROUNDOFF = 2.0**-24
 _HALF_ROUNDOFFS = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
 _LARGEST = 1e100  # sums of squares must not overflow
@@ -128,7 +128,7 @@ class Outputs:
                     f"outputs are ragged, and must all have one shape: outputs[{index}]{path} "
                     f"{said[0]}, but outputs[0]{path} {said[1]}"
                 )
-        if self.d * len(self._values) <= BATCH_ELEMENTS:
+        if self.d * len(self._values) <= NUMBERS_AT_ONCE:
             self._kept[index] = output
         return output
 

@@ -6,16 +6,15 @@ from functools import cached_property
 from typing import Any, overload
 
 from coupling_lab import checks, seeds
-from coupling_lab.coupling.mixture import Mixture
-from coupling_lab.measurements.bias_result import IterateBias
-from coupling_lab.measurements.distance_result import CouplingDistance
+from coupling_lab.arguments import lists_arguments
+from coupling_lab.measurements.bias import IterateBias
+from coupling_lab.measurements.distance import CouplingDistance
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.own_loop import estimates
 from coupling_lab.own_loop.design import REPEATS, Design
 from coupling_lab.own_loop.outputs import Outputs
 from coupling_lab.own_loop.running import Train, outputs_of
 from coupling_lab.own_loop.runs import OrderRecipe, PairedRun, Runs
-from coupling_lab.own_loop.source import FinishedPairs
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.storage.saveable import Saveable
 from coupling_lab.storage.saving import FileFormatError, save
@@ -37,6 +36,7 @@ class PairedRuns(Sequence[PairedRun], Saveable):
     replicas: int
     seed: int
     version: int = field(default=DESIGN_VERSION, repr=False)
+    drop_last: bool = False
 
     def __post_init__(self) -> None:
         if self.version != DESIGN_VERSION:
@@ -63,6 +63,7 @@ class PairedRuns(Sequence[PairedRun], Saveable):
             n=self.n,
             epoch=self.epoch,
             used=self._used,
+            used_in_a_whole_epoch=self.n - self.drop_last * (self.n % self.batch_size),
             stream=seeds.derive(self.seed, "orders"),
             pair=pair,
             slot=int(design.slots[pair]),
@@ -97,48 +98,73 @@ class PairedRuns(Sequence[PairedRun], Saveable):
 
         If a run fails, the others still finish and are stored, and then its error is raised.
         """
-        return outputs_of(train, self, astuple(self), store, executor, progress)
+        key = astuple(self) if self.drop_last else astuple(self)[:-1]  # as stores hold it
+        return outputs_of(train, self, key, store, executor, progress)
 
     @property
     def _settings(self) -> dict[str, Any]:
-        names = "batch_size", "epoch", "position", "component"
+        names = "batch_size", *["drop_last"] * self.drop_last, "epoch", "position", "component"
         return {"problem": f"your own loop on {self.n} rows"} | {x: getattr(self, x) for x in names}
 
-    def _source(self, outputs: Outputs, power: int) -> FinishedPairs | None:
+    def _finished(
+        self, outputs: Outputs, needs_moves: bool = True
+    ) -> estimates.FinishedRuns | None:
         if not self.position:
             return None
-        mixture = Mixture(self._used, self.n)
-        return FinishedPairs(outputs, self._design, mixture, self.position, power)
+        return estimates.FinishedRuns(
+            outputs, self._design, self._used / self.n, self.position, needs_moves
+        )
 
     def distance(
-        self, outputs: Iterable[Any], p: int = 2, *, confidence: float = 0.95
+        self,
+        outputs: Iterable[Any],
+        p: int = 2,
+        *,
+        confidence: float = 0.95,
+        twins_stay_close: bool = False,
     ) -> CouplingDistance:
         """Bracket W_p(law(output), law(output | the component comes next)).
 
-        With `component=None` it is the mean over the rows of W_p^p, to the power 1/p. `outputs` has
-        one entry for each run, in the plan's order. All of an entry's numbers form one vector.
+        With `component=None` it is the mean over the rows of W_p^p, to the power 1/p.
+
+        Args:
+            outputs: one for each run, in the plan's order. All of its numbers form one vector.
+            p: the order of the distance, 1 or 2
+            confidence: the chance with which the interval holds the truth
+            twins_stay_close: declare that no swap can have a far larger effect than those seen, as
+                for a convex loss at a stable step with no outliers. The upper end then does not
+                allow for twins that jump as far apart as independent runs.
         """
-        p = checks.one_of("p", p, (1, 2))
+        p, close = checks.one_of("p", p, (1, 2)), checks.flag("twins_stay_close", twins_stay_close)
         options = SampleOptions.checked(self.replicas, confidence, self.seed)
-        source = self._source(Outputs(outputs, len(self)), p)
-        return estimates.distance(source, p, self._settings, options)
+        finished = self._finished(Outputs(outputs, len(self)))
+        return estimates.distance(finished, p, close, self._settings, options)
 
     def bias(self, outputs: Iterable[Any], *, confidence: float = 0.95) -> IterateBias:
-        """The value bias E f_next(x) − E F(x), from each run's loss on `run.component`.
+        """The value bias E f_next(x) − E F(x).
 
         With a fixed component r it is that row's own term, E[f_r(x) | r comes next] − E f_r(x),
         whose mean over the rows is the value bias.
+
+        Args:
+            outputs: for each run, its losses on all n rows. Subtracting those at the start of the
+                last epoch takes out the noise of a random start. One number, the loss on
+                `run.component`, gives no upper limit unless the pairs have tried every row.
+            confidence: the chance with which the interval holds the truth
         """
         options = SampleOptions.checked(self.replicas, confidence, self.seed)
         losses = Outputs(outputs, len(self))
-        if losses.d > 1:
+        if len(self) and losses.d not in (1, self.n):
             raise ValueError(
-                "outputs must be one number for each run, its loss on run.component, but each "
-                f"holds {losses.d:,}. For parameters or predictions, use distance."
+                f"outputs must be each run's losses on all {self.n:,} rows, or one number, its "
+                f"loss on run.component, but each holds {losses.d:,}. For parameters or "
+                "predictions, use distance."
             )
-        return estimates.bias(self._source(losses, 1), self._settings, options)
+        finished = self._finished(losses, needs_moves=losses.d == 1 or self.component is not None)
+        return estimates.bias(finished, self.n, self._run, self._settings, options)
 
 
+@lists_arguments
 def paired_runs(
     n: int,
     *,
@@ -146,15 +172,21 @@ def paired_runs(
     component: int | None = None,
     epoch: int = 0,
     batch_size: int = 1,
+    drop_last: bool = False,
     replicas: int = 256,
     rng: seeds.Rng = None,
 ) -> PairedRuns:
     """Plan `replicas` pairs of runs of your own training loop on n rows.
 
     Train once for each run: start afresh from `run.seed`, and visit the rows of `run.orders`, in
-    batches of `batch_size`. Pass the outputs to the plan's `distance` or `bias`. `position` counts
-    the batches done in the last epoch, or is a fraction of it. At position 0 the answer is exactly
-    zero, and the plan is empty.
+    batches of `batch_size`. Pass the outputs to the plan's `distance` or `bias`. At position 0 the
+    answer is exactly zero, and the plan is empty.
+
+    Args:
+        n: the number of rows
+        component: the row that comes next; with None it varies between pairs
+        replicas: the number of pairs
+        <shared arguments>
 
     >>> import numpy as np
     >>> y = np.linspace(-1, 1, 100)
@@ -169,15 +201,15 @@ def paired_runs(
     True
     """
     n = checks.integer("n", n, 2, _MOST_ROWS)
-    batch_size = checks.integer("batch_size", batch_size, 1, n)
-    steps = -(-n // batch_size)
+    steps = checks.steps_in_an_epoch(n, batch_size, drop_last)
     options = SampleOptions.checked(replicas, 0.95, rng, _NUMBERS_FOR_EACH_PAIR)
     return PairedRuns(
         n=n,
         position=checks.position("position", position, steps, steps - 1),
         component=None if component is None else checks.integer("component", component, 0, n - 1),
         epoch=checks.integer("epoch", epoch, 0),
-        batch_size=batch_size,
+        batch_size=int(batch_size),
+        drop_last=bool(drop_last),
         replicas=options.replicas,
         seed=options.seed,
     )

@@ -18,6 +18,7 @@ class OrderRecipe:
     n: int
     epoch: int
     used: int
+    used_in_a_whole_epoch: int
     stream: int
     pair: int
     slot: int
@@ -31,7 +32,9 @@ class OrderRecipe:
         last = prefixes_avoiding(component, self.stream, replica, self.n, self.used)
         swap_into(last, np.array([self.slot]), self.displaced)
         last[0, self.slot] = self.row_in_slot
-        return [rows.astype(np.int64) for rows in (*whole, last[0])]
+        return [
+            rows.astype(np.int64) for rows in (*whole[:, : self.used_in_a_whole_epoch], last[0])
+        ]
 
 
 @dataclass(frozen=True)

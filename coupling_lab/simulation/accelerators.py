@@ -66,7 +66,7 @@ def _advance(
     rule, stored = packing.rule(optimizer, state, problem.radius), packing.stored(source)
     orders = np.ascontiguousarray(steps.orders, dtype=np.int32)
     moving = packing.state(state)
-    run = StepArrays(orders, steps.edges, steps.sizes), packing.logbook(logbook)
+    run = StepArrays(orders, steps.edges, steps.sizes), packing.logbook(logbook, steps)
     if rule.kind == ADAM:  # its count of steps, which the rule has read
         state[-1][:] += len(steps.sizes)
 

@@ -1,4 +1,8 @@
-"""The loop that defines a run. Every kernel must agree with it."""
+"""The loop that defines a run. Every kernel must agree with it.
+
+A replica is one run among many that advance together. A slot is a place in an order, and a step
+uses the rows in a few consecutive slots.
+"""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -36,13 +40,19 @@ class Logbook:
 
     largest_gradient: float | None = None  # the largest norm of a single row's gradient
     iterate_sum: Floats | None = None  # of x before each step; it comes with gradient_sum
-    gradient_sum: Floats | None = None  # over every row used
+    gradient_sum: Floats | None = None  # of each step's gradient
+    by_step_size: bool = False  # whether a step counts in the sums by its size, or once
     row_gradients: Floats | None = None  # (replicas, slots of the orders, d)
 
-    def note(self, problem: Gradients, x: Floats, rows: Integers, mean: Floats, slot: int) -> None:
+    def weights(self, steps: Steps) -> Floats:
+        return steps.sizes if self.by_step_size else np.ones(len(steps.sizes))
+
+    def note(
+        self, problem: Gradients, x: Floats, rows: Integers, mean: Floats, slot: int, weight: float
+    ) -> None:
         if self.iterate_sum is not None and self.gradient_sum is not None:
-            self.iterate_sum += x
-            self.gradient_sum += rows.shape[1] * mean
+            self.iterate_sum += weight * x
+            self.gradient_sum += weight * mean
         if self.largest_gradient is None and self.row_gradients is None:
             return
         for block in blocks(rows.shape[1], x.size):
@@ -60,13 +70,13 @@ def run_steps(
     problem: Gradients, optimizer: Optimizer, state: State, steps: Steps, logbook: Logbook
 ) -> State:
     """The state after the steps. The one passed in may be overwritten."""
-    x, optimizer_state = state[0], state[1:]
+    x, optimizer_state, weights = state[0], state[1:], logbook.weights(steps)
     with np.errstate(over="ignore", invalid="ignore"):  # the caller checks for divergence
         for t, step_size in enumerate(steps.sizes):
             raise_if_stopped()
             rows = steps.orders[:, steps.edges[t] : steps.edges[t + 1]]
             gradient = problem.batch_gradient(x, rows)
-            logbook.note(problem, x, rows, gradient, steps.edges[t])
+            logbook.note(problem, x, rows, gradient, steps.edges[t], weights[t])
             x, optimizer_state = optimizer.step(x, gradient, optimizer_state, step_size)
             x = problem.project(x)
     return (x, *optimizer_state)

@@ -29,7 +29,7 @@ from coupling_lab.problems.losses.huber import HuberLoss
 from coupling_lab.problems.losses.least_squares import SquaredLoss
 from coupling_lab.problems.losses.logistic import LogisticLoss
 from coupling_lab.problems.quadratic import QuadraticProblem
-from coupling_lab.simulation.loop import Gradients, Logbook, State
+from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps
 from coupling_lab.simulation.stored_gradients import StoredGradients
 
 LOSS_CODES: dict[type, int] = {
@@ -94,9 +94,10 @@ def state(parts: State) -> StateArrays:
     return StateArrays(*(*parts, absent, absent)[:3])
 
 
-def logbook(wanted: Logbook) -> LogbookArrays:
+def logbook(wanted: Logbook, steps: Steps) -> LogbookArrays:
     return LogbookArrays(
         wanted.largest_gradient is not None,
+        wanted.weights(steps),
         _NO_SUM if wanted.iterate_sum is None else wanted.iterate_sum,
         _NO_SUM if wanted.gradient_sum is None else wanted.gradient_sum,
         _NO_GRADIENTS if wanted.row_gradients is None else wanted.row_gradients,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from coupling_lab import checks, seeds
+from coupling_lab.arguments import lists_arguments
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
@@ -21,7 +22,7 @@ from coupling_lab.progress import tracked
 from coupling_lab.results import Result
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
-from coupling_lab.simulation.walk import Draw, Walk, chunks
+from coupling_lab.simulation.walk import DrawOrders, Walk, chunks
 
 _DEFAULT_REPLICAS = 1024
 
@@ -63,7 +64,7 @@ class Run(Result):
         return [f"iterates of shape {self.iterates.shape}: (replicas, recorded points, d)"]
 
 
-def _draw(ordering: Ordering, settings: Mapping[str, Any]) -> Draw:
+def _draw(ordering: Ordering, settings: Mapping[str, Any]) -> DrawOrders:
     if settings["given"] is None:
         return ordering.draw
     (epoch, position, component), size = settings["given"], settings["batch_size"]
@@ -88,6 +89,7 @@ def _checked_condition(simulation: Simulation, given: Any) -> tuple[int, int, in
 
 @tracked("record")
 @serial_blas()
+@lists_arguments
 def record(
     problem: Problem,
     step_size: StepSize,
@@ -100,16 +102,25 @@ def record(
     given: tuple[int, int, int] | None = None,
     at: Iterable[tuple[int, int]] | None = None,
     batch_size: int = 1,
+    drop_last: bool = False,
     observe_G: bool = False,
     threads: int | None = None,
     rng: seeds.Rng = None,
 ) -> Run:
     """Run many replicas and keep the iterates at the (epoch, position) pairs in `at`.
 
-    `given=(epoch, position, component)` conditions on that component being used next there.
-    `ordering` may also be an integer array (replicas, epochs, n) to replay. By default one epoch
-    of 1024 replicas runs, or all of a replayed array, and only the end is kept. Under plain SGD the
-    largest gradient norm met is kept where no formula bounds it; `observe_G` always keeps it.
+    Two calls with one `rng`, of which one has `given`, are coupled: replica k has the same start in
+    both, and its orders differ only by the swap that brings the component into place.
+
+    Args:
+        epochs: by default one, or all of a replayed array
+        replicas: by default 1024, or all of a replayed array
+        ordering: any ordering, or an integer array (replicas, epochs, n) to replay
+        given: (epoch, position, component), to condition on that component coming next there
+        at: by default only the end; a position runs from 0 to the steps in an epoch
+        observe_G: keep the largest gradient norm met, even where a formula bounds it
+        threads: by default one for each core
+        <shared arguments>
 
     >>> import coupling_lab as cl
     >>> run = cl.record(cl.example(), 0.1, optimizer=cl.adam(), replicas=8, at=[(0, 9)], rng=0)
@@ -132,6 +143,7 @@ def record(
         optimizer=optimizer,
         ordering=ordering,
         batch_size=batch_size,
+        drop_last=drop_last,
     )
     if simulation.known_G is None:
         simulation.observe_gradients()

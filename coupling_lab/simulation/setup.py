@@ -1,8 +1,7 @@
 """The set-up that every run and measurement shares: its arguments, checked once."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,14 @@ from coupling_lab.simulation.schedules import Schedule, StepSize
 
 Start = ArrayLike | Callable[[np.random.Generator], ArrayLike] | None
 OrderingLike = str | Ordering | Callable[[np.random.Generator, int, int], ArrayLike] | object
+_WORK_OF_AN_EMPTY_ROW = 20
 AT_OPTIMUM: Any = object()  # as x0: x*, which is sought only once the other arguments are checked
 
 
 class Simulation:
     """Position i of an epoch is the iterate after i steps, and a time counts steps from the start.
-    A short last batch takes the mean of the rows that it has.
+    A short last batch takes the mean of the rows that it has, unless `drop_last` skips it. Step t
+    of an epoch uses the slots from `edges[t]` up to `edges[t + 1]`.
 
     With a random start, `x0` is one draw of it, which only sets scales.
     """
@@ -45,13 +46,15 @@ class Simulation:
         optimizer: Optimizer = PLAIN_SGD,
         ordering: OrderingLike = Reshuffle.name,
         batch_size: int = 1,
+        drop_last: bool = False,
     ) -> None:
         require_problem(problem)
         self.problem, self.epochs = problem, checks.integer("epochs", epochs, 1)
         self.ordering = as_ordering(ordering)
         self.batch_size = checks.integer("batch_size", batch_size, 1, problem.n)
-        self.edges = np.append(np.arange(0, problem.n, self.batch_size), problem.n)
-        self.steps = len(self.edges) - 1
+        self.drop_last = checks.flag("drop_last", drop_last)
+        self.steps = checks.steps_in_an_epoch(problem.n, self.batch_size, self.drop_last)
+        self.edges = np.minimum(self.batch_size * np.arange(self.steps + 1), problem.n)
         self.schedule = Schedule(step_size, self.epochs, self.steps)
         self.random_start = x0 if callable(x0) else None
         if callable(x0):
@@ -78,14 +81,6 @@ class Simulation:
         is_network = self.problem.convex is False and self.problem.constants_source == "given"
         self.observing = self.is_plain and not (is_network and self.batch_size > 1)
 
-    @contextmanager
-    def unobserved(self) -> Iterator[None]:
-        observing, self.observing = self.observing, False
-        try:
-            yield
-        finally:
-            self.observing = observing
-
     @property
     def settings(self) -> dict[str, Any]:
         """As a result remembers them."""
@@ -94,9 +89,14 @@ class Simulation:
             "step_size": self.schedule.setting,
             "x0": f"random: {checks.label(self.random_start)}" if self.random_start else self.x0,
             "batch_size": self.batch_size,
+            **({"drop_last": True} if self.drop_last else {}),
             "optimizer": repr(self.optimizer),
             "ordering": repr(self.ordering),
         }
+
+    def work(self, time: int) -> float:
+        """Roughly the numbers that one replica handles until then. A billion take half a second."""
+        return time * self.batch_size * (self.problem.d + _WORK_OF_AN_EMPTY_ROW)
 
     def position(self, value: Any, name: str = "position", *, or_end: bool = False) -> int:
         return checks.position(name, value, self.steps, self.steps - (not or_end))
@@ -130,10 +130,6 @@ class Simulation:
     def initial_state(self, seed: int, replicas: range) -> State:
         x = self.starts(seed, replicas)
         return (x, *self.optimizer.init(x))
-
-    def part_of_epoch(self, orders: Integers, epoch: int, begin: int, end: int) -> Steps:
-        """The steps from position `begin` to `end`. `orders` may stop there."""
-        return Steps(orders, self.edges[begin : end + 1], self.schedule.of_epoch(epoch)[begin:end])
 
     def advance(
         self,

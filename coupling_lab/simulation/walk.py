@@ -1,6 +1,6 @@
 """A chunk of replicas on its way through the epochs: where the ordering meets the loop."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,7 +19,7 @@ _CHUNKS_FOR_THREADS = 8
 _ENTRIES_WORTH_A_CHUNK = 9 * 10**6  # a kernel's work for 3 ms; Python adds 0.2 ms to each chunk
 _GRADIENTS_IN_A_CHUNK = 2**23  # numbers kept for an ordering that sees them
 
-Draw = Callable[[int, range, Integers, int], Orders]
+DrawOrders = Callable[[int, range, Integers, int], Orders]
 
 
 def chunks(simulation: Simulation, replicas: int, extra: int = 0) -> list[range]:
@@ -53,7 +53,7 @@ class Walk:
         seed: int,
         replicas: range,
         *,
-        draw: Draw | None = None,
+        draw: DrawOrders | None = None,
         on_orders: Callable[[Integers, Orders], object] | None = None,
     ) -> None:
         self.simulation, self.replicas, self.on_orders = simulation, replicas, on_orders
@@ -69,8 +69,9 @@ class Walk:
     def x(self) -> Floats:
         return self.state[0]
 
-    def keep_sums(self) -> tuple[Floats, Floats]:
-        """From now on, add up the iterates before each step, and the gradients of all rows used."""
+    def keep_sums(self, by_step_size: bool = False) -> tuple[Floats, Floats]:
+        """From now on, add up the iterates before each step, and the steps' gradients."""
+        self.logbook.by_step_size = by_step_size
         self.logbook.iterate_sum, self.logbook.gradient_sum = np.zeros((2, *self.x.shape))
         return self.logbook.iterate_sum, self.logbook.gradient_sum
 
@@ -82,6 +83,10 @@ class Walk:
             count = min(_SLOTS_IN_A_BLOCK // n, simulation.epochs - epoch)
             self._loaded = range(epoch, epoch + (max(count, 1) if gradients is None else 1))
             if gradients is not None and epoch:
+                for slot in range(simulation.edges[-1], n):  # dropped rows, which no step met
+                    gradients[:, slot] = simulation.problem.gradient(
+                        self.x, self._orders[:, 0, slot]
+                    )
                 last = self._seed, self.replicas, epoch, self._orders[:, 0], gradients
                 self._orders = simulation.ordering.reorder(*last)[:, None]
             else:
@@ -90,23 +95,19 @@ class Walk:
                 self.on_orders(np.array(self._loaded), self._orders)
         return self._orders[:, epoch - self._loaded.start]
 
-    def steps_until(self, stop: int) -> Iterator[Steps]:
-        """Hand out the steps up to time `stop`, a block of epochs at a time."""
-        simulation, n = self.simulation, self.simulation.problem.n
+    def advance_to(self, stop: int) -> Floats:
+        """Run until time `stop`, a block of epochs at a time, and return x."""
+        simulation, used = self.simulation, self.simulation.edges[-1]
         while self.time < stop:
             self.orders()
             epochs = np.array(self._loaded)
-            starts = n * np.arange(len(epochs))[:, None] + simulation.edges[:-1]
-            edges = np.append(starts, n * len(epochs))
+            starts = used * np.arange(len(epochs))[:, None] + simulation.edges[:-1]
+            edges = np.append(starts, used * len(epochs))
             sizes = simulation.schedule.sizes(epochs).ravel()
             first = self._loaded.start * simulation.steps
             begin, end = self.time - first, min(stop - first, len(sizes))
+            orders = self._orders[:, :, :used].reshape(len(self.replicas), -1)
+            steps = Steps(orders, edges[begin : end + 1], sizes[begin:end])
+            self.state = simulation.advance(self.state, steps, self.logbook, self.source)
             self.time = first + end
-            orders = self._orders.reshape(len(self.replicas), -1)
-            yield Steps(orders, edges[begin : end + 1], sizes[begin:end])
-
-    def advance_to(self, stop: int) -> Floats:
-        """Run until time `stop`, and return x."""
-        for steps in self.steps_until(stop):
-            self.state = self.simulation.advance(self.state, steps, self.logbook, self.source)
         return self.x

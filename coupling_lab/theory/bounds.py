@@ -15,12 +15,11 @@ def smoothness(problem: Problem) -> float:
     return problem.L if problem.L is not None and math.isfinite(problem.L) else math.nan
 
 
-def coupling_bounds(
-    simulation: Simulation, step_size: float, G: float, position: Any, p: int
-) -> tuple[float, Any]:
-    """2αG/b, and the sharp bound, which is that times (ib/n)^(1/p)."""
-    bound = float(2 * step_size * G / simulation.batch_size)
-    return bound, bound * (simulation.edges[position] / simulation.problem.n) ** (1 / p)
+def coupling_bound(simulation: Simulation, step_size: float, G: float, shared: int = 0) -> float:
+    """2αG/b for the one step in which twins differ, and that for two more steps in each of the
+    `shared` earlier epochs of the same permutation. The sharp bound is this times q^(1/p)."""
+    shortest = simulation.edges[-1] - simulation.edges[-2]
+    return float(2 * step_size * G * (1 / simulation.batch_size + 2 * shared / shortest))
 
 
 def swap_factors(simulation: Simulation, epoch: int, position: int) -> Floats | None:
@@ -45,11 +44,29 @@ def drift_bound(step_size: float, G: float, suboptimality: float, position: Any)
     return 5 * position * step_size**2 * G**2 + 2 * position * step_size * suboptimality
 
 
-def epoch_error_bound(simulation: Simulation, G: float, suboptimality: float) -> float:
-    """L² times the drift bound's mean over the epoch's rows."""
-    position = np.average(np.arange(simulation.steps), weights=np.diff(simulation.edges))
+def row_weights(simulation: Simulation) -> Floats:
+    """Each slot's weight in the mean gradient that the first epoch steps along. Dropped is 0."""
+    step_sizes, batches = simulation.schedule.of_epoch(0), np.diff(simulation.edges)
+    weights = np.repeat(step_sizes / step_sizes.sum() / batches, batches)
+    return np.pad(weights, (0, simulation.problem.n - len(weights)))
+
+
+def variance_of_sum(weights: Floats) -> float:
+    """Of rows with unit variance, in a uniform order, summed with these weights."""
+    n, centred = len(weights), weights - weights[0]  # equal weights then give exactly 0
+    return float(n * np.var(centred) * n / max(n - 1, 1))
+
+
+def epoch_error_bound(
+    simulation: Simulation, G: float, suboptimality: float, variance: float
+) -> float:
+    """Unequal weights leave a floor of the gradients' `variance` at x0. The rest is the gradients'
+    change, whose mean square is at most L² times the drift bound's weighted mean."""
+    step_sizes = simulation.schedule.of_epoch(0)
+    position = np.average(np.arange(simulation.steps), weights=step_sizes)
     drift = drift_bound(simulation.schedule.largest, G, suboptimality, position)
-    return float(smoothness(simulation.problem) ** 2 * drift)
+    floor = variance * variance_of_sum(row_weights(simulation))
+    return float((math.sqrt(floor) + smoothness(simulation.problem) * np.sqrt(drift)) ** 2)
 
 
 def shuffling_variance_bound(simulation: Simulation, sigma_squared: float) -> float:

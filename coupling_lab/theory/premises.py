@@ -1,13 +1,18 @@
-"""What the bounds rest on: G, the hypotheses, and the verdict that they allow."""
+"""What a bound rests on: G, the hypotheses, and the verdict that they allow."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any, Literal
+
+import numpy as np
 
 from coupling_lab import checks
 from coupling_lab.results import Result
-from coupling_lab.simulation.pilot import Pilot
+from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.setup import Simulation
+from coupling_lab.theory import hypotheses
 
 GradientBound = float | Literal["observed"] | None
 
@@ -24,17 +29,6 @@ class BoundedResult(Result):
     G_source: str
     unmet: tuple[str, ...]
     assumed: tuple[str, ...]
-
-    def _premise_columns(self) -> dict[str, Any]:
-        return Premises(self.G, self.G_source, self.unmet, self.assumed).columns()
-
-    def _premise_lines(self) -> list[str]:
-        known = [] if math.isnan(self.G) else [f"G = {self.G:.4g} ({self.G_source})"]
-        return [*known, *caveat_lines(self.unmet, self.assumed)]
-
-
-def caveat_lines(unmet: tuple[str, ...], assumed: tuple[str, ...]) -> list[str]:
-    return [*(f"unmet: {words}" for words in unmet), *(f"assumed: {words}" for words in assumed)]
 
 
 def verdict(lower: float, upper: float, bound: float) -> str:
@@ -59,7 +53,7 @@ class Premises:
         return self.G if self.is_plain else math.nan
 
     def failing(self, *unmet: str) -> "Premises":
-        return replace(self, unmet=self.unmet + unmet)
+        return replace(self, unmet=tuple(dict.fromkeys(self.unmet + unmet)))
 
     def verdict(self, lower: float, upper: float, bound: float) -> str:
         """An observed G grows with an unstable run, so outside the theorem it confirms nothing."""
@@ -70,9 +64,6 @@ class Premises:
     def fields(self) -> dict[str, Any]:
         """Those of a BoundedResult."""
         return {name: getattr(self, name) for name in ("G", "G_source", "unmet", "assumed")}
-
-    def columns(self) -> dict[str, Any]:
-        return {**self.fields(), "unmet": "; ".join(self.unmet), "assumed": "; ".join(self.assumed)}
 
 
 def checked_G(simulation: Simulation, G: Any) -> GradientBound:
@@ -87,6 +78,11 @@ def checked_G(simulation: Simulation, G: Any) -> GradientBound:
     return G
 
 
+def longest_gradient(trial: TrialRun) -> float:
+    """A G for sizing what a sample missed: the known one, or the longest at the trial's points."""
+    return max(trial.simulation.known_G or 0.0, float(np.max(trial.gradient_norms)))
+
+
 def sampling_assumptions(simulation: Simulation) -> tuple[str, ...]:
     """The rare events that no sample can rule out."""
     problem, unseen = simulation.problem, simulation.ordering.assumed
@@ -95,45 +91,47 @@ def sampling_assumptions(simulation: Simulation) -> tuple[str, ...]:
     return unseen
 
 
-def curvature_hypotheses(simulation: Simulation, step_size: float) -> tuple[list[str], list[str]]:
-    """Those unmet and those assumed, of what keeps a step from parting two iterates."""
-    problem, unmet, assumed = simulation.problem, [], []
+def _assumed_curvature(simulation: Simulation) -> list[str]:
+    problem, assumed = simulation.problem, []
     is_given = problem.constants_source == "given"
-    if problem.convex is False:
-        cause = "the problem is not declared convex" if is_given else "some component is not convex"
-        unmet.append(f"convexity: {cause}")
-    elif problem.convex is None or is_given:
+    if problem.convex is None or (problem.convex and is_given):
         assumed.append("convexity: every component is convex")
     if problem.L is None:
         assumed.append("smoothness: every component is L-smooth, with the step size at most 2/L")
-    elif math.isinf(problem.L):
-        unmet.append("smoothness: the loss has a kink, so it is not smooth for any L")
-    elif step_size > problem.step_limit * (1 + 1e-12):
-        unmet.append(f"step size: {step_size:.6g} is above 2/L = {problem.step_limit:.6g}")
-    if problem.L is not None and is_given:
+    elif is_given:
         assumed.append(f"smoothness: every component is L-smooth with the given L = {problem.L:g}")
-    return unmet, assumed
+    return assumed if simulation.is_plain else []
 
 
-def premises(pilot: Pilot, step_size: float, G: GradientBound) -> Premises:
-    """For the runs so far, whose epoch's largest step is `step_size`."""
-    simulation = pilot.simulation
+def premises(
+    trial: TrialRun,
+    step_size: float,
+    G: GradientBound,
+    theorem: Sequence[hypotheses.Hypothesis] = hypotheses.COUPLING,
+) -> Premises:
+    """For the runs so far, where the theorem's α is `step_size`."""
+    simulation = trial.simulation
     source, value = simulation.problem.constants_source, simulation.known_G
     if G is not None:
         source, value = "given", None if isinstance(G, str) else G
     observed = 0.0
     if source == "given" or value is None:
-        # Of any component, used or not, at x0 and at some visited points; or met in any run.
-        observed = max(simulation.largest_gradient, *(n.max() for n in pilot.gradient_norms))
+        # Of any component, used or not, at the trial's points; or met in any run.
+        observed = max(simulation.largest_gradient, float(np.max(trial.gradient_norms)))
     if value is None:
-        source, value = "observed", float(observed)
+        source, value = "observed", observed
 
-    unmet, assumed = curvature_hypotheses(simulation, step_size)
-    if not simulation.is_plain:
-        unmet = [f"optimiser: the bounds are proved for plain SGD, not for {simulation.optimizer}"]
-        assumed = []
-    elif assumed and not unmet and pilot.twins_parted:
-        unmet.append("stability: steps drove twins apart, so the loss is not convex or α > 2/L")
+    unmet, assumed = (
+        [*hypotheses.unmet(theorem, simulation, step_size)],
+        _assumed_curvature(simulation),
+    )
+    parted = (
+        hypotheses.a_step_parts(simulation, *two, step_size) for two in pairwise(trial.points)
+    )
+    if assumed and not unmet and any(parted):
+        unmet.append(
+            "stability: a step drives iterates apart, so the loss is not convex or α > 2/L"
+        )
     if not simulation.guard.typical_gradient and not simulation.random_start:
         unmet.append("start: x0 is stationary for every component, so no gradient ever moves a run")
     if observed > value * (1 + 1e-9):
@@ -142,15 +140,6 @@ def premises(pilot: Pilot, step_size: float, G: GradientBound) -> Premises:
         assumed.append(f"gradient bound: no gradient is longer than the given G = {value:g}")
     assumed += sampling_assumptions(simulation)
     return Premises(value, source, tuple(unmet), tuple(assumed), simulation.is_plain)
-
-
-def optimum_hypotheses(simulation: Simulation) -> tuple[str, ...]:
-    """Those unmet, of the results that expand F about x*."""
-    problem = simulation.problem
-    if math.inf == problem.L:
-        return ("smoothness: the loss has a kink",)
-    is_interior = problem.is_stationary(problem.minimizer())
-    return () if is_interior else ("interior optimum: ∇F(x*) is not zero",)
 
 
 def require_off_kinks(simulation: Simulation) -> None:

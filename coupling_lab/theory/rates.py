@@ -11,6 +11,8 @@ from coupling_lab import checks
 from coupling_lab.checks import Floats
 from coupling_lab.problems.base import Problem
 from coupling_lab.simulation.schedules import Decreasing, StepSize
+from coupling_lab.simulation.setup import Simulation
+from coupling_lab.theory import hypotheses
 from coupling_lab.theory.bounds import smoothness
 
 Rule = str | float | Decreasing | Sequence[float] | Floats | Callable[[int, int], StepSize]
@@ -31,6 +33,11 @@ class StepRule:
     def name(self) -> str:
         is_named = isinstance(self.rule, str)
         return checks.one_of("rule", self.rule, EXPONENT_OF_RULE) if is_named else "own"
+
+    def is_void(self, simulation: Simulation) -> bool:
+        """Whether its theorem fails however many epochs there are."""
+        theorem = hypotheses.ACCELERATION if self.name == "many_epochs" else hypotheses.COUPLING
+        return bool(hypotheses.unmet(theorem, simulation, 0.0))
 
     def constants(self, problem: Problem, x0: Floats) -> tuple[float, float]:
         """D and G, which the convex rule needs before any run."""
@@ -70,15 +77,22 @@ class StepRule:
         return smoothness(problem) * D**2 / (4 * total_steps) + 3 * G * D / math.sqrt(total_steps)
 
 
-def default_rule(problems: Sequence[Problem], batch_size: int, epochs: list[int], l: float) -> str:
+def default_rule(
+    problems: Sequence[Problem],
+    batch_size: int,
+    epochs: list[int],
+    l: float,
+    drop_last: bool = False,
+) -> str:
     """The sharpest theorem whose steps are all stable."""
     if not all(problem.mu for problem in problems):
         return "convex"
     uncapped = StepRule("many_epochs", l, None, None)
-    is_stable = all(
-        uncapped.step_size(problem, np.zeros(0), -(-problem.n // batch_size), count)
-        <= problem.step_limit
-        for problem in problems
-        for count in epochs
-    )
-    return "many_epochs" if is_stable else "few_epochs"
+    for problem in problems:
+        steps = checks.steps_in_an_epoch(problem.n, batch_size, drop_last)
+        if (
+            max(uncapped.step_size(problem, np.zeros(0), steps, K) for K in epochs)
+            > problem.step_limit
+        ):
+            return "few_epochs"
+    return "many_epochs"

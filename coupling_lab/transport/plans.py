@@ -21,6 +21,13 @@ class TransportPlan:
     mass: Floats
     potential: Floats | None = None
     excess: float = 0.0
+    source_potential: Floats | None = None
+
+    @property
+    def potentials(self) -> tuple[Floats, Floats]:
+        """At the sources and at the targets. Their sum never exceeds the cost between the two."""
+        assert self.source_potential is not None and self.potential is not None
+        return self.source_potential, self.potential
 
 
 def match_in_order(supply: Integers, demand: Integers) -> tuple[Integers, Integers, Floats]:
@@ -39,4 +46,10 @@ def monotone_plan(
     x_order, y_order = np.argsort(x), np.argsort(y)
     sources, targets, mass = match_in_order(supply[x_order], demand[y_order])
     sources, targets = x_order[sources], y_order[targets]
-    return TransportPlan(float(mass @ np.abs(x[sources] - y[targets]) ** p), sources, targets, mass)
+    costs = np.abs(x[sources] - y[targets]) ** p
+    # Along the plan, a source's potential rises by what the last target would pay more for it.
+    rises = np.abs(x[sources[1:]] - y[targets[:-1]]) ** p - costs[:-1]
+    at_sources, at_targets = np.zeros(len(x)), np.zeros(len(y))
+    at_sources[sources] = np.append(0.0, np.cumsum(rises))
+    at_targets[targets] = costs - at_sources[sources]
+    return TransportPlan(float(mass @ costs), sources, targets, mass, at_targets, 0.0, at_sources)

@@ -1,10 +1,11 @@
 """Exact transport between weighted clouds.
 
-`solve`, `solve_costs` and `sorted_plan` take any non-negative masses and normalise them. Whole
+`solve` and `solve_costs` take any non-negative masses and normalise them. Whole
 numbers stay exact, and others are rounded to 2⁻⁵⁰ of the total. `wasserstein` rounds none.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,18 +29,13 @@ def cost_matrix(x: Floats, y: Floats, p: int) -> Floats:
     return cdist(x, y, "sqeuclidean" if p == 2 else "euclidean")
 
 
-def sorted_plan(x: Floats, a: Floats, y: Floats, b: Floats, p: int) -> TransportPlan:
-    """Like `solve`, for points on a line."""
-    supply, demand = rounded_masses(a, b)
-    return monotone_plan(x, supply, y, demand, p)
-
-
 def solve(
     x: Floats, a: Floats, y: Floats, b: Floats, p: int, *, dual: bool = False
 ) -> TransportPlan:
     """Transport masses `a` at the rows of x to masses `b` at the rows of y."""
-    if x.shape[1] == 1 and not dual:
-        return sorted_plan(x[:, 0], a, y[:, 0], b, p)
+    if x.shape[1] == 1:
+        supply, demand = rounded_masses(a, b)
+        return monotone_plan(x[:, 0], supply, y[:, 0], demand, p)
     what = f"exact transport between {len(x):,} and {len(y):,} points"
     checks.fits_in_memory(what, _BYTES_FOR_EACH_PAIR * len(x) * len(y), "Use fewer points.")
     return solve_costs(cost_matrix(x, y, p), a, b, dual=dual)
@@ -57,17 +53,19 @@ def solve_costs(costs: Floats, a: Floats, b: Floats, *, dual: bool = False) -> T
             sources, targets = linear_sum_assignment(shifted)
             mass = np.full(len(a), 1 / len(a))
             return TransportPlan(float(costs[sources, targets].mean()), sources, targets, mass)
-    return simplex.certified_plan(costs, *rounded_masses(a, b))
+    plan = simplex.certified_plan(costs, *rounded_masses(a, b))
+    return replace(plan, source_potential=(costs - plan.potential).min(axis=1)) if dual else plan
 
 
-def merge_duplicates(points: Floats, masses: Floats) -> tuple[Floats, Floats]:
+def distinct_rows(points: Floats) -> tuple[Floats, Integers]:
+    """Those rows in the order in which they first come, and each point's place among them."""
     # Points that already differ in a sum of their coordinates need no sorting by rows.
     if np.diff(np.sort(points.sum(axis=1))).all():
-        return points, masses
+        return points, np.arange(len(points))
     rows = np.ascontiguousarray(points).view(f"V{8 * points.shape[1]}").ravel()
     _, first, groups = np.unique(rows, return_index=True, return_inverse=True)
     in_order = np.argsort(first)
-    return points[first[in_order]], np.bincount(groups, masses).astype(masses.dtype)[in_order]
+    return points[first[in_order]], np.argsort(in_order)[groups]
 
 
 def _cost_of_long_masses(x: Floats, supply: Integers, y: Floats, demand: Integers, p: int) -> float:

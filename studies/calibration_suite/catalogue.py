@@ -7,7 +7,7 @@ sample would often not meet a given row in a given slot.
 from functools import partial
 from itertools import product
 
-from . import distances, hidden, optimizers, pairs, runs
+from . import distances, hidden, jumps, optimizers, own_bias, pairs, runs, schedules
 from .checks import Case
 from .data import KINDS, KINDS_FOR_OPTIMUM, ONES, STEPS, make
 from .optimizers import Training
@@ -47,6 +47,8 @@ def _known_hard():
 
 def _hidden_rows():
     yield Case("hidden rows", "outliers of two sizes", "n = 2000", hidden.outliers_of_two_sizes)
+    yield Case("hidden rows", "many medium outliers", "n = 50000", hidden.many_medium_outliers)
+    yield Case("hidden rows", "a curved row", "n = 10000", hidden.curved_row)
     for variant in ("plain", "rotated", "Adam"):
         yield Case("hidden rows", "rare features", variant, partial(hidden.rare_features, variant))
     yield Case(
@@ -145,5 +147,8 @@ def cases():
         _twins,
         _other_training,
         distances.cases,
+        jumps.cases,
+        own_bias.cases,
+        schedules.cases,
     )
     return {case.name: case for group in groups for case in group()}

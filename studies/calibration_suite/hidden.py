@@ -9,7 +9,7 @@ import coupling_lab as cl
 
 from .checks import Check
 from .pairs import ENCLOSES
-from .truths import laws, line
+from .truths import laws, line, moments
 
 _RARE_FEATURES = 10
 
@@ -36,6 +36,38 @@ def outliers_of_two_sizes(seed, n=2000):
     yield Check("mean_distance", limits.lower, limits.upper, shift.mean(), cost.mean(), ENCLOSES)
     offset = cl.settled_offset(problem, 0.5, epochs=4, rng=seed)
     yield Check("offset", offset.lower, offset.upper, 0.0)
+
+
+@cache
+def _many_medium(n):
+    y = np.random.default_rng(0).normal(size=n) / 10
+    y[0], y[1:101] = 10_000.0, 100.0
+    return cl.least_squares(np.ones((n, 1)), y), y
+
+
+def many_medium_outliers(seed, n=50_000):
+    """A hundred y of 100 have 1% of the variance, but half of the mean."""
+    problem, y = _many_medium(n)
+    result = cl.coupling_distance(
+        problem, 0.5, position=20, component=int(y.argmin()), p=1, rng=seed
+    )
+    yield Check("W_1", result.lower, result.upper, (1 - 0.5**20) * (y.mean() - y.min()) / (n - 1))
+
+
+@cache
+def _curved_row(n, step_size, position):
+    a, y = np.ones(n), 1 + np.random.default_rng(0).normal(size=n)
+    a[0], y[0] = 30.0, 0.0
+    rows = line.Line(a, y, 0)
+    truth = moments.gradient_bias(rows, moments.follow(rows, step_size, 0.0))[position]
+    return cl.least_squares(a[:, None], y), truth
+
+
+def curved_row(seed, n=10_000):
+    """Its gradient stays ordinary, but its curvature makes all of the gradient's bias."""
+    problem, truth = _curved_row(n, 1e-7, 100)
+    result = cl.iterate_bias(problem, 1e-7, position=100, rng=seed)
+    yield Check("gradient", result.gradient_lower, result.gradient_upper, truth)
 
 
 @cache

@@ -41,7 +41,7 @@ def _ordinary_row(data):
     return int(data.y.argmin()) if data.kind in ONES else 0
 
 
-def _basis(least, most, otherwise):
+def basis_of(least, most, otherwise):
     return "exact" if np.allclose(least, most, rtol=1e-9, atol=0) else otherwise
 
 
@@ -53,7 +53,7 @@ def distance(data, step_size, seed, position):
         least, most = (bound[row] for bound in _bounds(data, step_size, position, p))
         if position <= 2:
             least = most = _enumerated(data, step_size, position, row, p)
-        basis = _basis(least, most, OVERLAPS)
+        basis = basis_of(least, most, OVERLAPS)
         yield Check(f"W_{p}", result.lower, result.upper, most, least, basis)
 
 
@@ -86,9 +86,9 @@ def coupling_map(data, step_size, seed, p):
     least, most = bounds[:, 0, rows], bounds[:, 1, rows]
     for cell in np.ndindex(least.shape):
         name = f"position {positions[cell[0]]}, {('ordinary', 'special')[cell[1]]} row"
-        basis = _basis(least[cell], most[cell], ENCLOSES)
+        basis = basis_of(least[cell], most[cell], ENCLOSES)
         yield Check(name, result.lower[cell], result.upper[cell], least[cell], most[cell], basis)
-    basis = _basis(least, most, "below the shift")
+    basis = basis_of(least, most, "below the shift")
     yield Check("joint_lower", result.joint_lower, np.inf, least, basis=basis)
 
 
@@ -126,4 +126,4 @@ def iterate_bias(data, step_size, seed, position, epoch=0, momentum=False):
     if epoch == 0 and not momentum:
         least, most = (bound.mean() for bound in _bounds(data, step_size, position, 1))
         limits = result.mean_distance.lower, result.mean_distance.upper
-        yield Check("mean_distance", *limits, least, most, _basis(least, most, ENCLOSES))
+        yield Check("mean_distance", *limits, least, most, basis_of(least, most, ENCLOSES))

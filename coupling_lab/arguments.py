@@ -1,0 +1,36 @@
+"""The arguments that many public functions share, described once for all of their docstrings."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_MARKER = "    <shared arguments>"
+_SHARED = {
+    "problem": "from logistic, custom, from_torch or the like",
+    "step_size": "a number, decreasing(), a table by epoch or step, or a function of the two",
+    "position": "the steps already taken in the epoch, or a fraction of it below 1",
+    "component": "the row that comes next",
+    "epoch": "counted from 0",
+    "epochs": "how many to run",
+    "p": "the order of the distance, 1 or 2",
+    "replicas": "how many independent runs",
+    "x0": "the start, or a function of a generator that draws one; by default zero",
+    "optimizer": "sgd(), adam(), or an object with init and step",
+    "ordering": 'a name such as "reshuffle", buffer_shuffle(), grab(), or your own',
+    "batch_size": "the rows in a step; a short last batch steps along its own mean",
+    "drop_last": "skip a short last batch instead, as PyTorch's DataLoader does",
+    "confidence": "the chance with which an interval holds the truth",
+    "G": 'your own bound on the gradients\' norms, or "observed", in place of the proved one',
+    "rng": "a seed, a NumPy generator, or None for a fresh seed",
+}
+
+
+def lists_arguments(function: Function) -> Function:
+    """At the docstring's marker, list each shared argument that it has not described itself."""
+    text = inspect.cleandoc(function.__doc__ or "")
+    names = [name for name in inspect.signature(function).parameters if f"    {name}: " not in text]
+    lines = (f"    {name}: {_SHARED[name]}" for name in names if name in _SHARED)
+    function.__doc__ = text.replace(_MARKER, "\n".join(lines))
+    return function

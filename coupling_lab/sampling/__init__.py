@@ -1,0 +1,1 @@
+"""Which orders to draw, and their weights: a row law, a slot law, and the tilt towards both."""

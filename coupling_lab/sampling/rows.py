@@ -1,0 +1,92 @@
+"""The row law: which rows a measurement may depend on far more than on most.
+
+It is read from every row's gradient at three points: the start, and the middle and the end of one
+trial run. It only guides the sampling. An estimate stays unbiased whatever the law is.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from coupling_lab import seeds
+from coupling_lab.checks import Floats
+from coupling_lab.problems.base import Problem
+from coupling_lab.simulation.setup import Simulation
+from coupling_lab.simulation.walk import Walk
+
+_MOST_WHITENING_WORK = 2e9  # n·d²: about a fifth of a second
+_RIDGE = 1e-6  # of the gradients' mean square: a direction fainter than this is not a rare one
+_ROUNDING = 1e-12  # of a gradient's norm
+
+
+def law_of(*scores: Floats) -> Floats:
+    """The law that serves each of these scores equally. No row's chance is quite zero."""
+    laws = [each / each.sum() for each in scores if each.any()]
+    law = np.sum(laws, axis=0) + np.full(len(scores[0]), 1e-6 / len(scores[0]))
+    return law / law.sum()
+
+
+def squared(sizes: Floats) -> Floats:
+    """In proportion to the squares, which themselves might overflow."""
+    return (sizes / (sizes.max() or 1.0)) ** 2
+
+
+def changes(norms: list[Floats]) -> Floats:
+    """How much each row's gradient norm varies between points: a sign of its curvature."""
+    spread = np.ptp(norms, axis=0)
+    return np.where(spread > _ROUNDING * np.max(norms, axis=0), spread, 0.0)
+
+
+def leverages(problem: Problem, x: Floats) -> Floats:
+    """Large for a row that moves x in a direction which few others do, such as a rare feature's.
+
+    Its gradient may be ordinary, but no later row makes the run forget it. Where whitening the
+    gradients costs too much, only the coordinates are tried as directions.
+    """
+    if problem.d >= problem.n or problem.n * problem.d**2 > _MOST_WHITENING_WORK:
+        return problem.gradient_leverages(x)
+    unit = problem.gradient_distances(x).max() or 1.0
+    blocks = [block / unit for block in problem.gradients_at(x)]
+    moments = sum(block.T @ block for block in blocks)
+    inverse = np.linalg.inv(moments + _RIDGE * (np.trace(moments) or 1.0) * np.eye(problem.d))
+    return np.concatenate([np.abs(np.einsum("kj,kj->k", rows @ inverse, rows)) for rows in blocks])
+
+
+class TrialRun:
+    """One run until `time`, and what the rows' gradients look like along it."""
+
+    def __init__(self, simulation: Simulation, time: int, seed: int) -> None:
+        self.simulation, self.time = simulation, time
+        walk = Walk(simulation, seeds.derive(seed, "trial"), range(1))
+        self.points = [simulation.x0, *(walk.advance_to(t)[0].copy() for t in (time // 2, time))]
+        self.largest_norm = max(float(np.linalg.norm(point)) for point in self.points)
+
+    @cached_property
+    def gradient_norms(self) -> list[Floats]:
+        """‖∇f_r‖ for every row, at each point."""
+        later = map(self.simulation.problem.gradient_distances, self.points[1:])
+        return [self.simulation.guard.gradient_norms, *later]
+
+    @cached_property
+    def deviations(self) -> list[Floats]:
+        """‖∇f_r − ∇F‖ for every row, at each point."""
+        problem = self.simulation.problem
+        return [problem.gradient_distances(x, problem.full_gradient(x)) for x in self.points]
+
+    @property
+    def rows_are_alike(self) -> bool:
+        # For sparse rows a deviation comes from a difference of squares, which halves its digits.
+        return bool(np.max(self.deviations) <= 1e-7 * np.max(self.gradient_norms))
+
+    def scores(self) -> dict[str, Floats]:
+        problem, (start, _, end) = self.simulation.problem, self.points
+        return {
+            "length": law_of(*self.deviations),  # for a mean, where outliers are of two sizes
+            "square": law_of(*map(squared, self.deviations)),  # for a mean square
+            "leverage": law_of(leverages(problem, start), leverages(problem, end)),
+            "curvature": squared(changes(self.gradient_norms)),  # a long row may be quiet at x*
+        }
+
+    @cached_property
+    def row_law(self) -> Floats:
+        return law_of(*self.scores().values())

@@ -1,0 +1,149 @@
+"""Each device of the estimator earns its place: a case holds with it, and fails without it."""
+
+import numpy as np
+import pytest
+from calibration_suite.data import make
+from calibration_suite.runs import suboptimality
+from test_calibration import CASES, cells, falls_short
+
+import coupling_lab as cl
+from coupling_lab import gaps, intervals
+from coupling_lab.coupling import bracket, families, upper
+from coupling_lab.measurements import bias, mapping
+from coupling_lab.sampling import rows, runs, slots
+
+
+def without_scores(*names):
+    scores = rows.TrialRun.scores
+
+    def others(trial):
+        kept = {name: each for name, each in scores(trial).items() if name not in names}
+        return kept or {"uniform": np.ones(trial.simulation.problem.n)}
+
+    return rows.TrialRun, "scores", others
+
+
+def plain_picks(orders, first, law, by_row, levels, pick=families.pick_slots):
+    return pick(orders, first, law, np.ones(len(by_row)), levels)
+
+
+def uniform_swaps(place, law=families.swap_law):
+    return (law(place) > 0) / np.count_nonzero(law(place))
+
+
+def one_group(simulation, rows, times, *_):
+    return [times]
+
+
+def case(words):
+    (name,) = (name for name in CASES if words in name)
+    return name
+
+
+# For each device: how to switch it off, the words that pick out its case, and enough seeds.
+FOR_COVERAGE = {
+    "the row law": (without_scores("length", "square", "leverage", "curvature"), "convergence | one outlier | hard", 12),
+    "leverages": (without_scores("leverage"), "rare features | rotated", 20),
+    "curvatures": (without_scores("curvature"), "a curved row", 20),
+    "the ladder": ((slots, "_curvatures", lambda *_: [0.0]), "drift | one outlier | n = 5000; b = 1; α = 0.5", 20),
+    "the contrast": ((slots, "_contrast", lambda effects: effects), "epoch_error | one outlier | n = 2001; b = 2;", 20),
+    "momentum": ((slots, "_with_momentum", lambda sizes, _: sizes), "0.3 from 3000", 60),
+    "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16", 30),
+    "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard", 3),
+    "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts", 3),
+    "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge", 12),
+}  # fmt: skip
+FOR_WIDTH = {
+    "lengths": (without_scores("length"), "many medium outliers"),
+    "picks by the slot law": ((families, "swap_law", uniform_swaps), "distance | one outlier | n = 2000"),
+    "picks by the row law": ((families, "pick_slots", plain_picks), "coupling_distance | one outlier | small"),
+    "a time's own runs": ((runs, "share_runs", one_group), "drift | one outlier | hard"),
+    "more runs for GraB": ((runs, "_MOST_EXTRA_WORK", 0), "grab | one outlier | 1/"),
+    "transport": ((upper, "_LARGEST_GROUP", 0), "weak effect | n = 200, d = 1, position 100, 4096"),
+    "projections": ((bracket, "_WIDEST_SPACING", 0), "two values | n = 200, d = 1, position 100, 4096"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("device", FOR_COVERAGE)
+def test_coverage_fails_without(device, monkeypatch):
+    switch, words, seeds = FOR_COVERAGE[device]
+    assert not falls_short(cells(case(words), seeds)).any()
+    monkeypatch.setattr(*switch)
+    assert falls_short(cells(case(words), seeds)).any()
+
+
+@pytest.mark.parametrize("device", FOR_WIDTH)
+def test_an_interval_is_far_wider_without(device, monkeypatch):
+    switch, words = FOR_WIDTH[device]
+    narrow = cells(case(words), 3)["half_width"]
+    monkeypatch.setattr(*switch)
+    assert (cells(case(words), 3)["half_width"] > 1.4 * narrow).any()
+
+
+@pytest.mark.parametrize(
+    "switch",
+    [
+        (bracket, "_DENSE_SPACING", 0),
+        (
+            families,
+            "taking_turns",
+            lambda seed, count, n, _: np.random.default_rng(seed).integers(n, size=count),
+        ),
+    ],
+    ids=["the sample dual", "taking turns"],
+)
+def test_w2_at_position_1_is_far_wider_without(switch, monkeypatch):
+    def widest():
+        where = {"position": 1, "component": 3, "replicas": 3072}
+        results = (cl.coupling_distance(cl.example(), 1e-3, rng=s, **where) for s in range(3))
+        return max(result.upper / result.lower for result in results)
+
+    assert widest() < 1.1
+    monkeypatch.setattr(*switch)
+    assert widest() > 3
+
+
+def test_a_square_is_covered_too_seldom_without_the_skew(monkeypatch):
+    squares = np.random.default_rng(0).normal(size=(32, 40_000)) ** 2
+
+    def too_low():
+        return np.mean(intervals.Moments.of(squares).limits(0.025)[2] < 1)
+
+    with_skew = too_low()
+    monkeypatch.setattr(intervals, "skew_term", lambda *_: 0.0)
+    assert with_skew < 0.05 < 0.06 < too_low()
+
+
+def test_grab_misses_an_outlier_without_forced_runs(monkeypatch):
+    monkeypatch.setattr(runs, "_MOST_EXTRA_WORK", 0)  # as for a problem that is costly to run
+    data = make("one outlier", 1000)
+    truth = suboptimality(data, 0.5, 2, "grab", "last")[0]
+
+    def covered():
+        how = {"epochs": [2], "orderings": [cl.grab()], "rule": 0.5}
+        tables = (cl.convergence(data.problem, rng=seed, **how).table for seed in range(20))
+        return sum(table["upper"][0] >= truth for table in tables)
+
+    assert covered() >= 18
+    monkeypatch.setattr(runs, "_FORCED_RUNS", 0)
+    assert covered() < 15
+
+
+def test_the_bias_of_a_rare_row_is_missed_without_its_allowance(monkeypatch):
+    y, n, count = make("one outlier", 5000).y, 5000, 256
+    random = np.random.default_rng(0)
+
+    def upper_limit():
+        """A step of 1 leaves x on the last row's y, which is seldom the outlier's."""
+        orders = [random.permutation(n)[:2500] for _ in range(count)]
+
+        def run(k):
+            is_unused = ~np.isin(np.arange(n), orders[k])
+            return (y[orders[k][-1]] - y[None]) ** 2 / 2, gaps.coefficients(is_unused[None])
+
+        return gaps.mean_gap(run, count, 0.2)[2]
+
+    truth = y.var() / (n - 1)
+    assert sum(upper_limit() >= truth for _ in range(12)) >= 10
+    monkeypatch.setattr(gaps, "_size_of_a_rare_gap", lambda *_: 0.0)
+    assert sum(upper_limit() >= truth for _ in range(12)) <= 7
