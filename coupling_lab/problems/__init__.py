@@ -1,1 +1,1 @@
-"""Finite-sum problems: their gradients, constants and minimisers. Start at `finite_sum`."""
+"""Finite-sum problems: their gradients, constants and minimisers. Start at `base`."""

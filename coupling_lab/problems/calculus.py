@@ -1,11 +1,56 @@
 """Numerical calculus for functions known only by their code."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
+
+if TYPE_CHECKING:
+    from coupling_lab.problems.base import Problem
+
+
+def hessian_products(
+    problem: "Problem", x: Floats, vectors: Floats, components: Integers
+) -> Floats:
+    """Central differences of the gradients along the vectors."""
+    lengths = np.maximum(row_norms(vectors), 1e-300)[:, None]
+
+    def difference(steps: Floats) -> tuple[Floats, Floats]:
+        nudge = steps * (vectors / lengths)
+        above, below = (problem.gradient(x + side * nudge, components) for side in (1, -1))
+        size = np.maximum(row_norms(above) + row_norms(below), 1e-300)
+        return (above - below) * (lengths / (2 * steps)), row_norms(above - below) / size
+
+    # Nothing tells the scale of x, so shorten the steps that change a gradient much.
+    steps = np.broadcast_to(1e-5 * np.maximum(row_norms(x), 1.0)[..., None], lengths.shape)
+    products, change = difference(steps)
+    if change.max() > 1e-3:
+        products, _ = difference(steps / np.maximum(1e4 * change[:, None], 1.0))
+    return products
+
+
+def bregman(problem: "Problem", x: Floats, move: Floats, components: Integers) -> Floats:
+    """Subtract values where that leaves digits enough, and elsewhere integrate the slope."""
+    gradients = problem.gradient(x, components)
+    divergence, unresolved = np.zeros(len(x)), np.arange(len(x))
+    if problem.has_losses:
+        before, after = (problem.losses(at, components[:, None])[:, 0] for at in (x, x + move))
+        divergence = after - before - np.einsum("kj,kj->k", gradients, move)
+        terms = np.abs(before) + np.abs(after) + row_norms(gradients) * row_norms(x)
+        unresolved = np.flatnonzero(np.abs(divergence) < 1e-6 * terms)
+
+    def rise(rows: Integers, along: Floats) -> Floats:
+        at = unresolved[rows]
+        moved = problem.gradient(x[at] + along[:, None] * move[at], components[at])
+        return np.einsum("kj,kj->k", moved - gradients[at], move[at])
+
+    if len(unresolved):
+        noise = 16 * ROUNDOFF * (row_norms(gradients) * row_norms(move))[unresolved]
+        divergence[unresolved] = integrate(rise, noise)
+    return divergence
 
 
 def integrate(function: Callable[[Integers, Floats], Floats], noise: Floats) -> Floats:

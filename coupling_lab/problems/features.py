@@ -13,7 +13,7 @@ from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import as_features
 from coupling_lab.problems.base import Problem, optional_radius
-from coupling_lab.problems.frozen import read_only
+from coupling_lab.problems.consistency import read_only
 
 
 class FeatureProblem(Problem):

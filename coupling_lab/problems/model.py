@@ -9,8 +9,8 @@ from scipy import sparse
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned
 from coupling_lab.errors import DivergenceError
+from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.declared import DeclaredProblem
-from coupling_lab.problems.frozen import read_only
 
 USE_PAIRED_RUNS = "To measure training as it is, run your own loop on the orders of paired_runs."
 

@@ -11,7 +11,7 @@ from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
 from coupling_lab.problems.base import Problem, optional_radius
-from coupling_lab.problems.frozen import read_only
+from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
 
 _FLAT = 1e-13  # eigenvalues below this share of the largest are rounding

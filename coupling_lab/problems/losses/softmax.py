@@ -12,9 +12,9 @@ from scipy import sparse, special
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned, as_classes
+from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.descent import Field
 from coupling_lab.problems.features import FeatureProblem, Minibatches
-from coupling_lab.problems.frozen import read_only
 from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
 from coupling_lab.problems.tiles import each_in_tiles
 
