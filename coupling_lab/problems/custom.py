@@ -1,6 +1,11 @@
-"""A problem given by the user's own batched functions."""
+"""A problem given by the user's own batched functions.
+
+No formula gives its constants, so they are *declared*: taken on the user's word. The adapters for
+PyTorch and JAX declare theirs in the same way.
+"""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +14,47 @@ from coupling_lab import checks
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
+from coupling_lab.problems.base import Problem
 from coupling_lab.problems.calculus import gradient_mismatch
-from coupling_lab.problems.declared import DeclaredProblem, declared_constants
 from coupling_lab.problems.tiles import each_in_tiles, mean_of_rows, row_by_row
 
 Function = Callable[..., Any]
+
+
+def declared_constants(L: Any, G: Any, mu: Any, convex: Any) -> dict[str, Any]:
+    numbers = {
+        name: None if given is None else checks.positive(name, given, or_zero=True)
+        for name, given in {"L": L, "G": G, "mu": mu}.items()
+    }
+    if L is not None and mu is not None and mu > L:
+        raise ValueError(f"mu can't exceed L, but mu is {mu} and L is {L}")
+    if convex is not None and not isinstance(convex, bool | np.bool_):
+        raise TypeError(f"convex must be True, False or None, not {convex!r}")
+    return {**numbers, "convex": None if convex is None else bool(convex)}
+
+
+class DeclaredProblem(Problem):
+    def __init__(self, n: int, d: int, constants: dict[str, Any], minimizer: Any) -> None:
+        self.n, self.d, self.constants = n, d, constants
+        self.given_minimizer = None if minimizer is None else self.start(minimizer, "minimizer")
+
+    @cached_property
+    def L(self) -> float | None:  # type: ignore[override]
+        return self.constants["L"]
+
+    @cached_property
+    def mu(self) -> float | None:  # type: ignore[override]
+        return self.constants["mu"]
+
+    @cached_property
+    def convex(self) -> bool | None:  # type: ignore[override]
+        return self.constants["convex"]
+
+    def gradient_bound(self, x0: Floats, largest_step: float) -> float | None:
+        return self.constants["G"]
+
+    def content(self) -> dict[str, Any]:
+        return {"n": self.n, "d": self.d, "minimizer": self.given_minimizer, **self.constants}
 
 
 class CustomProblem(DeclaredProblem):

@@ -10,7 +10,7 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned
 from coupling_lab.errors import DivergenceError
 from coupling_lab.problems.consistency import read_only
-from coupling_lab.problems.declared import DeclaredProblem
+from coupling_lab.problems.custom import DeclaredProblem
 
 USE_PAIRED_RUNS = "To measure training as it is, run your own loop on the orders of paired_runs."
 

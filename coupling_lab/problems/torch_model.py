@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.problems.declared import declared_constants
+from coupling_lab.problems.custom import declared_constants
 from coupling_lab.problems.model import USE_PAIRED_RUNS, ModelProblem
 
 _this_thread = threading.local()
