@@ -1,112 +1,196 @@
-"""A file's column as numbers or categories, and the reasons to doubt that it is categories."""
+"""From the columns of a CSV or ARFF file to a table: the target, the features and the rows kept.
+
+A column's *place* is its index in the file, counted from 0. A *gap* is a missing cell.
+"""
 
 import re
 import unicodedata
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable
+from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
-from coupling_lab.data import cells as meaning
-from coupling_lab.data.cells import GROUPED, MISSING, MISSING_NUMBER, NUMBER
-from coupling_lab.data.layout import Layout
-from coupling_lab.data.one_hot import Column
+from coupling_lab.data.one_hot import Column, one_hot
 from coupling_lab.data.options import ReadOptions
-from coupling_lab.data.selection import Selection
 from coupling_lab.data.source import Source
-from coupling_lab.data.wording import option, quoted
+from coupling_lab.data.table import Table
+from coupling_lab.data.wording import counted, line_numbers, listing, named, option, quoted
 
-_SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
-
-
-class Notation(NamedTuple):
-    decimal: str
-    thousands: str | None
-
-    def numbers(self, texts: list[str]) -> np.ndarray:
-        if self.thousands:
-            mark = r"\s" if self.thousands == " " else re.escape(self.thousands)
-            grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+(?:(?!{mark})[.,]\d*)?")
-            texts = [re.sub(mark, "", text) if grouped.fullmatch(text) else text for text in texts]
-        return meaning.parse_numbers(texts, self.decimal)
+# A row that shows a fault, and the reason, in which `{cell}` stands for that row's cell.
+Doubt = tuple[int, str]
 
 
-def find_notation(
-    file: Source, layout: Layout, selection: Selection, options: ReadOptions
-) -> Notation:
-    if decimal := options.decimal or {".": ",", ",": "."}.get(options.thousands or ""):
-        return Notation(decimal, options.thousands)
-    places = sorted({*selection.features(), selection.target} - selection.categorical)
-    votes = {".": 0, ",": 0}
-    doubtful = None
-    for line, cell in ((row.line, row.cells[place]) for row in layout.rows for place in places):
-        mark = "," if "," in cell else "."
-        if mark not in cell or not NUMBER[mark].fullmatch(cell):
-            continue
-        # 1,234 and 1.234 can each be a fraction or a whole number with a thousands mark.
-        if not GROUPED.fullmatch(cell):
-            votes[mark] += 1
-        elif doubtful is None and (mark == "," or layout.dialect.separator == ";"):
-            doubtful = file.error(
-                line,
-                f"in {quoted(cell)}, {mark!r} could be a decimal mark or a thousands mark. "
-                f"Choose {option('decimal', mark)} or {option('thousands', mark)}.",
-            )
-    if doubtful and not any(votes.values()):
-        raise doubtful
-    return Notation(max(votes, key=votes.__getitem__), options.thousands)
+class Selection:
+    """The places of the target, the features and the categories. `left_out` gives reasons."""
+
+    def __init__(
+        self, source: str, names: list[str], options: ReadOptions, *, has_row_labels: bool = False
+    ) -> None:
+        self.source = source
+        self.names = [name or f"column {place}" for place, name in enumerate(names)]
+        self.dropped = self._places("drop", options.drop)
+        self.categorical = self._places("categorical", options.categorical)
+        self.left_out = dict.fromkeys(sorted(self.dropped), "as asked")
+        target = None if options.target is None else self._place("target", options.target)
+        if target in self.dropped:
+            raise ValueError(f"{source}: the target can't also be in {named('drop')}.")
+        if 0 not in {target, *self.dropped, *self.categorical} and has_row_labels:
+            self.left_out[0] = "row labels"
+        kept = [place for place in range(len(self.names)) if place not in self.left_out]
+        self.target = max(kept, default=0) if target is None else target
+
+    def features(self) -> list[int]:
+        places = set(range(len(self.names))).difference(self.left_out, [self.target])
+        if not places:
+            raise ValueError(f"{self.source} has no column left to use as a feature.")
+        return sorted(places)
+
+    def suggest(self, keyword: str, places: Iterable[int]) -> str:
+        """The option in full, with the columns already given, so that it can be pasted."""
+        given = self.dropped if keyword == "drop" else self.categorical
+        uses = Counter(self.names)
+        names = {place: self.names[place] for place in sorted(given.union(places))}
+        return option(keyword, [name if uses[name] == 1 else str(p) for p, name in names.items()])
+
+    def _places(self, keyword: str, columns: object) -> set[int]:
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
+            columns = [columns]
+        return {self._place(keyword, column) for column in columns if column is not None}
+
+    def _place(self, keyword: str, column: object) -> int:
+        if isinstance(column, str):
+            name = unicodedata.normalize("NFC", column.strip())
+            places = [place for place, candidate in enumerate(self.names) if candidate == name]
+            if len(places) == 1:
+                return places[0]
+            if places:
+                raise ValueError(
+                    f"{self.source}: {keyword} names {quoted(name)}, which columns "
+                    f"{listing(places)} share. Give the column's index, counted from 0."
+                )
+            # The command line passes an index as text.
+            column = int(name) if re.fullmatch(r"-?[0-9]{1,9}", name) else name
+        if isinstance(column, bool) or not isinstance(column, str | Integral):
+            raise TypeError(f"{keyword} takes a column's name or index, not {column!r}.")
+        if not isinstance(column, str) and -len(self.names) <= int(column) < len(self.names):
+            return int(column) % len(self.names)
+        raise ValueError(
+            f"{self.source} has no column {column!r} for {named(keyword)}. Its columns, counted "
+            f"from 0, are {listing(map(quoted, self.names), 30)}."
+        )
 
 
-def as_column(
-    cells: pd.Series, notation: Notation, *, is_declared: bool, keeps_missing: bool
-) -> Column:
-    """Finite numbers if the cells allow it, and otherwise sorted categories. NaN is missing."""
-    if cells.dtype.kind in "iuf" and np.isfinite(numbers := cells.to_numpy(np.float64)).all():
-        return numbers
-    if cells.dtype.kind == "f":
-        cells = cells.astype(str).str.replace(".", notation.decimal)
-    codes, distinct = pd.factorize(cells)
-    texts = [unicodedata.normalize("NFC", str(cell).strip()) for cell in distinct.tolist()]
-    if not is_declared:
-        numbers = notation.numbers(texts)
-        strays = {texts[index] for index in np.flatnonzero(~np.isfinite(numbers))}
-        if strays <= (MISSING_NUMBER if np.isfinite(numbers).any() else MISSING):
-            return numbers[codes]
-    labels = [text if keeps_missing or text not in MISSING else None for text in texts]
-    return pd.Categorical(labels)[codes]
+class Columns:
+    """`values` holds the columns in use by their place, and `lines` the line of each row.
 
-
-def doubt(column: pd.Categorical, notation: Notation, last_row: int) -> tuple[int, str] | None:
-    """The row that shows why a text column may not be categories, and the reason.
-
-    `{cell}` in the reason stands for the row's cell.
+    `spelling(row, place)` gives a cell as the file spells it.
     """
-    counts = column.value_counts()
-    filled = counts[~counts.index.isin(MISSING_NUMBER)]
-    texts = filled.index.tolist()
-    if meaning.is_mostly_numeric(texts, filled.to_numpy()):
-        strays = filled.index[~np.isfinite(notation.numbers(texts))]
-        row = int(np.argmax(column.isin(strays)))
-        hints = _notation_hints(column[row], notation.decimal)
-        return row, f"looks numeric, but {{cell}} is not a plain, finite number{hints}"
-    if excess := meaning.too_many_values(len(counts), counts.sum()):
-        return int(np.argmax(column.notna())), f"{excess}, such as {{cell}}"
-    spellings: dict[str, str] = {}
-    for label in column.dropna().unique():
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-        if (other := spellings.setdefault(key, label)) != label:
-            return int(np.argmax(column == label)), f"has both {quoted(other)} and {{cell}}"
-    last = column[last_row]
-    if str(last).casefold().rstrip(":") in _SUMMARY_WORDS and counts[last] == 1:
-        return last_row, "has {cell} in its last row only, as a summary would"
-    return None
 
+    def __init__(
+        self,
+        file: Source,
+        selection: Selection,
+        values: dict[int, Column],
+        lines: np.ndarray,
+        spelling: Callable[[int, int], str],
+    ) -> None:
+        self.file, self.selection, self.values = file, selection, values
+        self.lines, self.spelling = lines, spelling
+        self.gaps = {place: gaps for place in values if (gaps := pd.isna(values[place])).any()}
+        self.kept = ~np.any([np.zeros(len(lines), dtype=bool), *self.gaps.values()], axis=0)
 
-def _notation_hints(text: str, decimal: str) -> str:
-    hints = []
-    if grouped := GROUPED.fullmatch(text):
-        hints.append(option("thousands", " " if grouped[1].isspace() else grouped[1]))
-    other_mark = "," if decimal == "." else "."
-    if other_mark in text and NUMBER[other_mark].fullmatch(text):
-        hints.append(option("decimal", other_mark))
-    return f" without {' or '.join(hints)}" if hints else ""
+    def table(self, options: ReadOptions, choices: dict[str, str]) -> Table:
+        names, kept = self.selection.names, self.kept
+        if self.gaps and not (options.missing == "drop" and kept.any()):
+            raise self._missing_cells()
+        columns, feature_names, encoded = [], [], []
+        for place in self.selection.features():
+            name, column = names[place], self.values[place]
+            column = column[kept] if self.gaps else column
+            if isinstance(column, pd.Categorical):
+                column = column.remove_unused_categories()
+                feature_names += [f"{name}={category}" for category in column.categories]
+                encoded.append(f"{quoted(name)} ({listing(map(quoted, column.categories), 5)})")
+            else:
+                feature_names.append(name)
+            columns.append(column)
+        return Table(
+            X=one_hot(columns, self.file.name),
+            y=np.asarray(self.values[self.selection.target][kept]),
+            feature_names=tuple(feature_names),
+            target_name=names[self.selection.target],
+            source=self.file.name,
+            lines=self.lines[kept],
+            choices=choices | self._choices(options, encoded),
+            rows_dropped=int((~kept).sum()),
+        )
+
+    def refuse_doubtful(self, doubt: Callable[[int], Doubt | None]) -> None:
+        """Ask `doubt(place)` about each text column that wasn't said to be categories."""
+        selection = self.selection
+        doubts = {
+            place: found
+            for place, column in self.values.items()
+            if isinstance(column, pd.Categorical) and place not in selection.categorical
+            if (found := doubt(place))
+        }
+        if not doubts:
+            return
+        place, (row, reason) = next(iter(doubts.items()))
+        keep = f"take the values as categories with {selection.suggest('categorical', doubts)}"
+        leave = f"leave it out with {selection.suggest('drop', doubts.keys() - {selection.target})}"
+        if place == selection.target:
+            leave = f"choose another {option('target', 'COLUMN')}"
+        raise self._error(row, place, f"{reason}. Correct the file, {keep}, or {leave}.")
+
+    def _missing_cells(self) -> ValueError:
+        selection, gaps = self.selection, self.gaps
+        if empty := [place for place in gaps if gaps[place].all()]:
+            return ValueError(
+                f"{self.file.name}: every cell of column {quoted(selection.names[empty[0]])} is "
+                f"missing. Leave it out with {selection.suggest('drop', empty)}."
+            )
+        remedies = ["Fill them in"]
+        if self.kept.any():
+            remedies.append(f"drop those rows with {option('missing', 'drop')}")
+        if selection.target not in gaps:
+            remedies.append(f"leave out columns with {selection.suggest('drop', gaps)}")
+            if all(isinstance(self.values[place], pd.Categorical) for place in gaps):
+                remedies.append(f"keep them as categories with {option('missing', 'category')}")
+        row = int(np.argmin(self.kept))
+        return self._error(
+            row,
+            next(place for place in gaps if gaps[place][row]),
+            f"has a missing cell ({{cell}}). The file has {self._gaps_sentence()}. "
+            f"{', or '.join(remedies)}.",
+        )
+
+    def _gaps_sentence(self) -> str:
+        columns = listing((quoted(self.selection.names[place]) for place in self.gaps), 3)
+        rows = f"{(~self.kept).sum():,} of {counted(len(self.kept), 'row')}"
+        return f"{rows} with missing cells in {columns}"
+
+    def _error(self, row: int, place: int, problem: str) -> ValueError:
+        name = quoted(self.selection.names[place])
+        problem = problem.replace("{cell}", quoted(self.spelling(row, place)), 1)
+        return self.file.error(self.lines[row], f"column {name} {problem}")
+
+    def _choices(self, options: ReadOptions, encoded: list[str]) -> dict[str, str]:
+        selection = self.selection
+        why = "as asked"
+        if options.target is None:
+            why = f"the last column; {option('target', 'COLUMN')} picks another"
+        choices = {
+            "target": f"The target is {quoted(selection.names[selection.target])}, {why}.",
+            "encoded columns": f"One-hot encoded: {'; '.join(encoded) or 'none'}.",
+            "dropped rows": "No row was dropped.",
+        }
+        if self.gaps:
+            lines = line_numbers(self.lines[~self.kept].tolist())
+            choices["dropped rows"] = f"Dropped {self._gaps_sentence()}: {lines}."
+        if left_out := selection.left_out.items():
+            reasons = (f"{quoted(selection.names[place])} ({why})" for place, why in left_out)
+            choices["dropped columns"] = f"Left out: {', '.join(reasons)}."
+        return choices

@@ -1,4 +1,7 @@
-"""How a delimited file splits into rows and cells."""
+"""How a delimited file splits into rows and cells.
+
+A *dialect* is a separator and a quote. A *record* is one row as split, with the line it starts on.
+"""
 
 import csv
 import re

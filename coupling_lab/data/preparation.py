@@ -1,19 +1,25 @@
-"""From a table to the features, targets and loss of a problem."""
+"""From a table to the features, targets and loss of a problem.
+
+The *standard* scaling brings any file to rows of length at most 1.
+"""
 
 import argparse
 import os
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy import sparse
 
 import coupling_lab
 from coupling_lab.data import options
 from coupling_lab.data.arrays import as_classes, as_targets
 from coupling_lab.data.cells import parse_numbers, too_many_values
 from coupling_lab.data.reading import read_table
-from coupling_lab.data.scaling import scale_features, scale_target
 from coupling_lab.data.table import Matrix, Table
 from coupling_lab.data.wording import counted, listing, option, quoted
+
+# A standardised row this short is the mean row plus rounding error, and has no direction.
+_NEGLIGIBLE_LENGTH = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +92,9 @@ def prepare(
     if scale == "none":
         choices["scaling"] = "Nothing was scaled or centred."
     else:
-        X, choices["scaling"] = scale_features(X, row_by_row=not is_regression)
+        X, choices["scaling"] = _scale_features(X, row_by_row=not is_regression)
         if is_regression:
-            y, choices["target scaling"] = scale_target(y)
+            y, choices["target scaling"] = _scale_target(y)
     return Prepared(X, y, loss, choices, table.source, table.lines, table.rows_dropped)
 
 
@@ -118,3 +124,69 @@ def _one_against_rest(table: Table, classes: list, positive: str | float) -> tup
         f"The label {quoted(label)} became +1 ({counted(int((y > 0).sum()), 'row')}); "
         f"{others} became −1 ({counted(int((y < 0).sum()), 'row')})."
     )
+
+
+def _scale_features(X: Matrix, *, row_by_row: bool) -> tuple[Matrix, str]:
+    """A scaled copy of `X`, and the sentences that say how it was scaled.
+
+    Giving each row its own factor keeps the side of a hyperplane that it lies on, so it suits two
+    classes. It would bend a linear relation, so regression takes one factor for all rows.
+    """
+    scaled: Matrix
+    if isinstance(X, np.ndarray):
+        scaled = _standardised(X)
+        lengths = np.sqrt(np.einsum("ij,ij->i", scaled, scaled))
+        lengths[lengths < _NEGLIGIBLE_LENGTH] = 0.0
+        story = "Each column was centred and divided by its standard deviation."
+        if constant := int((~scaled.any(axis=0)).sum()):
+            story += f" This left {counted(constant, 'constant column')} at zero."
+    else:
+        scaled = _within_one(X)
+        lengths = np.sqrt(scaled.power(2).sum(axis=1))
+        story = (
+            "Each column was divided by its largest absolute value, and not centred, so that "
+            "the data stay sparse."
+        )
+    if not lengths.any():
+        raise ValueError("Every feature is constant, so there is nothing to fit.")
+
+    if row_by_row:
+        divisors = np.where(lengths > 0, lengths, np.inf)
+        story += " Then each row was scaled to length 1"
+        empty = int((lengths == 0).sum())
+        story += f", apart from {counted(empty, 'row')} of zeros." if empty else "."
+    else:
+        divisors = np.full_like(lengths, lengths.max())
+        story += f" Then all rows were divided by {lengths.max():.6g}, so the longest has length 1."
+    if isinstance(scaled, np.ndarray):
+        scaled /= divisors[:, None]
+    else:
+        scaled.data /= np.repeat(divisors, np.diff(scaled.indptr))
+    return scaled, story
+
+
+def _scale_target(y: np.ndarray) -> tuple[np.ndarray, str]:
+    size = np.abs(y).max()
+    mean, deviation = (y / size).mean() * size, (y / size).std() * size
+    return _standardised(y[:, None])[:, 0], (
+        f"The models have no intercept, so the target's mean, {mean:.6g}, was subtracted. "
+        f"It was then divided by its standard deviation, {deviation:.6g}."
+    )
+
+
+def _standardised(X: np.ndarray) -> np.ndarray:
+    from sklearn.preprocessing import StandardScaler  # which takes a second to load
+
+    # Dividing by a power of two is exact, and keeps the squares from overflowing or vanishing.
+    columns = np.ldexp(X, -np.frexp(np.abs(X).max(axis=0))[1])
+    # Subtracting a row first makes a constant column exactly zero, which its mean may not.
+    return StandardScaler(copy=False).fit_transform(columns - columns[0])
+
+
+def _within_one(X: sparse.csr_array) -> sparse.csr_array:
+    # scikit-learn's MaxAbsScaler leaves a column below 2e-15 unscaled.
+    largest = np.zeros(X.shape[1])
+    np.maximum.at(largest, X.indices, np.abs(X.data))
+    scaled = X.copy()
+    scaled.data /= np.where(largest > 0, largest, 1.0)[X.indices]
+    return scaled

@@ -75,6 +75,6 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
     else:
         refuse(_FOR_LIBSVM, "a delimited file")
         layout = find_layout(file, find_dialect(file, options.separator), options.header)
-    from coupling_lab.data.delimited import DelimitedFile  # Only tables wait for pandas to load.
+    from coupling_lab.data.delimited import read_delimited  # Only tables wait for pandas to load.
 
-    return DelimitedFile(file, layout, options).table()
+    return read_delimited(file, layout, options)
