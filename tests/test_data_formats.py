@@ -160,14 +160,64 @@ def test_arff_as_weka_writes_it(read):
 
 
 @pytest.mark.parametrize(
+    ("name", "features", "X", "y"),
+    [
+        ("declared_na", ["region=EU", "region=NA"], [[0, 1], [1, 0], [1, 0], [0, 1]], list("pqpq")),
+        ("declared_null", ["a"], [[1], [2], [3], [4]], ["null", "weak", "strong", "null"]),
+        ("string_digits", ["code=10", "code=20"], [[1, 0], [0, 1], [1, 0]], list("pqq")),
+        ("two_quotes", ["a"], [[1], [2]], ["p 1", "q 2"]),
+    ],
+)
+@pytest.mark.parametrize("missing", ["refuse", "drop"])
+def test_arff_follows_its_declarations(name, features, X, y, missing):
+    table = cl.read_table(INPUTS / f"{name}.arff", missing=missing)
+    assert (list(table.feature_names), table.X.tolist(), table.y.tolist()) == (features, X, y)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "X"),
+    [
+        ("attribute a numeric", "attribute\ta\tinteger", [[1.5], [2]]),
+        ("{p,'q r'}", "{ 'p' , 'q r' } % the class", [[1.5], [2]]),
+        ("1.5,p", "{1 p}", [[0], [2]]),
+        ("1.5,p", "{0 7}", [[7], [2]]),  # a nominal value that is left out is the first
+    ],
+)
+def test_other_ways_to_write_arff(read, old, new, X):
+    table = read(ARFF.replace("1,p", "1.5,p").replace(old, new))
+    assert (table.X.tolist(), table.y.tolist()) == (X, ["p", "q r"])
+
+
+def test_arff_takes_the_options_for_columns(read):
+    table = read(ARFF + "?,p\n", categorical="a", missing="category")
+    assert (table.feature_names, table.X.tolist()) == (("a=1", "a=2", "a=?"), np.eye(3).tolist())
+    assert read(ARFF, target="a", decimal=".").y.tolist() == [1, 2]
+    assert read(ARFF.replace("numeric", "date"), categorical="a").feature_names == ("a=1", "a=2")
+    with pytest.raises(ValueError, match=r"thousands .* doesn't apply"):
+        read(ARFF, thousands=".")
+
+
+def test_a_drop_that_leaves_one_class_says_so():
+    with pytest.raises(ValueError, match="dropping 2 rows with missing cells left a single class"):
+        cl.read_table(INPUTS / "dropped_to_one.arff", missing="drop")
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
-        (ARFF + "3,p,7\n", "line 7: the row has 3 cells"),
-        (ARFF + "3,P\n", "line 7: 'y' has the undeclared value 'P'"),
-        (ARFF + "x,p\n", "line 7.*'x'"),
-        (ARFF.replace("1,p", "{0 1, 1 p}"), "line 5: sparse ARFF"),
+        (ARFF + "3,p,7%\n", "line 7: '3,p,7%' doesn't have one value for each"),
+        (ARFF + "3,P\n", "line 7: '3,P' has a value that its attribute doesn't declare"),
+        (ARFF + "x,p\n", "line 7: 'x,p'.*declared numeric"),
+        (ARFF + "nan,p\n", "line 7: 'a' is not finite"),
+        (ARFF + "?,p\n", "line 7: column 'a' has a missing cell.*--missing drop"),
         (ARFF.replace("numeric", "relational"), "line 2"),
+        (ARFF.replace("numeric", "date 'd'"), "line 5: column 'a' holds dates.*--drop a"),
+        (ARFF.replace("'q r'}", "a," * 60 + "q r}"), "line 3.*Quote"),
+        (ARFF.replace("numeric", "string") + "".join(f"n{n},p\n" for n in range(20)), "--drop a"),
         (ARFF.partition("1,p")[0], "no rows of data"),
+        ((INPUTS / "word_in_numeric.arff").read_text(), "line 5: 'low,p'.*declared numeric"),
+        ((INPUTS / "remark.arff").read_text(), "line 5: '1,p % first'"),
+        ((INPUTS / "spaced.arff").read_text(), "line 5: '1 \"p\"'"),
     ],
 )
 def test_faulty_arff_is_refused(read, content, message):

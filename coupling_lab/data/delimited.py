@@ -45,7 +45,6 @@ class Notation(NamedTuple):
 
 def read_delimited(file: Source, layout: Layout, options: ReadOptions) -> Table:
     selection = Selection(file.name, layout.names, options, has_row_labels=_has_row_labels(layout))
-    selection.categorical.update(layout.declared)
     notation = _find_notation(file, layout, selection, options)
     frame, lines = _read_rows(file, layout, selection, notation)
     values: dict[int, Column] = {}
@@ -126,7 +125,6 @@ def _read_rows(
         io.BytesIO(rows),
         sep=separator,
         quotechar=dialect.quote,
-        escapechar=dialect.escape,
         skipinitialspace=True,
         skip_blank_lines=False,
         header=None,
@@ -158,13 +156,9 @@ def _checked_rows(
         if not fits(record.cells, width):
             raise ragged(file, record, width)
         for place, values in seen.items():
-            if (cell := record.cells[place]) in values:
-                continue
-            values.add(cell)
-            name = quoted(selection.names[place])
-            if cell not in layout.declared.get(place, [cell]):
-                raise file.error(record.line, f"{name} has the undeclared value {quoted(cell)}.")
+            values.add(record.cells[place])
             if len(values) > MAX_CATEGORIES:
+                name = quoted(selection.names[place])
                 raise file.error(
                     record.line,
                     f"text column {name} passes the limit of {MAX_CATEGORIES:,} different values. "

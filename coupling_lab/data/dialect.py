@@ -36,8 +36,6 @@ class Dialect:
     separator: str
     quote: str = '"'
     merges_tabs: bool = False
-    escape: str | None = None
-    comment_marks: tuple[str, ...] = ()
 
     def records(self, file: Source, *, strict: bool = True) -> Iterator[Record]:
         """The rows that aren't blank, with the spaces around each cell removed."""
@@ -46,7 +44,6 @@ class Dialect:
             lines,
             delimiter=self.separator,
             quotechar=self.quote,
-            escapechar=self.escape,
             skipinitialspace=True,
             strict=strict,
         )
@@ -81,8 +78,6 @@ class Dialect:
 
     def _lines(self, file: Source) -> Iterable[str]:
         lines = file.lines()
-        if self.comment_marks:
-            lines = ("\n" if ln.lstrip().startswith(self.comment_marks) else ln for ln in lines)
         if self.separator == " " or self.merges_tabs:
             lines = (re.sub("\t+", self.separator, line.strip()) + "\n" for line in lines)
         return lines
@@ -99,7 +94,7 @@ class Dialect:
 def find_dialect(file: Source, separator: str | None) -> Dialect:
     start = "".join(line[:1000] for line in islice(file.lines(), 50))[:5000]
     dialects = [Dialect(mark, _quote(start, mark)) for mark in separator or SEPARATORS.values()]
-    dialect = best_dialect(file, dialects)
+    dialect = _best_dialect(file, dialects)
     if dialect.separator != "\t":
         return dialect
     # Tabs may be mixed with spaces, as in UCI's auto-mpg.
@@ -115,7 +110,7 @@ def find_dialect(file: Source, separator: str | None) -> Dialect:
     return replace(dialect, merges_tabs=_equally_long(filled) and not _equally_long(rows))
 
 
-def best_dialect(file: Source, dialects: list[Dialect]) -> Dialect:
+def _best_dialect(file: Source, dialects: list[Dialect]) -> Dialect:
     """The one that puts most text in numbers. `csv.Sniffer` splits at decimal commas."""
     scores: dict[Dialect, tuple[float, float]] = {}
     for dialect in dialects:

@@ -3,7 +3,7 @@
 import math
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import dropwhile, islice
 
 from coupling_lab.data.cells import MISSING_NUMBER, is_number, looks_numeric, parse_numbers
@@ -22,7 +22,6 @@ class Layout:
     names: list[str]  # empty strings where the file names no column
     rows: list[Record]  # the first rows of data
     choices: dict[str, str]
-    declared: dict[int, set[str]] = field(default_factory=dict)  # a column's only allowed values
 
 
 def find_layout(file: Source, dialect: Dialect, header: bool | None) -> Layout:
@@ -55,10 +54,10 @@ def find_layout(file: Source, dialect: Dialect, header: bool | None) -> Layout:
     if titles:
         skipped = line_numbers([record.line for record in titles])
         choices["title"] = f"The title above the table ({skipped}) was skipped."
-    return Layout(dialect, names, data_rows(file, rows, width), choices)
+    return Layout(dialect, names, _data_rows(file, rows, width), choices)
 
 
-def data_rows(file: Source, rows: list[Record], width: int) -> list[Record]:
+def _data_rows(file: Source, rows: list[Record], width: int) -> list[Record]:
     if not rows:
         raise ValueError(f"{file.name} has a header but no rows of data.")
     # A later ragged row waits for the full pass, which can tell if a quote caused it.

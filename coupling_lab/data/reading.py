@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from coupling_lab.data.arff import arff_layout
 from coupling_lab.data.dialect import find_dialect
 from coupling_lab.data.layout import find_layout
 from coupling_lab.data.libsvm import IF_A_TABLE, is_libsvm, read_libsvm
@@ -66,15 +65,18 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
     lines = (line.strip(" \t\n,;") for line in file.lines())
     if not (start := next((line for line in lines if line and line[0] not in "#%"), "")):
         raise ValueError(f"{file.name} is empty: it has no rows of data.")
+    # Only the readers of tables wait for pandas to load.
     if start.lower().startswith("@relation"):
-        refuse(_FOR_CSV + _FOR_LIBSVM, "an ARFF file")
-        layout = arff_layout(file)
-    elif options.separator is None and is_libsvm(file):
+        from coupling_lab.data.arff import read_arff
+
+        marks = ("thousands",) if options.decimal == "." else ("thousands", "decimal")
+        refuse(marks + _FOR_CSV + _FOR_LIBSVM, "an ARFF file")
+        return read_arff(file, options)
+    if options.separator is None and is_libsvm(file):
         refuse(("target", *_FOR_CELLS, *_FOR_CSV), "a LIBSVM file", IF_A_TABLE)
         return read_libsvm(file, options.n_features, options.zero_based)
-    else:
-        refuse(_FOR_LIBSVM, "a delimited file")
-        layout = find_layout(file, find_dialect(file, options.separator), options.header)
-    from coupling_lab.data.delimited import read_delimited  # Only tables wait for pandas to load.
+    from coupling_lab.data.delimited import read_delimited
 
+    refuse(_FOR_LIBSVM, "a delimited file")
+    layout = find_layout(file, find_dialect(file, options.separator), options.header)
     return read_delimited(file, layout, options)

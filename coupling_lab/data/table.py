@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from coupling_lab.data.wording import option, quoted
+from coupling_lab.data.wording import counted, named, option, quoted
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_array
 
@@ -30,11 +30,18 @@ class Table:
     rows_dropped: int = 0
 
     def __post_init__(self) -> None:
-        if (self.y == self.y[0]).all():
-            advice = f" Choose another {option('target', 'COLUMN')}."
+        if not (self.y == self.y[0]).all():
+            return
+        if self.rows_dropped:
             raise ValueError(
-                f"{self.source}: the target {quoted(self.target_name)} has a single class, "
-                f"{quoted(self.y[0])}, on every row from line {self.lines[0]} to line "
-                f"{self.lines[-1]}; at least two values are needed."
-                + (advice if "header" in self.choices else "")
+                f"{self.source}: dropping {counted(self.rows_dropped, 'row')} with missing cells "
+                f"left a single class, {quoted(self.y[0])}, in {quoted(self.target_name)}. Fill "
+                f"the cells in, or leave out their columns with {named('drop')}."
             )
+        advice = f" Choose another {option('target', 'COLUMN')}."
+        raise ValueError(
+            f"{self.source}: the target {quoted(self.target_name)} has a single class, "
+            f"{quoted(self.y[0])}, on every row from line {self.lines[0]} to line "
+            f"{self.lines[-1]}; at least two values are needed."
+            + (advice if "header" in self.choices else "")
+        )
