@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from scipy.io import arff, savemat
+from scipy.io import arff, loadmat, savemat
 
 import coupling_lab as cl
 from coupling_lab.cli import main
@@ -240,6 +240,45 @@ def test_matlab_sparse_matrices_words_and_other_names(tmp_path):
     savemat(tmp_path / "t.mat", {"fea": sparse.csc_array(np.eye(3)), "gnd": words, "seed": 7})
     X, y = cl.read_data(tmp_path / "t.mat")
     assert (X.toarray().tolist(), y.tolist()) == (np.eye(3).tolist(), ["no", "yes", "no"])
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "X_name", "y_name"),
+    [
+        ("held_out.mat", None, "Xval", "yval"),
+        ("splits.mat", None, "X", "y"),
+        ("splits.mat", "ytest", "Xtest", "ytest"),
+        ("splits.npz", "y_train", "x_train", "y_train"),
+        ("with_note.mat", None, "X", "y"),
+        ("v4.mat", None, "X", "y"),
+        ("sparse_y.mat", None, "X", "y"),
+    ],
+)
+def test_features_are_paired_with_their_own_target(name, target, X_name, y_name):
+    arrays = (loadmat if name.endswith(".mat") else np.load)(INPUTS / name)
+    X, y = cl.read_data(INPUTS / name, target=target)
+    assert X.shape == (6, 2)
+    assert_array_equal(sparse.csr_array(X).toarray(), sparse.csr_array(arrays[X_name]).toarray())
+    assert_array_equal(y, sparse.coo_array(arrays[y_name]).toarray().ravel())
+
+
+def test_other_names_are_paired_only_where_the_rows_leave_no_doubt(tmp_path):
+    X, other, labels = np.eye(3), np.ones((3, 2)), [0, 1, 1]
+    np.savez(tmp_path / "t.npz", X=X, trainX=other, trainY=labels)
+    assert_array_equal(cl.read_data(tmp_path / "t.npz")[0], other)
+    np.savez(tmp_path / "t.npz", X=X, W=other.T, labels=labels)
+    assert_array_equal(cl.read_data(tmp_path / "t.npz")[0], X)
+    np.savez(tmp_path / "t.npz", X=X, test_data=other, test_labels=labels)
+    with pytest.raises(ValueError, match=r"holds X \(3, 3\), test_data \(3, 2\), test_labels"):
+        cl.read_data(tmp_path / "t.npz")
+
+
+def test_no_vector_is_guessed_beside_a_matlab_string_that_may_be_the_target(read):
+    # In the file, a name of one letter is a tag of four bytes, and then the letter.
+    content = (INPUTS / "with_note.mat").read_bytes().replace(b"\1\0\1\0y", b"\1\0\1\0w")
+    with pytest.raises(ValueError, match=r"w \(6,\).*--target.*cellstr"):
+        read(content)
+    assert read(content, target="w").X.shape == (6, 2)
 
 
 def test_target_names_one_of_several_vectors(tmp_path):

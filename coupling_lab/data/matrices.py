@@ -3,9 +3,12 @@
 import io
 import math
 import re
+from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.io import matlab
 
 from coupling_lab.data.arrays import as_classes, as_features, as_targets
@@ -14,8 +17,13 @@ from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
 from coupling_lab.data.wording import listing, option
 
+_OBJECTS = " MATLAB strings, tables and dates can't be read: save labels with cellstr."
+
 
 def holds_arrays(file: Source) -> bool:
+    # MATLAB's format 4 has no signature, but starts with a small binary number.
+    if ".mat" in file.name.lower() and b"\0\0" in file.content[:4]:
+        return True
     return bool(re.match(rb"(?s)MATLAB \d\.\d MAT-file|PK\x03\x04.{,200}\.npy", file.content))
 
 
@@ -26,13 +34,20 @@ def read_arrays(file: Source, target: str | int | None) -> Table:
         raise ValueError(f"{file.name} is in MATLAB's 7.3 format. Save it with -v7.") from None
     except Exception as error:  # A damaged file raises errors of many kinds.
         raise ValueError(f"{file.name} can't be read as plain arrays: {error}") from None
-    y_name = _find(arrays, "y", dimensions=1) if target is None else str(target)
-    X_name = _find(arrays, "x", dimensions=2)
-    if X_name is None or y_name is None or y_name == X_name or np.ndim(arrays.get(y_name, 0)) != 1:
-        found = listing(f"{name} {np.shape(array)}" for name, array in arrays.items())
+    readable = {name: a for name, a in arrays.items() if not isinstance(a, matlab.MatlabOpaque)}
+    has_objects = len(readable) < len(arrays)
+    vectors = [name for name, array in readable.items() if np.ndim(array) == 1]
+    if target is not None:
+        y_name: str | None = str(target)
+    else:  # The target may be among the objects, so another vector is then no safe guess.
+        y_name = _only(_named(readable, ["y"]) or ([] if has_objects else vectors))
+    X_name = _features_for(y_name, readable) if y_name in vectors else None
+    if X_name is None or y_name is None or X_name == y_name:
+        found = listing(f"{name} {np.shape(array)}" for name, array in readable.items())
         raise ValueError(
             f"{file.name} holds {found or 'nothing'}, but a matrix X and a vector y are needed. "
-            f"Name them so, or name the vector with {option('target', 'NAME')}."
+            "Name them so, or alike (X_test, y_test), and choose among vectors with "
+            f"{option('target', 'NAME')}." + (_OBJECTS if has_objects else "")
         )
     X, y = arrays[X_name], arrays[y_name]
     try:
@@ -56,14 +71,33 @@ def _load(file: Source) -> dict[str, Any]:
             if sum(member.file_size for member in archive.zip.infolist()) > MAX_FILE_BYTES:
                 raise ValueError(f"they pass the limit of {MAX_FILE_BYTES // 2**20} MiB.")
             return {name: np.squeeze(archive[name]) for name in archive}
-    shapes = [shape for _, shape, kind in matlab.whosmat(stream) if kind != "sparse"]
-    check_size("it", values=max(map(math.prod, shapes), default=0))
+    with suppress(TypeError):  # whosmat fails on a MATLAB string, table or date; loadmat doesn't
+        shapes = [shape for _, shape, kind in matlab.whosmat(stream) if kind != "sparse"]
+        check_size("it", values=max(map(math.prod, shapes), default=0))
     arrays = matlab.loadmat(stream, squeeze_me=True)
-    return {name: array for name, array in arrays.items() if not name.startswith("__")}
+    return {
+        name: array.toarray().ravel() if sparse.issparse(array) and 1 in array.shape else array
+        for name, array in arrays.items()
+        if not name.startswith("__")
+    }
 
 
-def _find(arrays: dict[str, Any], usual: str, dimensions: int) -> str | None:
-    """The array with the usual name in either case, or else the only one of its dimensions."""
-    names = [name for name in arrays if name.lower() == usual]
-    names = names or [name for name in arrays if np.ndim(arrays[name]) == dimensions]
-    return names[0] if len(names) == 1 else None
+def _features_for(y_name: str, arrays: dict[str, Any]) -> str | None:
+    """The array named like the target, as Xval is like yval, or else the only one that can be."""
+    lower = y_name.lower()
+    alike = [f"{lower[:at]}x{lower[at + 1 :]}" for at, letter in enumerate(lower) if letter == "y"]
+    if partners := _named(arrays, alike):
+        return _only(partners)
+    matrices = [name for name, array in arrays.items() if np.ndim(array) == 2]
+    if usual := _named(arrays, ["x"]):
+        rivals = [name for name in matrices if arrays[name].shape[0] == len(arrays[y_name])]
+        return _only({*usual, *rivals})
+    return _only(matrices)
+
+
+def _named(arrays: dict[str, Any], names: list[str]) -> list[str]:
+    return [name for name in arrays if name.lower() in names]
+
+
+def _only(names: Collection[str]) -> str | None:
+    return next(iter(names)) if len(names) == 1 else None
