@@ -133,6 +133,30 @@ def test_a_sample_too_large_for_memory(function):
         measure(function, replicas=10**13)
 
 
+@pytest.mark.parametrize("method", ["losses", "batch_gradient"])
+@pytest.mark.parametrize(
+    "problem",
+    [
+        PROBLEM,
+        cl.softmax(X, np.sign(Y)),
+        cl.example("piecewise-quadratic"),
+        cl.custom(lambda x, r: x, n=6, d=2, value=lambda x, r: np.sum(x**2, axis=1) / 2),
+        cl.custom(batch_gradient=lambda x, r: x, n=6, d=1, value=lambda x, r: x[:, 0] ** 2 / 2),
+    ],
+    ids=repr,
+)
+def test_rows_that_are_no_minibatch_for_each_replica(problem, method):
+    x, rows = np.ones((3, problem.d)), np.arange(3)
+    for arguments in [(x, rows), (x[0], rows[None]), (x, rows[None]), (x, [[0], [1], [2]])]:
+        with pytest.raises(ValueError, match=r"rows \(m, b\).*rows\[:, None\]"):
+            getattr(problem, method)(*arguments)
+
+
+def test_prepare_says_that_it_takes_a_table():
+    with pytest.raises(TypeError, match="read_table in place of read_data"):
+        cl.prepare((X, Y))
+
+
 def test_points_outside_the_ball():
     confined = cl.least_squares(X, Y, radius=1.0)
     with pytest.raises(ValueError, match="x0 lies outside"):

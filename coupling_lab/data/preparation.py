@@ -57,6 +57,11 @@ def prepare(
     scale: "standard" (the default), for rows of length at most 1, or "none".
     positive: the label that becomes +1, against all the others.
     """
+    if not isinstance(table, Table):
+        raise TypeError(
+            f"table must come from read_table, not be a {type(table).__name__}. Call read_table "
+            "in place of read_data, or pass X and y straight to a problem such as logistic."
+        )
     options.check_choice("loss", loss, (None, *options.LOSSES))
     options.check_choice("scale", scale, (None, *options.SCALES))
     _, classes = as_classes(table.y, len(table.y))

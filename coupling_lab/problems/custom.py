@@ -16,7 +16,7 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
 from coupling_lab.problems.base import Problem
 from coupling_lab.problems.calculus import gradient_mismatch
-from coupling_lab.problems.tiles import each_in_tiles, mean_of_rows, row_by_row
+from coupling_lab.problems.tiles import check_minibatches, each_in_tiles, mean_of_rows, row_by_row
 
 Function = Callable[..., Any]
 
@@ -101,6 +101,7 @@ class CustomProblem(DeclaredProblem):
 
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         if self.functions["batch_gradient"] is not None:
+            check_minibatches(x, rows)
             return self._finite("batch_gradient", x, rows)
         return mean_of_rows(lambda *tile: self._finite("gradient", *tile), x, rows)
 

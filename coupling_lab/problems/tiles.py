@@ -10,8 +10,18 @@ from coupling_lab.checks import Floats, Integers
 Batched = Callable[[Floats, Integers], Floats]
 
 
+def check_minibatches(x: Floats, rows: Integers) -> None:
+    if getattr(x, "ndim", 0) != 2 or getattr(rows, "ndim", 0) != 2 or len(x) != len(rows):
+        raise ValueError(
+            "x (m, d) and rows (m, b) must be arrays that hold a point and a minibatch for each "
+            f"replica, but their shapes are {np.shape(x)} and {np.shape(rows)}. For one row in "
+            "each replica, pass rows[:, None]."
+        )
+
+
 def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Floats:
     """`mean(x, rows)`, of shape (m, d), where each of the rows takes `width` numbers of memory."""
+    check_minibatches(x, rows)
     count, length = rows.shape
     parts = list(blocks(length, width))
     groups = list(blocks(count, length * width + x.shape[1]))
@@ -29,6 +39,7 @@ def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Float
 
 def each_in_tiles(each: Batched, x: Floats, rows: Integers, width: int) -> Floats:
     """`each(x, rows)`, of shape (m, b), where each of the rows takes `width` numbers of memory."""
+    check_minibatches(x, rows)
     count, length = rows.shape
     result = np.empty(rows.shape)
     for group in blocks(count, length * width + x.shape[1]):
@@ -45,6 +56,7 @@ def row_by_row(single: Batched, x: Floats, rows: Integers) -> Floats:
 
 def mean_of_rows(single: Batched, x: Floats, rows: Integers) -> Floats:
     """A minibatch's gradient from a function that takes one component for each point."""
+    check_minibatches(x, rows)
     if rows.shape[1] == 1:
         return single(x, rows[:, 0])
     return mean_in_tiles(lambda *tile: row_by_row(single, *tile).mean(axis=1), x, rows, x.shape[1])

@@ -16,7 +16,7 @@ from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.descent import Field
 from coupling_lab.problems.features import FeatureProblem, Minibatches
 from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
-from coupling_lab.problems.tiles import each_in_tiles
+from coupling_lab.problems.tiles import check_minibatches, each_in_tiles
 
 # In these four functions the last axis runs over the classes.
 
@@ -74,6 +74,7 @@ class SoftmaxProblem(FeatureProblem):
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         from coupling_lab.kernels.softmax import softmax_gradients  # numba is slow to import
 
+        check_minibatches(x, rows)
         if x.shape != (len(rows), self.d) or not 0 <= rows.min() <= rows.max() < self.n:
             raise ValueError(f"x must be (m, {self.d}), and rows (m, b) from 0 to {self.n - 1}")
         x, rows = np.require(x, np.float64, ["C", "W"]), np.require(rows, np.int64, ["C", "W"])
