@@ -192,6 +192,12 @@ def test_the_content_follows_structure_loss_and_frozen_parts():
     assert len({fingerprint(problem) for problem in problems}) == 7
 
 
+def test_one_row_for_each_replica_needs_its_own_axis(adapt):
+    problem = adapt(network())
+    with pytest.raises(ValueError, match=r"rows\[:, None\]"):
+        problem.losses(np.zeros((3, problem.d)), np.arange(3))
+
+
 def test_what_needs_a_minimiser_is_refused_at_once(adapt):
     problem = adapt(network(), L=3.0, G=2.0)
     assert (problem.convex, problem.L, problem.G, problem.G_source) == (False, 3.0, 2.0, "given")

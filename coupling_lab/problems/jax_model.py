@@ -1,6 +1,8 @@
 """A JAX loss as a problem. JAX is imported only when one is built."""
 
+import sys
 from collections.abc import Callable
+from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -16,7 +18,6 @@ class _Compiled(NamedTuple):
 
     one_loss: Callable[..., Any]
     gradients: Callable[..., Any]
-    mean_losses: Callable[..., Any]
     losses: Callable[..., Any]
     data: tuple[Any, Any]
 
@@ -35,17 +36,22 @@ class JaxProblem(ModelProblem):
         import jax
 
         leaves, structure = jax.tree.flatten(params)
-        if not leaves or not all(
-            jax.numpy.issubdtype(np.asarray(p).dtype, np.floating) for p in leaves
-        ):
-            raise TypeError("params must be a tree whose leaves are arrays of real floats")
+        is_trained = _which_are_trained(params)
+        trained = [np.asarray(leaf) for leaf in compress(leaves, is_trained)]
+        if not trained or not all(jax.numpy.issubdtype(p.dtype, np.floating) for p in trained):
+            raise TypeError(
+                "params must be a tree whose leaves are arrays of real floats, or an Equinox module"
+            )
         self._loss = loss
-        self._shapes = tuple(np.shape(leaf) for leaf in leaves)
-        # The tree with its leaves numbered, in a tuple so that freezing leaves a dict as it is.
-        self._tree = (jax.tree.unflatten(structure, range(len(leaves))),)
-        parameters = np.concatenate([np.asarray(leaf, np.float64).ravel() for leaf in leaves])
+        self._shapes = tuple(
+            np.shape(leaf) if is_trained[place] else None for place, leaf in enumerate(leaves)
+        )
+        # The tree with its trained leaves numbered, in a tuple so that a dict isn't frozen.
+        numbered = [place if is_trained[place] else leaf for place, leaf in enumerate(leaves)]
+        self._tree = (jax.tree.unflatten(structure, numbered),)
+        parameters = np.concatenate([leaf.astype(np.float64).ravel() for leaf in trained])
         super().__init__(parameters, X, y, constants, minimizer)
-        self._row_width = self._try_loss()
+        self._try_few_rows()
         self._check_loss()
 
     def content(self) -> dict[str, Any]:
@@ -70,30 +76,48 @@ class JaxProblem(ModelProblem):
     def _gradients(self, x: Floats, rows: Integers) -> Floats:
         return self._call("gradients", x, rows)
 
-    def _mean_losses(self, x: Floats, rows: Integers) -> Floats:
-        return self._call("mean_losses", x, rows)
+    def _losses(self, x: Floats, batches: Integers) -> Floats:
+        padded = _padded(batches.swapaxes(0, 1)).swapaxes(0, 1)
+        return self._call("losses", x, padded)[:, : batches.shape[1]]
 
-    def _losses(self, x: Floats, rows: Integers) -> Floats:
-        return self._call("losses", x, _padded(rows.T).T)[:, : rows.shape[1]]
-
-    def _try_loss(self) -> int:
-        """Trace the loss. Return how many numbers its backward pass keeps for each row."""
+    def _numbers_kept(self, count: int) -> int:
         import jax
 
-        def kept(count: int) -> int:
-            def of_x(x: Any) -> Any:
-                return compiled.one_loss(x, np.zeros(count, dtype=int), *compiled.data)
-
-            value, backward = jax.eval_shape(lambda x: jax.vjp(of_x, x), self.parameters)
-            if getattr(value, "shape", None) != ():
-                raise ValueError("loss must return one number, the mean over the batch")
-            if value.dtype != np.float64:
-                raise TypeError(f"loss must keep to float64, but returns {value.dtype}")
-            return sum(leaf.size for leaf in jax.tree.leaves(backward))
+        def of_x(x: Any) -> Any:
+            return compiled.one_loss(x, np.zeros(count, dtype=int), *compiled.data)
 
         with jax.enable_x64(True):
             compiled = self._compile()
-            return max(kept(3) - kept(2), 0) + self.X[0].size + self.y[0].size
+            value, backward = jax.eval_shape(lambda x: jax.vjp(of_x, x), self.parameters)
+        if getattr(value, "shape", None) != ():
+            raise ValueError("loss must return one number, the mean over the batch")
+        if value.dtype != np.float64:
+            raise TypeError(f"loss must keep to float64, but returns {value.dtype}")
+        return sum(leaf.size for leaf in jax.tree.leaves(backward))
+
+
+def _which_are_trained(params: Any) -> list[bool]:
+    """For each leaf, whether the gradient of its own library would move it.
+
+    An Equinox module also holds functions and settings, and one of Flax NNX running statistics.
+    """
+    import jax
+
+    # Whoever holds such a module has imported its library.
+    equinox, nnx = sys.modules.get("equinox"), sys.modules.get("flax.nnx")
+
+    def rule_for(node: Any) -> Callable[[Any], bool] | None:
+        if equinox and isinstance(node, equinox.Module):
+            return equinox.is_inexact_array
+        if nnx and isinstance(node, nnx.Variable):
+            return lambda leaf: isinstance(node, nnx.Param)
+        return None
+
+    flags = []
+    for node in jax.tree.leaves(params, is_leaf=lambda node: rule_for(node) is not None):
+        rule = rule_for(node)
+        flags += [rule is None or rule(leaf) for leaf in jax.tree.leaves(node)]
+    return flags
 
 
 def _padded(array: np.ndarray) -> np.ndarray:
@@ -106,18 +130,20 @@ def _padded(array: np.ndarray) -> np.ndarray:
 def _compile(loss: Any, tree: Any, shapes: Any, X: np.ndarray, y: np.ndarray) -> _Compiled:
     import jax
 
-    structure, ends = jax.tree.structure(tree), np.cumsum([int(np.prod(s)) for s in shapes])
+    leaves, structure = jax.tree.flatten(tree)
+    ends = np.cumsum([int(np.prod(shape)) for shape in shapes if shape is not None])
 
     def one_loss(x: Any, rows: Any, X: Any, y: Any) -> Any:
-        leaves = map(jax.numpy.reshape, jax.numpy.split(x, ends[:-1]), shapes)
-        return loss(jax.tree.unflatten(structure, leaves), X[rows], y[rows])
+        parts = iter(jax.numpy.split(x, ends[:-1]))
+        filled = [
+            leaf if shape is None else next(parts).reshape(shape)
+            for leaf, shape in zip(leaves, shapes, strict=True)
+        ]
+        return loss(jax.tree.unflatten(structure, filled), X[rows], y[rows])
 
-    def each_alone(x: Any, rows: Any, X: Any, y: Any) -> Any:
-        return jax.vmap(lambda row: one_loss(x, row[None], X, y))(rows)
-
-    functions = jax.grad(one_loss), one_loss, each_alone
-    gradients, means, losses = (jax.jit(jax.vmap(f, (0, 0, None, None))) for f in functions)
-    return _Compiled(one_loss, gradients, means, losses, jax.device_put((X, y)))
+    functions = jax.grad(one_loss), jax.vmap(one_loss, (None, 0, None, None))
+    gradients, losses = (jax.jit(jax.vmap(f, (0, 0, None, None))) for f in functions)
+    return _Compiled(one_loss, gradients, losses, jax.device_put((X, y)))
 
 
 def from_jax(
@@ -132,10 +158,13 @@ def from_jax(
     mu: float | None = None,
     minimizer: Any = None,
 ) -> JaxProblem:
-    """A problem in float64, where loss(params, X_batch, y_batch) is the mean over the batch.
+    """A problem from a JAX loss, in float64. Runs start from `params`.
 
-    x holds the parameters in the order of ravel_pytree, and runs start from `params`. The other
-    options are those of `custom`.
+    loss: loss(params, X_batch, y_batch) is the mean over the batch.
+    params: a tree of floats, which x holds in the order of ravel_pytree. Of an Equinox module only
+        the arrays of floats are trained, and of a Flax NNX module only each Param.
+    X, y: arrays, with one sample along the first axis.
+    convex, L, G, mu, minimizer: as in `custom`, but `convex` is False unless given.
     """
     if not callable(loss):
         raise TypeError(f"loss must be a function of params, X and y, not {type(loss).__name__}")

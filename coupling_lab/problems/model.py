@@ -1,6 +1,13 @@
-"""What the adapters for PyTorch and JAX share: the data, the blocks, and the checks of the loss."""
+"""What the adapters for PyTorch and JAX share: the data, the blocks, and the trial.
 
+The *trial* runs a model when its problem is built. It refuses one that fails, or whose loss is no
+mean of each row's own loss in float64, and says what it tried.
+"""
+
+import math
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -11,6 +18,7 @@ from coupling_lab.data.arrays import aligned
 from coupling_lab.errors import DivergenceError
 from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.custom import DeclaredProblem
+from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
 
 USE_PAIRED_RUNS = "To measure training as it is, run your own loop on the orders of paired_runs."
 
@@ -20,6 +28,7 @@ class ModelProblem(DeclaredProblem):
 
     _block_elements: int  # the numbers that one call may hold, in parameters and activations
     _row_width: int  # how many numbers the backward pass keeps for each row
+    _needs_two_rows = False
 
     def __init__(
         self, parameters: Floats, X: Any, y: Any, constants: dict[str, Any], minimizer: Any
@@ -37,33 +46,22 @@ class ModelProblem(DeclaredProblem):
         """`batch_gradient` for one block."""
 
     @abstractmethod
-    def _mean_losses(self, x: Floats, rows: Integers) -> Floats:
-        """The user's loss of each replica's whole minibatch."""
+    def _losses(self, x: Floats, batches: Integers) -> Floats:
+        """Entry (k, j) is the user's loss of the minibatch batches[k, j] at x[k]."""
 
     @abstractmethod
-    def _losses(self, x: Floats, rows: Integers) -> Floats:
-        """`losses` for one block."""
+    def _numbers_kept(self, count: int) -> int:
+        """Try the model on `count` rows. Return how many numbers its backward pass keeps."""
 
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
-        groups, parts = self._blocks(*rows.shape)
-        if len(groups) == len(parts) == 1:
-            return _finite(np.require(self._gradients(x, rows), requirements=["W"]), "gradient")
-        gradients = np.empty(x.shape)
-        for group in groups:
-            if len(parts) == 1:
-                gradients[group] = self._gradients(x[group], rows[group])
-            else:
-                batches = (rows[group, part] for part in parts)
-                totals = (batch.shape[1] * self._gradients(x[group], batch) for batch in batches)
-                gradients[group] = sum(totals) / rows.shape[1]
-        return _finite(gradients, "gradient")
+        def mean(x: Floats, rows: Integers) -> Floats:
+            return self._gradients(x, self._doubled(rows))
+
+        gradients = mean_in_tiles(mean, x, rows, self._row_width, self._blocks)
+        return _finite(np.require(gradients, requirements=["W"]), "gradient")
 
     def losses(self, x: Floats, rows: Integers) -> Floats:
-        groups, parts = self._blocks(*rows.shape)
-        values = np.empty(rows.shape)
-        for group in groups:
-            for part in parts:
-                values[group, part] = self._losses(x[group], rows[group, part])
+        values = each_in_tiles(self._single_losses, x, rows, self._row_width, self._blocks)
         return _finite(values, "loss")
 
     def start(self, x0: Any, name: str = "x0") -> Floats:
@@ -76,42 +74,88 @@ class ModelProblem(DeclaredProblem):
     def _long_batches(self, x: Floats, rows: Integers) -> Floats:
         return self.batch_gradient(x, rows)
 
-    def _blocks(self, replicas: int, length: int) -> tuple[list[slice], list[slice]]:
-        """Slices of the replicas and of the minibatch. Powers of two keep the shapes few."""
+    def _single_losses(self, x: Floats, rows: Integers) -> Floats:
+        return self._losses(x, self._doubled(rows[..., None]))
 
-        def cut(count: int, width: int) -> list[slice]:
-            size = 1 << (max(self._block_elements // width, 1).bit_length() - 1)
-            return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+    def _doubled(self, rows: Integers) -> Integers:
+        """A lone row twice, if the model needs that. The mean is the same."""
+        return rows.repeat(2, axis=-1) if self._needs_two_rows and rows.shape[-1] == 1 else rows
 
-        parts = cut(length, self._row_width)
-        return cut(replicas, self.d + parts[0].stop * self._row_width), parts
+    def _blocks(self, count: int, width: int) -> Iterator[slice]:
+        """Slices of `count` rows of `width` numbers. Powers of two keep the shapes few."""
+        size = 1 << (max(self._block_elements // max(width, 1), 1).bit_length() - 1)
+        return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+    # The trial.
+
+    @contextmanager
+    def _trying(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # a user's model may fail in any way
+            raise ValueError(
+                f"{self.name} tried {what}, and got {type(error).__name__}: "
+                f"{str(error).rstrip('.')}. {USE_PAIRED_RUNS}"
+            ) from error
+
+    def _try_few_rows(self) -> None:
+        with self._trying("the loss and its gradient on a few rows, with float64 parameters"):
+            kept = self._numbers_kept(3) - self._numbers_kept(2)
+        self._row_width = max(kept, 0) + self.X[0].size + self.y[0].size
+        try:
+            self._numbers_kept(1)
+        except Exception:  # .squeeze() drops the axis of a batch of one
+            self._needs_two_rows = True
+
+    def _trial_points(self, replicas: int) -> Floats:
+        """Points off the start, where zero weights may hide a fault."""
+        return self.parameters + 0.01 * np.random.default_rng(0).normal(size=(replicas, self.d))
+
+    def _trial_batches(self, longest: int) -> Integers:
+        """Every row, in random minibatches of one even length. Rows repeat to fill the last."""
+        length = min(longest, self.n + 1, self._block_elements // self._row_width)
+        length = max(4, length - length % 2)
+        order = np.random.default_rng(0).permutation(self.n)
+        return np.resize(order, (math.ceil(self.n / length), length))
 
     def _check_loss(self) -> None:
-        """Refuse a loss that is no mean over rows, or that is computed in single precision."""
-        random = np.random.default_rng(0)
-        rows = random.permutation(self.n)[None, :32]
-        # Off the start, where zero weights may hide a fault.
-        x = self.parameters[None] + 0.01 * random.normal(size=self.d)
-        singles, whole = self._losses(x, rows)[0], self._mean_losses(x, rows)[0]
+        x = self._trial_points(1)
+        with self._trying("the loss of every row, alone and in a batch"):
+            # A rare class may be the only one with a weight, so a sample of rows would not do.
+            for rows in self._trial_batches(1024):
+                self._check_mean(x, rows[None])
+        with self._trying("the gradient of a batch"):
+            self._check_gradient(x, self._trial_batches(32)[:1])
+
+    def _check_mean(self, x: Floats, rows: Integers) -> None:
+        singles, whole = self._single_losses(x, rows)[0], self._losses(x, rows[None]).item()
         if not np.isfinite(singles).all():
-            raise ValueError(
-                "loss is NaN or infinite for a single row, near the model's parameters"
-            )
+            row = rows[0, np.argmin(np.isfinite(singles))]
+            raise ValueError(f"loss is NaN or infinite for row {row}, near the model's parameters")
         if not abs(whole - singles.mean()) <= 1e-9 * np.abs(singles).mean() + 1e-14:
             raise ValueError(
                 f"loss must be the mean over the batch of each row's own loss, but is {whole:.9g} "
                 f"for {rows.size} rows whose mean is {singles.mean():.9g}. A sum, class weights, "
-                "batch normalisation, dropout, float32 inside the model, or outputs and targets "
-                f"of different shapes do that. {USE_PAIRED_RUNS}"
+                "ignored targets, batch normalisation, dropout, float32 inside the model, or "
+                "outputs and targets of different shapes do that"
             )
-        # A nudge that float32 can't see must change the loss as the gradient says.
+
+    def _check_gradient(self, x: Floats, rows: Integers) -> None:
         gradient = self._gradients(x, rows)
+        # A nudge that float32 can't see must change the loss as the gradient says.
         nudge = 1e-10 * np.abs(x) * np.sign(gradient)
-        expected, found = np.sum(gradient * nudge), self._mean_losses(x + nudge, rows)[0] - whole
-        if expected > 1e-13 * (1 + abs(whole)) and abs(found - expected) > expected / 2:
+        before, after = (self._losses(point, rows[None]).item() for point in (x, x + nudge))
+        expected = np.sum(gradient * nudge)
+        if expected > 1e-13 * (1 + abs(before)) and abs(after - before - expected) > expected / 2:
             raise ValueError(
                 "loss does not change as its gradient says: the model casts to float32 inside, "
-                f"or stops a gradient. The distances measured here need float64. {USE_PAIRED_RUNS}"
+                "or stops a gradient. The distances measured here need float64"
+            )
+        halves = self._gradients(x.repeat(2, axis=0), rows.reshape(2, -1))
+        if np.abs(halves.mean(axis=0) - gradient).max() > 1e-9 * np.abs(halves).max():
+            raise ValueError(
+                "the gradient of a batch must be the mean of its halves' gradients, but is not. "
+                "scale_grad_by_freq, clipping, or float32 inside the model do that"
             )
 
 

@@ -1,6 +1,6 @@
 """Working through many replicas' minibatches a few megabytes at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 
 Batched = Callable[[Floats, Integers], Floats]
+Cut = Callable[[int, int], Iterator[slice]]
 
 
 def check_minibatches(x: Floats, rows: Integers) -> None:
@@ -19,12 +20,14 @@ def check_minibatches(x: Floats, rows: Integers) -> None:
         )
 
 
-def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Floats:
+def mean_in_tiles(
+    mean: Batched, x: Floats, rows: Integers, width: int, cut: Cut = blocks
+) -> Floats:
     """`mean(x, rows)`, of shape (m, d), where each of the rows takes `width` numbers of memory."""
     check_minibatches(x, rows)
     count, length = rows.shape
-    parts = list(blocks(length, width))
-    groups = list(blocks(count, length * width + x.shape[1]))
+    parts = list(cut(length, width))
+    groups = list(cut(count, length * width + x.shape[1]))
     if len(parts) == len(groups) == 1:
         return mean(x, rows)
     result = np.empty(x.shape)
@@ -37,13 +40,15 @@ def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Float
     return result
 
 
-def each_in_tiles(each: Batched, x: Floats, rows: Integers, width: int) -> Floats:
+def each_in_tiles(
+    each: Batched, x: Floats, rows: Integers, width: int, cut: Cut = blocks
+) -> Floats:
     """`each(x, rows)`, of shape (m, b), where each of the rows takes `width` numbers of memory."""
     check_minibatches(x, rows)
     count, length = rows.shape
     result = np.empty(rows.shape)
-    for group in blocks(count, length * width + x.shape[1]):
-        for part in blocks(length, width):
+    for group in cut(count, length * width + x.shape[1]):
+        for part in cut(length, width):
             result[group, part] = each(x[group], rows[group, part])
     return result
 

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,30 +20,30 @@ _NO_FINITE_SUM = "so the loss is no finite sum. Call model.eval() first if that 
 class TorchProblem(ModelProblem):
     name = "from_torch"
     _block_elements = 2**21  # large, since each call costs milliseconds
+    _is_vectorised = False
 
     def __init__(
         self, model: Any, loss: Any, X: Any, y: Any, constants: dict[str, Any], minimizer: Any
     ) -> None:
         import torch
 
-        self._model, self._loss = _in_float64(model), loss
-        if isinstance(loss, torch.nn.Module):
-            self._loss = _in_float64(loss).requires_grad_(False)
-        trained = {name: p for name, p in self._model.named_parameters() if p.requires_grad}
-        if not trained or any(p.is_complex() for p in trained.values()):
-            raise ValueError("model must have parameters that require a gradient, all of them real")
-        self._shapes = tuple((name, tuple(p.shape)) for name, p in trained.items())
-        parameters = np.concatenate([p.detach().numpy().ravel() for p in trained.values()])
+        with self._trying("to make a float64 copy of the model"):
+            self._model, self._loss = _in_float64(model), loss
+            if isinstance(loss, torch.nn.Module):
+                self._loss = _in_float64(loss).requires_grad_(False)
+            trained = {name: p for name, p in self._model.named_parameters() if p.requires_grad}
+            if not trained or any(p.is_complex() for p in trained.values()):
+                raise ValueError(
+                    "model must have parameters that require a gradient, all of them real"
+                )
+            self._shapes = tuple((name, tuple(p.shape)) for name, p in trained.items())
+            parameters = np.concatenate([p.detach().numpy().ravel() for p in trained.values()])
         X, y = (_from_tensor(v) if torch.is_tensor(v) else v for v in (X, y))
         super().__init__(parameters, X, y, constants, minimizer)
         # Trying the model may draw random numbers, from a generator that is the user's.
         with torch.random.fork_rng(devices=[]):
-            self._row_width = self._try_model()
-        self._is_vectorised = True
-        try:
-            self._check_loss()
-        except RuntimeError:  # vmap lacks some layers, such as LSTM, and branches on values
-            self._is_vectorised = False
+            self._try_few_rows()
+            self._is_vectorised = self._vmap_agrees()
             self._check_loss()
 
     def content(self) -> dict[str, Any]:
@@ -56,7 +57,8 @@ class TorchProblem(ModelProblem):
         if self not in models:
             models[self] = copy.deepcopy(self._model)
         named = {name: p for (name, _), p in zip(self._shapes, parameters, strict=True)}
-        return self._loss(torch.func.functional_call(models[self], named, (X,)), y)
+        with _float64_mode()():
+            return self._loss(torch.func.functional_call(models[self], named, (X,)), y)
 
     def _tensors(self, x: Floats, rows: Integers) -> tuple[list[Any], Any, Any]:
         """The parameters, inputs and targets, each with the replicas along its first axis."""
@@ -76,8 +78,9 @@ class TorchProblem(ModelProblem):
             return torch.vmap(function, (None if shared_parameters else 0, 0, 0))
 
         def loop(parameters: list[Any], X: Any, y: Any) -> Any:
-            own = zip(*(p.unbind() for p in parameters), strict=True)
-            each = [parameters] * len(X) if shared_parameters else own
+            each: Any = [parameters] * len(X)
+            if not shared_parameters:
+                each = zip(*(p.unbind() for p in parameters), strict=True)
             return torch.stack([function(*row) for row in zip(each, X, y, strict=True)])
 
         return loop
@@ -96,40 +99,28 @@ class TorchProblem(ModelProblem):
             place.copy_(part)
         return gradients
 
-    def _mean_losses(self, x: Floats, rows: Integers) -> Floats:
-        return self._over(self._loss_of)(*self._tensors(x, rows)).detach().numpy().reshape(len(x))
+    def _losses(self, x: Floats, batches: Integers) -> Floats:
+        each_batch = self._over(self._over(self._loss_of, shared_parameters=True))
+        return each_batch(*self._tensors(x, batches)).detach().reshape(batches.shape[:2]).numpy()
 
-    def _losses(self, x: Floats, rows: Integers) -> Floats:
-        parameters, X, y = self._tensors(x, rows)
-        each_alone = self._over(self._over(self._loss_of, shared_parameters=True))
-        return (
-            each_alone(parameters, X[:, :, None], y[:, :, None])
-            .detach()
-            .reshape(rows.shape)
-            .numpy()
-        )
-
-    def _try_model(self) -> int:
-        """Run the model once without vmap. Return how many numbers it keeps for each row."""
+    def _numbers_kept(self, count: int) -> int:
         import torch
 
-        def kept(count: int, requires_grad: bool = True) -> tuple[int, Any]:
-            parameters, X, y = self._tensors(self.parameters[None], np.zeros((1, count), dtype=int))
-            sizes: list[int] = []
-            hooks: Any = (lambda tensor: sizes.append(tensor.numel()), lambda _: None)
-            with torch.autograd.graph.saved_tensors_hooks(*hooks):
-                value = self._loss_of(
-                    [p[0].requires_grad_(requires_grad) for p in parameters], X[0], y[0]
-                )
-            return sum(sizes), value
-
-        state = torch.get_rng_state()
+        state, sizes = torch.get_rng_state(), []
+        hooks: Any = (lambda tensor: sizes.append(tensor.numel()), lambda _: None)
+        x, rows = self.parameters[None].copy(), np.zeros((1, count), dtype=int)
         with torch.inference_mode(False), torch.enable_grad():
-            (two, value), (three, _), (_, constant) = kept(2), kept(3), kept(2, False)
+            parameters, X, y = self._tensors(x, rows)
+            fixed = [p[0] for p in parameters]
+            constant = self._loss_of(fixed, X[0].clone(), y[0].clone())
+            if any(p._version for p in fixed):  # which counts the changes made in place
+                raise ValueError("the model changes its own parameters, as max_norm does")
+            with torch.autograd.graph.saved_tensors_hooks(*hooks):
+                value = self._loss_of([p.requires_grad_() for p in fixed], X[0], y[0])
         if not torch.equal(state, torch.get_rng_state()):
             raise ValueError(
                 "the model or its loss draws random numbers, as dropout does in training mode, "
-                f"{_NO_FINITE_SUM} {USE_PAIRED_RUNS}"
+                + _NO_FINITE_SUM
             )
         if not torch.is_tensor(value) or value.numel() != 1:
             raise ValueError("loss must return a tensor of one number, the mean over the batch")
@@ -142,14 +133,79 @@ class TorchProblem(ModelProblem):
                 "loss must depend on the parameters, and only through the model's output. A "
                 "penalty on your own model's parameters would not follow x: return it from forward."
             )
-        return max(three - two, 0) + self.X[0].size + self.y[0].size
+        self._gradients(x, rows)  # the backward pass may fail too
+        return sum(sizes)
+
+    def _vmap_agrees(self) -> bool:
+        """Whether vmap gives what a plain loop does, on every row and in several replicas.
+
+        It lacks some layers, such as LSTM, and branches on values. Worse, it silently moves an
+        embedding's padding row in every replica but the first.
+        """
+        x = self._trial_points(3)
+
+        def agree(method: Callable[[Floats, Integers], Floats], rows: Integers) -> bool:
+            rows = np.tile(rows, (len(x), 1))
+            self._is_vectorised = False
+            plain = method(x, rows)
+            self._is_vectorised = True
+            vectorised = method(x, rows)
+            return bool(np.abs(vectorised - plain).max() <= 1e-11 * np.abs(plain).max())
+
+        batches = self._trial_batches(1024)
+        try:
+            # The losses of the other rows are checked against their batches' losses afterwards.
+            if not agree(self._single_losses, batches[0, :2]):
+                return False
+            return all(agree(self._gradients, rows) for rows in batches)
+        except Exception:  # if the loop fails too, the next check says so
+            return False
+
+
+@cache
+def _float64_mode() -> type:
+    """A context in which what PyTorch would make in float32 is made in float64.
+
+    torch.zeros and integers divided by 255 follow the default dtype. That is shared by all threads,
+    so it is not ours to change.
+    """
+    import torch
+
+    def is_float32(value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.dtype == torch.float32
+
+    def widened(value: Any) -> Any:
+        return value.double() if torch.is_tensor(value) and value.dtype != torch.bool else value
+
+    class Float64Mode(torch.overrides.TorchFunctionMode):
+        def __torch_function__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            kwargs = kwargs or {}
+            result = func(*args, **kwargs)
+            # A float32 tensor from outside stays as it is: a copy would miss writes to its views.
+            if not is_float32(result) or any(map(is_float32, args)):
+                return result
+            if result.grad_fn is not None:  # it depends on the parameters
+                raise TypeError("the model casts to float32 inside: remove the cast")
+            if not any(map(torch.is_tensor, args)):
+                return func(*args, **{**kwargs, "dtype": torch.float64})
+            return func(*map(widened, args), **kwargs).double()
+
+    return Float64Mode
 
 
 def _in_float64(module: Any) -> Any:
     import torch
 
     with torch.inference_mode(False):
-        return copy.deepcopy(module).cpu().double()
+        copied = copy.deepcopy(module).cpu().double()
+        # double() misses a tensor that is a plain attribute, such as an RNN's first state.
+        for layer in copied.modules():
+            for name, value in vars(layer).items():
+                if torch.is_tensor(value) and value.is_floating_point():
+                    vars(layer)[name] = value.cpu().double()
+    return copied
 
 
 def _from_tensor(tensor: Any) -> np.ndarray:
@@ -179,10 +235,13 @@ def from_torch(
     mu: float | None = None,
     minimizer: Any = None,
 ) -> TorchProblem:
-    """A problem from a float64 copy of `model`, where loss(model(X_batch), y_batch) is the mean.
+    """A problem from a float64 copy of a PyTorch model. Runs start from its own parameters.
 
-    x holds the parameters that require a gradient, in the order of parameters_to_vector, and runs
-    start from the model's own. The other options are those of `custom`.
+    model: a torch.nn.Module. x holds the parameters that require a gradient, in the order of
+        parameters_to_vector.
+    loss: loss(model(X_batch), y_batch) is the mean over the batch.
+    X, y: arrays or tensors, with one sample along the first axis.
+    convex, L, G, mu, minimizer: as in `custom`, but `convex` is False unless given.
     """
     import torch
 
