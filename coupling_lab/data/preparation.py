@@ -52,8 +52,9 @@ def prepare(
 ) -> Prepared:
     """Choose the loss, map the labels and scale the data.
 
+    table: what `read_table` returns.
     loss: by default "logistic" for two classes, "softmax" for more than two words, and
-        "least_squares" for more than two numbers.
+        "least_squares" for more than two numbers. Also "hinge", "huber" or "absolute".
     scale: "standard" (the default), for rows of length at most 1, or "none".
     positive: the label that becomes +1, against all the others.
     """

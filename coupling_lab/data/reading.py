@@ -39,12 +39,15 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
     Columns are given by name, or by index from 0. A file that is faulty or ambiguous raises
     `ValueError`, naming the line and the option that resolves it.
 
-    target: the column to predict; the default is the last.
-    missing: "refuse" missing cells, "drop" their rows, or keep them as a "category" of text.
+    target: the column or array to predict; the default is the last column kept.
+    missing: "refuse" missing cells (the default), "drop" their rows, or keep them as a "category"
+        of a text feature.
     drop: columns to leave out.
     categorical: columns to one-hot encode although they look like numbers, dates or names.
-    header, separator, decimal: found from the file unless given.
-    thousands: the mark between groups of three digits, if the numbers have one.
+    header: whether the first row names the columns; found from the file unless given.
+    separator: one character, or "tab"; found from the file unless given. It rules out LIBSVM.
+    decimal: "." or ","; found from the file unless given.
+    thousands: ",", ".", "'" or " ", if the numbers have a mark between groups of three digits.
     encoding: the encoding of the text; the default is "utf-8".
     n_features, zero_based: a LIBSVM file's width, and whether its indices start at 0. Give both
         to read two files into the same columns.

@@ -169,11 +169,20 @@ def custom(
 ) -> CustomProblem:
     """A problem from your own functions, each batched over m replicas, in float64.
 
-    gradient(x (m, d), components (m,)) -> (m, d), or else batch_gradient(x, rows (m, b)) -> (m, d),
-    the mean over each minibatch; value(x, components) -> (m,); project(x) -> (m, d).
-    The gradient is checked against `value`, and `minimizer` against the gradient. Convexity and
-    the constants can't be verified, so results list them as assumed. With convex=False, whatever
-    needs x* is refused unless `minimizer` is given.
+    gradient: (x (m, d), components (m,)) -> (m, d).
+    n, d: the number of components, and of coordinates.
+    batch_gradient: (x, rows (m, b)) -> (m, d), the mean over each minibatch. It may replace
+        `gradient`, which is otherwise called on m·b rows.
+    value: (x, components) -> (m,). `loss_curve` needs it, and the gradient is checked against it.
+        Without it, differences of values come from integrating the gradient.
+    L: bounds each component's smoothness. Without it, α ≤ 2/L is not checked, and the verdicts
+        that need L are "no bound".
+    G: bounds the gradients' length, and is checked against the runs. Without it, G is observed.
+    mu: F's strong convexity, for the step-size rules. Without it, pass your own `rule`, and
+        `epochs` to `settled_offset`.
+    convex: whether every component is; assumed unless given. If False, x* is not searched for.
+    project: x -> (m, d), onto the feasible set, after each step.
+    minimizer: x*, which is checked. Without it, x* is found from gradients, which fails at kinks.
 
     >>> centres = np.array([[1.0], [2.0], [6.0]])
     >>> custom(batch_gradient=lambda x, rows: x - centres[rows].mean(axis=1), n=3, d=1).minimizer()

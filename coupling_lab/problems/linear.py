@@ -1,4 +1,8 @@
-"""Linear models: f_r(x) = loss(a_r·x, y_r) + l2/2 ‖x‖², with dense or sparse rows."""
+"""Linear models: f_r(x) = loss(a_r·x, y_r) + l2/2 ‖x‖², with dense or sparse rows.
+
+Row r's *margin* is a_r·x, and its *slope* is the loss's derivative along the margin. So its
+gradient is slope × a_r + l2·x.
+"""
 
 import math
 from collections.abc import Callable

@@ -127,5 +127,10 @@ class QuadraticProblem(Problem):
 
 
 def quadratic(H: Any, b: Any, *, radius: float | None = None) -> QuadraticProblem:
-    """½ xᵀH_r x − b_rᵀx, with H of shape (n, d, d) and b of shape (n, d)."""
+    """½ xᵀH_r x − b_rᵀx.
+
+    H: shape (n, d, d). Only each matrix's symmetric part counts.
+    b: shape (n, d).
+    radius: if given, each step ends by projecting x onto the ball of this radius.
+    """
     return QuadraticProblem(H, b, radius)

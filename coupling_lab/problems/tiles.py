@@ -1,4 +1,7 @@
-"""Working through many replicas' minibatches a few megabytes at a time."""
+"""Working through many replicas' minibatches a few megabytes at a time.
+
+A *tile* is some of the replicas, and part of each one's minibatch.
+"""
 
 from collections.abc import Callable, Iterator
 

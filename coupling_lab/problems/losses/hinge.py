@@ -18,5 +18,11 @@ class HingeLoss(ResidualLoss):
 
 
 def hinge(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> LinearProblem:
-    """max(0, 1 − y a·x) + l2/2 ‖x‖². The subgradient at the kink is zero."""
+    """max(0, 1 − y a·x) + l2/2 ‖x‖². The subgradient at the kink is zero.
+
+    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    y: two labels, of which the later in sort order is +1 and the other −1.
+    l2: the weight of the penalty.
+    radius: if given, each step ends by projecting x onto the ball of this radius.
+    """
     return LinearProblem(HingeLoss(clip=1.0, width=0.0), X, y, l2, radius)

@@ -14,6 +14,13 @@ class HuberLoss(ResidualLoss):
 def huber(
     X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None, delta: float = 1.0
 ) -> LinearProblem:
-    """½ e² for a residual e = a·x − y within ±delta and linear beyond, plus l2/2 ‖x‖²."""
+    """½ e² for a residual e = a·x − y within ±delta and linear beyond, plus l2/2 ‖x‖².
+
+    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    y: a real target for each row.
+    l2: the weight of the penalty.
+    radius: if given, each step ends by projecting x onto the ball of this radius.
+    delta: the residual at which the loss turns linear.
+    """
     loss = HuberLoss(clip=checks.positive("delta", delta), width=1.0)
     return LinearProblem(loss, X, y, l2, radius)

@@ -15,6 +15,11 @@ class SquaredLoss(ResidualLoss):
 def least_squares(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> LinearProblem:
     """½ (a·x − y)² + l2/2 ‖x‖².
 
+    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    y: a real target for each row.
+    l2: the weight of the penalty.
+    radius: if given, each step ends by projecting x onto the ball of this radius.
+
     >>> least_squares([[1.0], [1.0]], [1.0, 3.0]).minimizer()
     array([2.])
     """

@@ -40,7 +40,12 @@ class LogisticLoss(Loss):
 
 
 def logistic(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> LinearProblem:
-    """log(1 + exp(−y a·x)) + l2/2 ‖x‖². Of the two labels, the later in sort order is +1.
+    """log(1 + exp(−y a·x)) + l2/2 ‖x‖².
+
+    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    y: two labels, of which the later in sort order is +1 and the other −1.
+    l2: the weight of the penalty.
+    radius: if given, each step ends by projecting x onto the ball of this radius.
 
     >>> logistic([[2.0], [1.0]], ["yes", "no"], l2=0.1).L
     1.1

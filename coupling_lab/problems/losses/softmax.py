@@ -180,7 +180,10 @@ class _SoftmaxSolver(Solver):
 def softmax(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> SoftmaxProblem:
     """log Σ_c exp(a·W_c) − a·W_y + l2/2 ‖W‖², where W = x.reshape(features, classes).
 
-    The classes are in sorted order, and are listed in the problem's `classes`.
+    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    y: a label for each row. The problem's `classes` lists them in sorted order.
+    l2: the weight of the penalty.
+    radius: if given, each step ends by projecting x onto the ball of this radius.
 
     >>> problem = softmax([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]], ["b", "c", "a"], l2=0.5)
     >>> problem.classes, problem.d, problem.L
