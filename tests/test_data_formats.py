@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from scipy import sparse
-from scipy.io import arff, savemat
+from scipy.io import arff, loadmat, savemat
 
 import coupling_lab as cl
 from coupling_lab.cli import main
@@ -111,6 +111,14 @@ def test_refusals_reach_the_command_line(name, message, tmp_path, capsys):
     assert re.search(message, capsys.readouterr().err)
 
 
+def test_the_examples_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page, names = (INPUTS.parents[1] / "docs" / "data.md").read_text(encoding="utf-8"), {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, names)
+    assert (names["X"].tolist(), names["problem"].y.tolist()) == ([[39], [47], [49]], [1, -1, -1])
+
+
 def test_a_binary_file_is_called_binary(read):
     with pytest.raises(ValueError, match="binary file") as refusal:
         read(np.random.default_rng(0).bytes(5000))
@@ -160,14 +168,64 @@ def test_arff_as_weka_writes_it(read):
 
 
 @pytest.mark.parametrize(
+    ("name", "features", "X", "y"),
+    [
+        ("declared_na", ["region=EU", "region=NA"], [[0, 1], [1, 0], [1, 0], [0, 1]], list("pqpq")),
+        ("declared_null", ["a"], [[1], [2], [3], [4]], ["null", "weak", "strong", "null"]),
+        ("string_digits", ["code=10", "code=20"], [[1, 0], [0, 1], [1, 0]], list("pqq")),
+        ("two_quotes", ["a"], [[1], [2]], ["p 1", "q 2"]),
+    ],
+)
+@pytest.mark.parametrize("missing", ["refuse", "drop"])
+def test_arff_follows_its_declarations(name, features, X, y, missing):
+    table = cl.read_table(INPUTS / f"{name}.arff", missing=missing)
+    assert (list(table.feature_names), table.X.tolist(), table.y.tolist()) == (features, X, y)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "X"),
+    [
+        ("attribute a numeric", "attribute\ta\tinteger", [[1.5], [2]]),
+        ("{p,'q r'}", "{ 'p' , 'q r' } % the class", [[1.5], [2]]),
+        ("1.5,p", "{1 p}", [[0], [2]]),
+        ("1.5,p", "{0 7}", [[7], [2]]),  # a nominal value that is left out is the first
+    ],
+)
+def test_other_ways_to_write_arff(read, old, new, X):
+    table = read(ARFF.replace("1,p", "1.5,p").replace(old, new))
+    assert (table.X.tolist(), table.y.tolist()) == (X, ["p", "q r"])
+
+
+def test_arff_takes_the_options_for_columns(read):
+    table = read(ARFF + "?,p\n", categorical="a", missing="category")
+    assert (table.feature_names, table.X.tolist()) == (("a=1", "a=2", "a=?"), np.eye(3).tolist())
+    assert read(ARFF, target="a", decimal=".").y.tolist() == [1, 2]
+    assert read(ARFF.replace("numeric", "date"), categorical="a").feature_names == ("a=1", "a=2")
+    with pytest.raises(ValueError, match=r"thousands .* doesn't apply"):
+        read(ARFF, thousands=".")
+
+
+def test_a_drop_that_leaves_one_class_says_so():
+    with pytest.raises(ValueError, match="dropping 2 rows with missing cells left a single class"):
+        cl.read_table(INPUTS / "dropped_to_one.arff", missing="drop")
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
-        (ARFF + "3,p,7\n", "line 7: the row has 3 cells"),
-        (ARFF + "3,P\n", "line 7: 'y' has the undeclared value 'P'"),
-        (ARFF + "x,p\n", "line 7.*'x'"),
-        (ARFF.replace("1,p", "{0 1, 1 p}"), "line 5: sparse ARFF"),
+        (ARFF + "3,p,7%\n", "line 7: '3,p,7%' doesn't have one value for each"),
+        (ARFF + "3,P\n", "line 7: '3,P' has a value that its attribute doesn't declare"),
+        (ARFF + "x,p\n", "line 7: 'x,p'.*declared numeric"),
+        (ARFF + "nan,p\n", "line 7: 'a' is not finite"),
+        (ARFF + "?,p\n", "line 7: column 'a' has a missing cell.*--missing drop"),
         (ARFF.replace("numeric", "relational"), "line 2"),
+        (ARFF.replace("numeric", "date 'd'"), "line 5: column 'a' holds dates.*--drop a"),
+        (ARFF.replace("'q r'}", "a," * 60 + "q r}"), "line 3.*Quote"),
+        (ARFF.replace("numeric", "string") + "".join(f"n{n},p\n" for n in range(20)), "--drop a"),
         (ARFF.partition("1,p")[0], "no rows of data"),
+        ((INPUTS / "word_in_numeric.arff").read_text(), "line 5: 'low,p'.*declared numeric"),
+        ((INPUTS / "remark.arff").read_text(), "line 5: '1,p % first'"),
+        ((INPUTS / "spaced.arff").read_text(), "line 5: '1 \"p\"'"),
     ],
 )
 def test_faulty_arff_is_refused(read, content, message):
@@ -190,6 +248,45 @@ def test_matlab_sparse_matrices_words_and_other_names(tmp_path):
     savemat(tmp_path / "t.mat", {"fea": sparse.csc_array(np.eye(3)), "gnd": words, "seed": 7})
     X, y = cl.read_data(tmp_path / "t.mat")
     assert (X.toarray().tolist(), y.tolist()) == (np.eye(3).tolist(), ["no", "yes", "no"])
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "X_name", "y_name"),
+    [
+        ("held_out.mat", None, "Xval", "yval"),
+        ("splits.mat", None, "X", "y"),
+        ("splits.mat", "ytest", "Xtest", "ytest"),
+        ("splits.npz", "y_train", "x_train", "y_train"),
+        ("with_note.mat", None, "X", "y"),
+        ("v4.mat", None, "X", "y"),
+        ("sparse_y.mat", None, "X", "y"),
+    ],
+)
+def test_features_are_paired_with_their_own_target(name, target, X_name, y_name):
+    arrays = (loadmat if name.endswith(".mat") else np.load)(INPUTS / name)
+    X, y = cl.read_data(INPUTS / name, target=target)
+    assert X.shape == (6, 2)
+    assert_array_equal(sparse.csr_array(X).toarray(), sparse.csr_array(arrays[X_name]).toarray())
+    assert_array_equal(y, sparse.coo_array(arrays[y_name]).toarray().ravel())
+
+
+def test_other_names_are_paired_only_where_the_rows_leave_no_doubt(tmp_path):
+    X, other, labels = np.eye(3), np.ones((3, 2)), [0, 1, 1]
+    np.savez(tmp_path / "t.npz", X=X, trainX=other, trainY=labels)
+    assert_array_equal(cl.read_data(tmp_path / "t.npz")[0], other)
+    np.savez(tmp_path / "t.npz", X=X, W=other.T, labels=labels)
+    assert_array_equal(cl.read_data(tmp_path / "t.npz")[0], X)
+    np.savez(tmp_path / "t.npz", X=X, test_data=other, test_labels=labels)
+    with pytest.raises(ValueError, match=r"holds X \(3, 3\), test_data \(3, 2\), test_labels"):
+        cl.read_data(tmp_path / "t.npz")
+
+
+def test_no_vector_is_guessed_beside_a_matlab_string_that_may_be_the_target(read):
+    # In the file, a name of one letter is a tag of four bytes, and then the letter.
+    content = (INPUTS / "with_note.mat").read_bytes().replace(b"\1\0\1\0y", b"\1\0\1\0w")
+    with pytest.raises(ValueError, match=r"w \(6,\).*--target.*cellstr"):
+        read(content)
+    assert read(content, target="w").X.shape == (6, 2)
 
 
 def test_target_names_one_of_several_vectors(tmp_path):

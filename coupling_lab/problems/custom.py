@@ -1,6 +1,11 @@
-"""A problem given by the user's own batched functions."""
+"""A problem given by the user's own batched functions.
+
+No formula gives its constants, so they are *declared*: taken on the user's word. The adapters for
+PyTorch and JAX declare theirs in the same way.
+"""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,11 +14,47 @@ from coupling_lab import checks
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
+from coupling_lab.problems.base import Problem
 from coupling_lab.problems.calculus import gradient_mismatch
-from coupling_lab.problems.declared import DeclaredProblem, declared_constants
-from coupling_lab.problems.tiles import each_in_tiles, mean_of_rows, row_by_row
+from coupling_lab.problems.tiles import check_minibatches, each_in_tiles, mean_of_rows, row_by_row
 
 Function = Callable[..., Any]
+
+
+def declared_constants(L: Any, G: Any, mu: Any, convex: Any) -> dict[str, Any]:
+    numbers = {
+        name: None if given is None else checks.positive(name, given, or_zero=True)
+        for name, given in {"L": L, "G": G, "mu": mu}.items()
+    }
+    if L is not None and mu is not None and mu > L:
+        raise ValueError(f"mu can't exceed L, but mu is {mu} and L is {L}")
+    if convex is not None and not isinstance(convex, bool | np.bool_):
+        raise TypeError(f"convex must be True, False or None, not {convex!r}")
+    return {**numbers, "convex": None if convex is None else bool(convex)}
+
+
+class DeclaredProblem(Problem):
+    def __init__(self, n: int, d: int, constants: dict[str, Any], minimizer: Any) -> None:
+        self.n, self.d, self.constants = n, d, constants
+        self.given_minimizer = None if minimizer is None else self.start(minimizer, "minimizer")
+
+    @cached_property
+    def L(self) -> float | None:  # type: ignore[override]
+        return self.constants["L"]
+
+    @cached_property
+    def mu(self) -> float | None:  # type: ignore[override]
+        return self.constants["mu"]
+
+    @cached_property
+    def convex(self) -> bool | None:  # type: ignore[override]
+        return self.constants["convex"]
+
+    def gradient_bound(self, x0: Floats, largest_step: float) -> float | None:
+        return self.constants["G"]
+
+    def content(self) -> dict[str, Any]:
+        return {"n": self.n, "d": self.d, "minimizer": self.given_minimizer, **self.constants}
 
 
 class CustomProblem(DeclaredProblem):
@@ -60,6 +101,7 @@ class CustomProblem(DeclaredProblem):
 
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         if self.functions["batch_gradient"] is not None:
+            check_minibatches(x, rows)
             return self._finite("batch_gradient", x, rows)
         return mean_of_rows(lambda *tile: self._finite("gradient", *tile), x, rows)
 
@@ -127,11 +169,20 @@ def custom(
 ) -> CustomProblem:
     """A problem from your own functions, each batched over m replicas, in float64.
 
-    gradient(x (m, d), components (m,)) -> (m, d), or else batch_gradient(x, rows (m, b)) -> (m, d),
-    the mean over each minibatch; value(x, components) -> (m,); project(x) -> (m, d).
-    The gradient is checked against `value`, and `minimizer` against the gradient. Convexity and
-    the constants can't be verified, so results list them as assumed. With convex=False, whatever
-    needs x* is refused unless `minimizer` is given.
+    gradient: (x (m, d), components (m,)) -> (m, d).
+    n, d: the number of components, and of coordinates.
+    batch_gradient: (x, rows (m, b)) -> (m, d), the mean over each minibatch. It may replace
+        `gradient`, which is otherwise called on m·b rows.
+    value: (x, components) -> (m,). `loss_curve` needs it, and the gradient is checked against it.
+        Without it, differences of values come from integrating the gradient.
+    L: bounds each component's smoothness. Without it, α ≤ 2/L is not checked, and the verdicts
+        that need L are "no bound".
+    G: bounds the gradients' length, and is checked against the runs. Without it, G is observed.
+    mu: F's strong convexity, for the step-size rules. Without it, pass your own `rule`, and
+        `epochs` to `settled_offset`.
+    convex: whether every component is; assumed unless given. If False, x* is not searched for.
+    project: x -> (m, d), onto the feasible set, after each step.
+    minimizer: x*, which is checked. Without it, x* is found from gradients, which fails at kinks.
 
     >>> centres = np.array([[1.0], [2.0], [6.0]])
     >>> custom(batch_gradient=lambda x, rows: x - centres[rows].mean(axis=1), n=3, d=1).minimizer()

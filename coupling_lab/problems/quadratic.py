@@ -11,7 +11,7 @@ from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
 from coupling_lab.problems.base import Problem, optional_radius
-from coupling_lab.problems.frozen import read_only
+from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
 
 _FLAT = 1e-13  # eigenvalues below this share of the largest are rounding
@@ -127,5 +127,10 @@ class QuadraticProblem(Problem):
 
 
 def quadratic(H: Any, b: Any, *, radius: float | None = None) -> QuadraticProblem:
-    """½ xᵀH_r x − b_rᵀx, with H of shape (n, d, d) and b of shape (n, d)."""
+    """½ xᵀH_r x − b_rᵀx.
+
+    H: shape (n, d, d). Only each matrix's symmetric part counts.
+    b: shape (n, d).
+    radius: if given, each step ends by projecting x onto the ball of this radius.
+    """
     return QuadraticProblem(H, b, radius)

@@ -1,6 +1,9 @@
-"""Working through many replicas' minibatches a few megabytes at a time."""
+"""Working through many replicas' minibatches a few megabytes at a time.
 
-from collections.abc import Callable
+A *tile* is some of the replicas, and part of each one's minibatch.
+"""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -8,13 +11,26 @@ from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 
 Batched = Callable[[Floats, Integers], Floats]
+Cut = Callable[[int, int], Iterator[slice]]
 
 
-def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Floats:
+def check_minibatches(x: Floats, rows: Integers) -> None:
+    if getattr(x, "ndim", 0) != 2 or getattr(rows, "ndim", 0) != 2 or len(x) != len(rows):
+        raise ValueError(
+            "x (m, d) and rows (m, b) must be arrays that hold a point and a minibatch for each "
+            f"replica, but their shapes are {np.shape(x)} and {np.shape(rows)}. For one row in "
+            "each replica, pass rows[:, None]."
+        )
+
+
+def mean_in_tiles(
+    mean: Batched, x: Floats, rows: Integers, width: int, cut: Cut = blocks
+) -> Floats:
     """`mean(x, rows)`, of shape (m, d), where each of the rows takes `width` numbers of memory."""
+    check_minibatches(x, rows)
     count, length = rows.shape
-    parts = list(blocks(length, width))
-    groups = list(blocks(count, length * width + x.shape[1]))
+    parts = list(cut(length, width))
+    groups = list(cut(count, length * width + x.shape[1]))
     if len(parts) == len(groups) == 1:
         return mean(x, rows)
     result = np.empty(x.shape)
@@ -27,12 +43,15 @@ def mean_in_tiles(mean: Batched, x: Floats, rows: Integers, width: int) -> Float
     return result
 
 
-def each_in_tiles(each: Batched, x: Floats, rows: Integers, width: int) -> Floats:
+def each_in_tiles(
+    each: Batched, x: Floats, rows: Integers, width: int, cut: Cut = blocks
+) -> Floats:
     """`each(x, rows)`, of shape (m, b), where each of the rows takes `width` numbers of memory."""
+    check_minibatches(x, rows)
     count, length = rows.shape
     result = np.empty(rows.shape)
-    for group in blocks(count, length * width + x.shape[1]):
-        for part in blocks(length, width):
+    for group in cut(count, length * width + x.shape[1]):
+        for part in cut(length, width):
             result[group, part] = each(x[group], rows[group, part])
     return result
 
@@ -45,6 +64,7 @@ def row_by_row(single: Batched, x: Floats, rows: Integers) -> Floats:
 
 def mean_of_rows(single: Batched, x: Floats, rows: Integers) -> Floats:
     """A minibatch's gradient from a function that takes one component for each point."""
+    check_minibatches(x, rows)
     if rows.shape[1] == 1:
         return single(x, rows[:, 0])
     return mean_in_tiles(lambda *tile: row_by_row(single, *tile).mean(axis=1), x, rows, x.shape[1])

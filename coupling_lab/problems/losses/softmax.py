@@ -12,11 +12,11 @@ from scipy import sparse, special
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned, as_classes
+from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.descent import Field
 from coupling_lab.problems.features import FeatureProblem, Minibatches
-from coupling_lab.problems.frozen import read_only
 from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
-from coupling_lab.problems.tiles import each_in_tiles
+from coupling_lab.problems.tiles import check_minibatches, each_in_tiles
 
 # In these four functions the last axis runs over the classes.
 
@@ -74,6 +74,7 @@ class SoftmaxProblem(FeatureProblem):
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         from coupling_lab.kernels.softmax import softmax_gradients  # numba is slow to import
 
+        check_minibatches(x, rows)
         if x.shape != (len(rows), self.d) or not 0 <= rows.min() <= rows.max() < self.n:
             raise ValueError(f"x must be (m, {self.d}), and rows (m, b) from 0 to {self.n - 1}")
         x, rows = np.require(x, np.float64, ["C", "W"]), np.require(rows, np.int64, ["C", "W"])
@@ -179,7 +180,10 @@ class _SoftmaxSolver(Solver):
 def softmax(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> SoftmaxProblem:
     """log Σ_c exp(a·W_c) − a·W_y + l2/2 ‖W‖², where W = x.reshape(features, classes).
 
-    The classes are in sorted order, and are listed in the problem's `classes`.
+    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    y: a label for each row. The problem's `classes` lists them in sorted order.
+    l2: the weight of the penalty.
+    radius: if given, each step ends by projecting x onto the ball of this radius.
 
     >>> problem = softmax([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]], ["b", "c", "a"], l2=0.5)
     >>> problem.classes, problem.d, problem.L
