@@ -66,11 +66,11 @@ from .storage.saving import FileFormatError as FileFormatError
 from .storage.saving import load as load
 from .storage.saving import save as save
 from .sweeps.evaluation import StaleStoreWarning as StaleStoreWarning
-from .sweeps.executors import connect as connect
+from .sweeps.evaluation import connect as connect
+from .sweeps.sweep import Cell as Cell
 from .sweeps.sweep import FailedCellsWarning as FailedCellsWarning
 from .sweeps.sweep import sweep as sweep
 from .sweeps.sweep import sweep_results as sweep_results
-from .sweeps.table import Cell as Cell
 from .transport.solver import wasserstein as wasserstein
 
 __version__: str

@@ -22,7 +22,7 @@ from coupling_lab.report.topics import TOPICS
 from coupling_lab.simulation.setup import Start
 from coupling_lab.storage.atomic import PathLike, as_path
 from coupling_lab.storage.store import Store
-from coupling_lab.sweeps.executors import connect, require_executor
+from coupling_lab.sweeps.evaluation import connect, require_executor
 
 _PERCENT, _PERCENT_FOR_DRAWING = 100, 15
 

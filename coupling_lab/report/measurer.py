@@ -17,8 +17,7 @@ from coupling_lab.report.settings import ReportOptions, ReportSettings, one_star
 from coupling_lab.report.subject import Subject
 from coupling_lab.results import Result
 from coupling_lab.storage.atomic import PathLike
-from coupling_lab.sweeps.sweep import FailedCellsWarning, sweep_results
-from coupling_lab.sweeps.table import Cell, tabulate
+from coupling_lab.sweeps.sweep import Cell, FailedCellsWarning, sweep_results, tabulate
 
 CONFIDENCE = 0.95
 Measured = TypeVar("Measured", bound=Result)

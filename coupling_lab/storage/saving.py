@@ -1,18 +1,170 @@
-"""The file format: a zip archive of one JSON header and NumPy's .npy arrays, with no pickle."""
+"""The file format: a zip archive of one JSON header and NumPy's .npy arrays, with no pickle.
 
+The header holds the saved value as a *tree*: a JSON list of [kind, parts...], whose parts are trees
+again. An array's tree holds only its number among the archive's members.
+"""
+
+import dataclasses
 import json
 import zipfile
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
+import pandas as pd
 
+import coupling_lab
 from coupling_lab import __version__
 from coupling_lab.storage.atomic import PathLike, as_path, atomic_write
 from coupling_lab.storage.saveable import Saveable
-from coupling_lab.storage.trees import UnknownResultError, decode, encode
 
+_NULLABLE_NUMBERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
+_PANDAS_DTYPES = {"str", "string", "boolean", "Float32", "Float64", *_NULLABLE_NUMBERS}
+_OTHER_FIELDS = "_other_fields"  # those of a loaded result that its class no longer has
 FORMAT_VERSION = 1
 _HEADER = "coupling-lab.json"
+
+
+class UnknownResultError(ValueError):
+    """A sound file holds a class that this process lacks, or can't build from its fields."""
+
+
+def _class_name(kind: type) -> str:
+    # Our own classes go by their public names, so that they may move between modules.
+    ours = kind.__module__.startswith("coupling_lab.")
+    return kind.__name__ if ours else f"{kind.__module__}.{kind.__qualname__}"
+
+
+def _subclasses(kind: type[Any]) -> Iterator[type]:
+    for subclass in kind.__subclasses__():
+        yield subclass
+        yield from _subclasses(subclass)
+
+
+def _find_class(name: str) -> Any:
+    """A public dataclass, or a subclass of Result that is defined already."""
+    public = [getattr(coupling_lab, name)] if name in dir(coupling_lab) else []
+    defined = [kind for kind in _subclasses(Saveable) if _class_name(kind) == name]
+    return next(filter(dataclasses.is_dataclass, public + defined[::-1]), None)
+
+
+def encode(value: Any, arrays: list[np.ndarray]) -> Any:
+    """Return the tree for `value`, and append its arrays to `arrays`."""
+
+    def node(kind: str, *parts: Any) -> list[Any]:
+        return [kind, *(encode(part, arrays) for part in parts)]
+
+    if type(value) is np.ndarray and value.dtype == object:
+        return node("objects", value.shape, *value.flat)
+    if (type(value) is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
+        arrays.append(np.asarray(value))
+        return node("array" if isinstance(value, np.ndarray) else "scalar", len(arrays) - 1)
+    if type(value) is int and abs(value) > 2**53:
+        return node("int", hex(value))
+    if value is None or type(value) in (bool, int, str):
+        return value
+    if type(value) is float:
+        return node("float", repr(value))
+    if type(value) in (list, tuple):
+        return node(type(value).__name__, *value)
+    if isinstance(value, range):
+        return node("range", value.start, value.stop, value.step)
+    if isinstance(value, Mapping):
+        return node("dict", *value.items())
+    if dataclasses.is_dataclass(value) and _find_class(name := _class_name(type(value))):
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return node("dataclass", name, fields | getattr(value, _OTHER_FIELDS, {}))
+    return node(*_pandas_parts(value))
+
+
+def _pandas_parts(value: Any) -> tuple[Any, ...]:
+    def values(column: Any) -> Any:
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
+
+    if value is pd.NA:
+        return ("missing",)
+    if isinstance(value, pd.DataFrame):
+        return "frame", value.index, value.columns, *(values(part) for _, part in value.items())
+    if isinstance(value, pd.Series):
+        return "series", value.index, value.name, values(value)
+    if isinstance(value, pd.MultiIndex):
+        return "levels", *map(value.get_level_values, range(value.nlevels))
+    if isinstance(value, pd.RangeIndex):
+        return "index", value.name, range(value.start, value.stop, value.step)
+    if isinstance(value, pd.Index):
+        return "index", value.name, values(value)
+    if isinstance(value, pd.Categorical):
+        return "categorical", value.codes, value.categories, value.ordered
+    if isinstance(value, pd.api.extensions.ExtensionArray) and value.dtype.name in _PANDAS_DTYPES:
+        return "nullable", value.dtype.name, value.tolist()
+    raise TypeError(f"a value of type {type(value).__name__} can't be saved")
+
+
+def _dataclass(name: str, fields: dict[str, Any]) -> Any:
+    kind = _find_class(name)
+    if kind is None:
+        raise UnknownResultError(
+            f"it holds a {name}, which is not defined here. Import that class first, or upgrade "
+            "coupling-lab"
+        )
+    known = {field.name for field in dataclasses.fields(kind) if field.init}
+    try:
+        value = kind(**{field: fields[field] for field in known & fields.keys()})
+    except TypeError as error:
+        raise UnknownResultError(f"its {name} has other fields than this version's") from error
+    if others := {field: part for field, part in fields.items() if field not in known}:
+        vars(value)[_OTHER_FIELDS] = others
+        vars(value).update(
+            (field, part) for field, part in others.items() if field not in dir(kind)
+        )
+    return value
+
+
+def _series(index: Any, name: Any, values: Any) -> pd.Series:
+    return pd.Series(values, index=index, name=name, dtype=values.dtype)
+
+
+def decode(tree: Any, arrays: list[np.ndarray]) -> Any:
+    if not isinstance(tree, list):
+        return tree
+    match [tree[0], *(decode(part, arrays) for part in tree[1:])]:
+        case ["objects", shape, *items]:
+            return np.fromiter(items, dtype=object).reshape(shape)
+        case ["array", number]:
+            return arrays[number]
+        case ["scalar", number]:
+            return arrays[number][()]
+        case ["int", digits]:
+            return int(digits, 16)
+        case ["float", digits]:
+            return float(digits)
+        case ["list", *items]:
+            return items
+        case ["tuple", *items]:
+            return tuple(items)
+        case ["range", *ends]:
+            return range(*ends)
+        case ["dict", *items]:
+            return dict(items)
+        case ["dataclass", name, fields]:
+            return _dataclass(name, fields)
+        case ["missing"]:
+            return pd.NA
+        case ["frame", index, names, *columns]:
+            by_place = {place: _series(None, None, part) for place, part in enumerate(columns)}
+            frame = pd.DataFrame(by_place, index=range(len(index)))
+            return frame.set_axis(index).set_axis(names, axis=1)
+        case ["series", index, name, values]:
+            return _series(index, name, values)
+        case ["levels", *levels]:
+            return pd.MultiIndex.from_arrays(levels)
+        case ["index", name, values]:
+            return pd.Index(values, name=name, dtype=getattr(values, "dtype", None))
+        case ["categorical", codes, categories, ordered]:
+            return pd.Categorical.from_codes(codes, categories, ordered)
+        case ["nullable", dtype, items] if dtype in _PANDAS_DTYPES:
+            return pd.Series(items, dtype=dtype).array
+    raise ValueError(f"unknown entry {tree[0]!r}")
 
 
 class FileFormatError(ValueError):

@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client, Worker, WorkerPlugin, get_worker
 
 from coupling_lab.parallel import stop_on
-from coupling_lab.sweeps.shipping import Shipment, unpack
+from coupling_lab.sweeps.tasks import Shipment, unpack
 
 
 class _Delivery(WorkerPlugin):

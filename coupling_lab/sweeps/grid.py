@@ -1,19 +1,25 @@
-"""From a grid to its cells: their problems, settings and seeds, and their keys in a store."""
+"""From a grid to its cells: their problems, settings and seeds, and their keys in a store.
+
+A *grid* lists the values of each setting that varies. A *cell* is one problem with one combination
+of those values, and the *measure* is the function that is called for it.
+"""
 
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Set
+from dataclasses import asdict
 from itertools import product
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from coupling_lab.measurements.registry import ESTIMATORS
 from coupling_lab.problems.base import Problem, require_problem
+from coupling_lab.results import Estimate
 from coupling_lab.storage.code import is_ours
 from coupling_lab.storage.fingerprint import fingerprint
-from coupling_lab.sweeps.keys import Identity, identify, identify_problem
-from coupling_lab.sweeps.labels import canonical, seed_label
-from coupling_lab.sweeps.table import as_frame
+from coupling_lab.sweeps.keys import Identity, canonical, identify, identify_problem, seed_label
 from coupling_lab.sweeps.tasks import Task, private_copy
 
 Grid = Mapping[str, Iterable[Any]]
@@ -38,6 +44,23 @@ def _axes(grid: Grid) -> dict[str, list[Any]]:
 
 def _members(problems: Problems) -> list[Problem]:
     return list(problems) if isinstance(problems, list | tuple) else [problems]
+
+
+def as_frame(result: Any) -> pd.DataFrame:
+    if isinstance(result, Estimate):
+        result = asdict(result)
+    elif isinstance(result, Real | np.bool_):
+        result = {"value": result}
+    if isinstance(result, Mapping | pd.Series):
+        columns = dict(result.items())
+        return pd.DataFrame(columns, index=None if any(map(np.ndim, columns.values())) else [0])
+    if not isinstance(result, pd.DataFrame) and not hasattr(result, "to_frame"):
+        raise TypeError(
+            "measure must return a result, a number, a dict or a DataFrame, not "
+            f"{type(result).__name__}"
+        )
+    frame = result if isinstance(result, pd.DataFrame) else result.to_frame()
+    return frame.reset_index(drop=not any(frame.index.names))
 
 
 class GridCells:

@@ -1,16 +1,73 @@
-"""Any measurement over a grid of settings, with a store that makes it safe to interrupt."""
+"""Any measurement over a grid of settings, as a list of cells or as one tidy table.
+
+A *cell* is one call of the measure. A cell that raises has *failed*: it keeps its row in the table,
+with the cause in place of its numbers.
+"""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from coupling_lab import seeds
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.sweeps.evaluation import evaluate
-from coupling_lab.sweeps.grid import Grid, GridCells, Problems
-from coupling_lab.sweeps.table import Cell, coordinates, tabulate
+from coupling_lab.sweeps.grid import Grid, GridCells, Problems, as_frame
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """`measure(problem, **settings, rng=seed)` repeats `result`.
+
+    A failed cell has no result, and its cause in `failure`. `seed` is None if the measure takes no
+    `rng`. In a sweep over a dict of problems, `problem` is the problem's name in that dict.
+    """
+
+    settings: Mapping[str, Any]
+    seed: int | None
+    result: Any = None
+    failure: str | None = None
+    problem: Hashable = None
+
+
+def coordinates(cell: Cell, names: Sequence[str]) -> dict[str, Any]:
+    """The cell's values in the columns that tell it from the others."""
+    return {name: cell.settings.get(name, cell.problem) for name in names}
+
+
+def _repeats(column: pd.Series, setting: Any) -> bool:
+    return np.isscalar(setting) and bool((column == setting).all())
+
+
+def tabulate(cells: Sequence[Cell], names: Sequence[str]) -> pd.DataFrame:
+    """The settings in `names`, the results' columns, the seed and the failure."""
+    frames = [pd.DataFrame() if cell.failure else as_frame(cell.result) for cell in cells]
+    places = [coordinates(cell, names) for cell in cells]
+    # A result's column may share a setting's name, yet say more: one of a list of epochs, say.
+    differing = {
+        name
+        for place, frame in zip(places, frames, strict=True)
+        for name in names
+        if name in frame and not _repeats(frame[name], place[name])
+    }
+    rows = np.repeat(np.arange(len(cells)), [max(1, len(frame)) for frame in frames])
+    results = (
+        pd.concat([frame if len(frame) else pd.DataFrame(index=[0]) for frame in frames])
+        .rename(columns={name: f"result_{name}" for name in (*differing, "seed", "failure")})
+        .drop(columns=list(names), errors="ignore")
+    )
+    settings = {name: pd.Series([place[name] for place in places]) for name in names}
+    seeds = [cell.seed for cell in cells]
+    notes = {
+        "seed": pd.Series(seeds, dtype="Int64" if None in seeds else "int64"),
+        "failure": pd.Series([cell.failure for cell in cells], dtype="str"),
+    }
+    before, after = (pd.DataFrame(part, index=range(len(cells))) for part in (settings, notes))
+    parts = before.iloc[rows], results, after.iloc[rows]
+    return pd.concat([part.reset_index(drop=True) for part in parts], axis=1)
 
 
 class FailedCellsWarning(UserWarning):
@@ -86,11 +143,21 @@ def sweep(
     A cell's seed comes from `rng` and its settings, not from its place in the grid. The table's
     `attrs["rng"]` repeats the sweep. A failed cell has NaNs, and its cause under `failure`.
 
-    problem    one problem, or a dict of them, whose names fill the column `problem`.
+    measure    a measurement, or your own f(problem, **settings) that returns a result, a number, an
+               Estimate, a dict, a Series or a DataFrame. It gets `rng` if it takes that keyword.
+    problem    one problem, or a dict of them, whose names fill the column `problem` and vary
+               slowest. A list goes to the measure whole.
+    grid       each setting's list of values. The last name varies fastest.
     store      a folder that keeps finished cells, so that a rerun computes only what is missing.
-               With a store, rng=None means rng=0.
     executor   a Dask client or a concurrent.futures executor. The table is the same with any.
+    rng        the sweep's seed. None draws a fresh one, but with a store it means 0.
     progress   None shows a bar in a terminal or a notebook, True anywhere, and False nowhere.
+    fixed      any other keyword is a setting that all cells share.
+
+    >>> import coupling_lab as cl
+    >>> problem, grid = cl.example("linear", n=4), {"step_size": [0.1, 0.2]}
+    >>> list(cl.sweep(cl.exact_distance, problem, grid=grid, position=2, component=0))
+    ['step_size', 'value', 'seed', 'failure']
     """
     seed = _sweep_seed(rng, store)
     cells = GridCells(measure, problem, grid, fixed, seed)
