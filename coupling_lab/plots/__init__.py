@@ -1,12 +1,19 @@
-"""Figures. Each takes a result or a sweep's table and an optional `ax`, and returns the axes.
+"""Figures. Each plot draws a result or a sweep's table on `ax`, or on a new figure, and returns the
+axes. Those with curves share these keywords:
 
-Those with curves also take `x`, `hue`, `label`, `color` and the other `options.Options`.
+x          any column, or "step_size_times_L". Names and objects become categories.
+against    another name for `x`.
+hue        a column, or a list of columns, with a curve for each value.
+label      the legend's entry. With several curves, it starts each entry.
+color      one colour for all curves. By default each takes the axes' next colour.
+palette    a list of colours, or the name of a seaborn palette.
+legend     False draws none. `ax.legend()` still finds every entry.
+linestyle, linewidth, marker   of the curves. A distance has no marker.
 """
 
 from coupling_lab.plots.biases import bias, loss_curve, settled_offset
-from coupling_lab.plots.coupling import distance, intervals, ladder
+from coupling_lab.plots.coupling import coupling_map, distance, intervals, ladder, top_rows
 from coupling_lab.plots.figures import PAPER, panels, save
-from coupling_lab.plots.maps import coupling_map, top_rows
 from coupling_lab.plots.rates import buffer_sizes, convergence
 from coupling_lab.plots.variance import drift, epoch_error, shuffling_variance
 from coupling_lab.plots.words import caption

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 
 from coupling_lab import checks
 from coupling_lab.plots import tables
-from coupling_lab.plots.chart import Chart
-from coupling_lab.plots.options import Options, hue_columns
+from coupling_lab.plots.chart import Chart, Options, hue_columns
 
 _LOSSES = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
 
@@ -38,7 +37,13 @@ def bias(
     L: float | None = None,
     **options: Unpack[Options],
 ) -> Axes:
-    """The "value" or "gradient" bias of `iterate_bias`, under its chain of bounds."""
+    """The size of a bias, under its chain of bounds.
+
+    source       a result of `iterate_bias`, or a sweep's table of them.
+    kind         "value" or "gradient".
+    L            marks the step size 2/L. The default is the table's column.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
+    """
     constant = "G" if checks.one_of("kind", kind, ("value", "gradient")) == "value" else "L"
     table = bias_sizes(tables.measured_rows(source, ["value_bias", "gradient_norm"], L=L), kind)
     # An estimate whose interval holds 0 may be only noise or rounding, so just its band is drawn.
@@ -65,7 +70,12 @@ def loss_curve(
     show: str = "losses",
     **options: Unpack[Options],
 ) -> Axes:
-    """`loss_curve` along the run: both "losses", or one of "next_loss", "loss" and "bias"."""
+    """The next batch's loss and F along a run.
+
+    source       a result of `loss_curve`, or a sweep's table of them.
+    show         both "losses", or one of "next_loss", "loss" and their difference, "bias".
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
+    """
     show = checks.one_of("show", show, ("losses", *_LOSSES))
     table = tables.measured_rows(source, ["step", "steps_per_epoch", *_LOSSES])
     table["epochs_elapsed"] = table["step"] / table["steps_per_epoch"]
@@ -89,7 +99,11 @@ def settled_offset(
     x: str = "step_size",
     **options: Unpack[Options],
 ) -> Axes:
-    """`settled_offset` along its prediction αb, as a multiple of it."""
+    """The offset along its prediction αb, as a multiple of it.
+
+    source       a result of `settled_offset`, or a sweep's table of them.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
+    """
     table = _with_limits(tables.measured_rows(source, ["ratio"]), "ratio")
     chart = Chart(table, ax, x, options, "measured", log_y=False)
     chart.draw("size")

@@ -1,15 +1,24 @@
-"""What the figures with curves share: one colour and legend entry for each, bands, and bounds."""
+"""What the figures with curves share.
+
+A *curve* is the rows of a table that differ only in x. It has one colour and one legend entry, and
+its intervals make a *band*. A *reference* is a bound or a prediction drawn along a curve, a *level*
+is a horizontal line, and a *mark* a vertical one. A *note* is a sentence of the caption.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import cycle
+from typing import Any, TypedDict
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
-from coupling_lab.plots import artists, figures, tables, words
-from coupling_lab.plots.options import Options, hue_columns, styles
+from coupling_lab.plots import figures, tables, words
 
 _LONE_POINTS = {"-": "*", "--": "1", "-.": "+", ":": "x"}  # in place of each style of line
 _MOST_MARKERS = 20  # on one curve; more would hide its band
@@ -17,6 +26,44 @@ _SETTINGS_STATED = (
     *("p", "step_size", "epoch", "position", "component", "batch_size", "distance"),
     *("n", "epochs", "output", "optimizer", "ordering"),
 )
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every plot with curves. `help(coupling_lab.plots)` explains them."""
+
+    hue: str | Sequence[str] | None
+    label: str | None
+    color: ColorType | None
+    palette: str | Sequence[ColorType] | None
+    legend: bool
+    linestyle: str
+    linewidth: float
+    marker: str
+    against: str
+
+
+def hue_columns(options: Options) -> list[str]:
+    hue = options.get("hue") or []
+    return [hue] if isinstance(hue, str) else list(hue)
+
+
+def styles(ax: Axes, options: Options, count: int) -> list[dict[str, Any]]:
+    """Curves that must share one `color` differ in their dashes instead."""
+    color, palette = options.get("color"), options.get("palette")
+    if color is not None:
+        colors, dashes = [color] * count, ["-", "--", "-.", ":"]
+    else:
+        colors = (
+            sns.color_palette(palette, count)
+            if palette
+            else [figures.next_color(ax) for _ in range(count)]
+        )
+        dashes = [mpl.rcParams["lines.linestyle"]]
+    given = {k: v for k, v in options.items() if k in ("linestyle", "linewidth", "marker")}
+    return [
+        {"color": each, "linestyle": dash, "marker": marker, **given}
+        for each, dash, marker in zip(colors, cycle(dashes), cycle("os^vDP"))
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +128,7 @@ class Chart:
     def _band(self, curve: Curve, label: str | None) -> None:
         upper = self._drawable(curve.rows["upper"])
         lower = curve.rows["lower"].where(upper.notna())
-        artists.band(self.ax, curve.rows[self.x], lower, upper, curve.style, label)
+        figures.band(self.ax, curve.rows[self.x], lower, upper, curve.style, label)
         self._raise_ceiling(tables.numbers(curve.rows, "estimate").fillna(lower))
         if np.isinf(curve.rows["upper"]).any():
             self.note("no band is drawn where the upper end is infinite", curve)
@@ -98,7 +145,7 @@ class Chart:
             elif x.isna().all():  # x has no meaning for this curve
                 self.ax.axhline(values.item(), label=curve.label, **{**style, "marker": ""})
                 ends = rows["lower"].item(), rows["upper"].item()
-                self.ax.axhspan(*ends, fc=style["color"], alpha=artists.BAND_OPACITY, lw=0)
+                self.ax.axhspan(*ends, fc=style["color"], alpha=figures.BAND_OPACITY, lw=0)
             else:
                 style = style if self.is_numeric else style | {"linestyle": ""}
                 every = math.ceil(len(rows) / _MOST_MARKERS)
@@ -116,13 +163,13 @@ class Chart:
             x, y = curve.rows[self.x], self._drawable(tables.numbers(curve.rows, column))
             if y.isna().all():
                 continue
-            joined = artists.is_joined(x, y)
+            joined = figures.is_joined(x, y)
             alone = y.notna() & ~joined
             (line,) = self.ax.plot(
                 x,
                 y,
                 # A prediction lies on its curve, where that curve's colour would hide it.
-                color=artists.ink()
+                color=figures.ink()
                 if self._is_alone or column == "prediction"
                 else curve.style["color"],
                 linestyle=linestyle if joined.any() else "",
@@ -130,12 +177,12 @@ class Chart:
                 markevery=alone.tolist(),
                 markersize=6,
             )
-            artists.share_entry(self.ax, line, label)
+            figures.share_entry(self.ax, line, label)
             self._raise_ceiling(y)
 
     def level(self, y: float, label: str, linestyle: str) -> None:
-        line = self.ax.axhline(y, color=artists.ink(), linestyle=linestyle)
-        artists.share_entry(self.ax, line, label)
+        line = self.ax.axhline(y, color=figures.ink(), linestyle=linestyle)
+        figures.share_entry(self.ax, line, label)
         self._raise_ceiling(pd.Series([y]))
 
     def mark(self, values: pd.Series, label: str, linestyle: Any = (0, (1, 3))) -> None:
@@ -147,8 +194,8 @@ class Chart:
                 continue
             text = f"{label} at {words.value_name(self.x, value)}"
             if low / 2 <= value <= 2 * high:
-                color = artists.ink() if self._is_alone else curve.style["color"]
-                artists.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
+                color = figures.ink() if self._is_alone else curve.style["color"]
+                figures.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
             else:
                 text += f", off the axis to the {'right' if value > high else 'left'}"
             self.note(text, curve if values.nunique() > 1 else None)

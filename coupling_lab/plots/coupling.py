@@ -1,20 +1,30 @@
-"""The coupling distance, under the bounds that account for it."""
+"""The coupling distance: against a setting, and as a map over positions and components.
+
+The *ladder* is the distance under the bounds that account for it. Its *rungs* are, from the top,
+the bound 2αG, the sharp bound, the local bound and the prediction.
+"""
 
 import re
 from collections.abc import Sequence
 from typing import Unpack
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.ticker import ScalarFormatter
+from matplotlib.typing import ColorType
 
 from coupling_lab import checks
 from coupling_lab.exponents import exponent_text, small_step_limit, upper_end_exponent
-from coupling_lab.plots import tables, words
-from coupling_lab.plots.chart import Chart
-from coupling_lab.plots.options import Options
+from coupling_lab.measurements.mapping import CouplingMap
+from coupling_lab.plots import figures, tables, words
+from coupling_lab.plots.chart import Chart, Options
 
 _RUNGS = {"bound": "-", "sharp_bound": "--", "local_bound": "-.", "prediction": ":"}
+_DEVIATION = r"$\Vert\nabla f_r - \nabla F\Vert$"
+_MOST_TICKS = 5
 
 
 def distance(
@@ -27,10 +37,13 @@ def distance(
     relative: bool = False,
     **options: Unpack[Options],
 ) -> Axes:
-    """`coupling_distance`'s interval, under the bound and the sharp bound.
+    """The distance's interval, under the bound and the sharp bound.
 
-    `relative` divides by the bound. `L` defaults to the table's. The limit 2/L is marked, and an
-    exponent is fitted where α·L·position ≤ 0.1, or up to the step size `fit_below`.
+    source       a result of `coupling_distance`, or a sweep's table of them.
+    L            marks the step size 2/L. The default is the table's column.
+    fit_below    the largest step size in the caption's exponent. By default α·L·position ≤ 0.1.
+    relative     divides by the bound.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
     table = _rows(source, L)
     bound = _bound_name(table)
@@ -57,9 +70,13 @@ def ladder(
     show: str | Sequence[str] = tuple(_RUNGS),
     **options: Unpack[Options],
 ) -> Axes:
-    """`coupling_distance`'s interval, with its prediction, local bound, sharp bound and 2αG.
+    """The distance's interval, with its prediction, local bound, sharp bound and 2αG.
 
-    `relative` divides by αG. `show` names the columns to draw beside the interval.
+    source       a result of `coupling_distance`, or a sweep's table of them.
+    L            marks the step size 2/L. The default is the table's column.
+    relative     divides by αG.
+    show         one or more of "bound", "sharp_bound", "local_bound" and "prediction".
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
     rungs = [checks.one_of("show", s, _RUNGS) for s in ([show] if isinstance(show, str) else show)]
     table = _rows(source, L)
@@ -75,7 +92,12 @@ def intervals(
     y: str | None = None,
     **options: Unpack[Options],
 ) -> Axes:
-    """Any table's `lower` and `upper` as bands on log axes, around the column `y` if given."""
+    """Any intervals, as bands on log axes.
+
+    source       a result or a table with the columns `lower` and `upper`.
+    y            a column to draw inside the band.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
+    """
     table = tables.measured_rows(source, ["lower", "upper", *filter(None, [y])])
     chart = Chart(table, ax, x, options, words.axis_name(y or "interval"))
     chart.draw(y, zero="0 or less")
@@ -142,3 +164,88 @@ def _draw(
     y_label = f"distance {name}" if observed in (None, "iterate") else f"{name} of {observed}"
     chart.finish(f"{y_label} / ({unit[1]})" if unit else y_label)
     return chart
+
+
+def _distance_name(result: object) -> str:
+    if not isinstance(result, CouplingMap):
+        raise TypeError(f"result must come from coupling_map, not {type(result).__name__}")
+    return words.value_name("p", result.settings["p"])
+
+
+def _intervals(result: CouplingMap) -> str:
+    return f"{100 * result.settings['confidence']:g}% interval at α = {result.step_size:.3g}"
+
+
+def coupling_map(
+    result: CouplingMap, ax: Axes | None = None, *, end: str = "upper", cmap: str | None = None
+) -> Axes:
+    """One end of every cell's interval. Both ends get one colour scale.
+
+    result   of `coupling_map`.
+    end      "upper" or "lower".
+    cmap     the name of a colour map. The default is `image.cmap`.
+    """
+    name, end = _distance_name(result), checks.one_of("end", end, ("lower", "upper"))
+    rows, columns = np.argsort(result.positions), np.argsort(result.gradient_deviation)
+    unit, name = (result.bound, f"{name} / bound") if 0 < result.bound < np.inf else (1.0, name)
+    cells = pd.DataFrame(getattr(result, end) / unit, result.positions, result.components)
+    largest = result.upper[np.isfinite(result.upper)].max(initial=0.0) / unit
+    ax = figures.axes_or_new(ax)
+    sns.heatmap(
+        cells.iloc[rows, columns],
+        vmin=0,
+        vmax=largest or 1.0,
+        cmap=cmap or mpl.rcParams["image.cmap"],
+        cbar_kws={"label": f"{name}, {end} end", "format": ScalarFormatter(useMathText=True)},
+        xticklabels=-(-len(columns) // _MOST_TICKS),
+        yticklabels=-(-len(rows) // _MOST_TICKS),
+        rasterized=True,
+        ax=ax,
+    )
+    ax.tick_params(rotation=0)
+    ax.invert_yaxis()
+    words.note(ax, f"The {end} end of each cell's {_intervals(result)}.")
+    words.note(ax, "The components are in rising order of ‖∇fᵣ − ∇F‖ at the start.")
+    x_label = f"component $r$, by {_DEVIATION}"
+    return figures.label_axes(ax, x_label, words.axis_name("position"), legend=False)
+
+
+def top_rows(
+    result: CouplingMap,
+    ax: Axes | None = None,
+    *,
+    count: int = 3,
+    label: str | None = None,
+    color: ColorType | None = None,
+    legend: bool = True,
+) -> Axes:
+    """How far each component moves the iterate, against ‖∇f_r − ∇F‖.
+
+    result   of `coupling_map`.
+    count    how many of the largest are drawn dark, and named in the caption.
+    label, color, legend   as for every plot: see `help(coupling_lab.plots)`.
+    """
+    name, top = _distance_name(result), result.top_rows(count)
+    ax, rows = figures.axes_or_new(ax), result.top_rows(len(result.components))
+    # Beside another call's bars, the top ones must keep their colour to be told apart.
+    stands_alone = label is None and color is None and not ax.has_data()
+    color = figures.next_color(ax) if color is None else color
+    for part, text, style in (
+        (rows, label or "each component", {"color": color, "alpha": 0.3}),
+        (
+            top,
+            f"top {len(top)}" if stands_alone else None,
+            {"color": figures.ink() if stands_alone else color},
+        ),
+    ):
+        figures.bars(ax, part["gradient_deviation"], part["lower"], part["upper"], text, **style)
+    ax.update_datalim([(0, 0)])
+    ax.autoscale_view()
+    about = f"{label}: each" if label else "Each"
+    words.note(
+        ax,
+        f"{about} bar joins the ends of a component's {_intervals(result)}, averaged over "
+        f"{len(result.positions)} positions. The dark bars have the largest shifts of the mean: "
+        f"components {', '.join(map(str, top['component']))}.",
+    )
+    return figures.label_axes(ax, f"{_DEVIATION} at the start", f"distance {name}", legend=legend)

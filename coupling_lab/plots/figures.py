@@ -1,4 +1,8 @@
-"""Making figures, setting up their axes, and saving them for print."""
+"""Figures and their axes, the ordinary labelled artists drawn on them, and saving for print.
+
+An interval is drawn as part of a *band* where it has a neighbour, and as a *bar* where it stands
+alone. *Ink* is the colour of text, for lines that belong to no single curve.
+"""
 
 import os
 from pathlib import Path
@@ -6,10 +10,14 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+import pandas as pd
 import seaborn as sns
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.typing import ColorType
 
 # rcParams for one column of a two-column paper.
 PAPER: dict[Any, Any] = {
@@ -32,12 +40,17 @@ _TIGHT_LEGEND: dict[Any, float] = {
     "legend.borderpad": 0.3,
 }
 _MOST_TICKS = 6
+BAND_OPACITY = 0.25
 
 
 def panels(
     columns: int = 1, rows: int = 1, *, size: tuple[float, float] | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """A figure that pyplot does not track, and its axes, row by row, each `size` inches."""
+    """A figure that pyplot does not track, and a list of its axes, row by row.
+
+    columns, rows   how many axes.
+    size            the width and height of each, in inches. The default is `figure.figsize`.
+    """
     width, height = size or mpl.rcParams["figure.figsize"]
     figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
@@ -88,9 +101,11 @@ def label_axes(ax: Axes, x_label: str, y_label: str, *, legend: bool) -> Axes:
 
 
 def save(figure: Figure | Axes, path: str | os.PathLike[str], *, dpi: float | None = None) -> None:
-    """Write `path` if its suffix names a format, and otherwise `path`.pdf and `path`.png.
+    """Write a figure, with its fonts embedded as TrueType, as publishers ask.
 
-    Fonts are embedded as TrueType, as publishers ask. `dpi` defaults to `savefig.dpi`, or 200.
+    figure   a figure, or any of its axes.
+    path     the file, if its suffix names a format. Otherwise `path`.pdf and `path`.png.
+    dpi      the default is `savefig.dpi` if that is a number, and otherwise 200.
     """
     if not isinstance(figure, Figure | Axes):
         raise TypeError(f"figure must be a Figure or an Axes, not {type(figure).__name__}")
@@ -103,3 +118,61 @@ def save(figure: Figure | Axes, path: str | os.PathLike[str], *, dpi: float | No
             name = os.fspath(path) + suffix
             undated = {"metadata": {"CreationDate": None}} if name.endswith(".pdf") else {}
             whole.savefig(name, dpi=dpi, **undated)  # type: ignore[arg-type]
+
+
+def ink() -> ColorType:
+    return mpl.rcParams["text.color"]
+
+
+def next_color(ax: Axes) -> ColorType:
+    """Only drawing a line advances the axes' colour cycle."""
+    (line,) = ax.plot([], [])
+    line.remove()
+    return line.get_color()
+
+
+def is_joined(x: pd.Series, y: pd.Series) -> pd.Series:
+    """Which points have a neighbour that a line can reach."""
+    has_neighbour = y.shift(1).notna() | y.shift(-1).notna()
+    return y.notna() & has_neighbour & pd.api.types.is_numeric_dtype(x)
+
+
+def bars(
+    ax: Axes, x: pd.Series, lower: pd.Series, upper: pd.Series, label: str | None, **style: Any
+) -> None:
+    ax.vlines(x, lower, upper, label=label or "", **style)
+    ax.plot(x, lower, x, upper, linestyle="", marker="_", markersize=6, **style)
+
+
+def band(
+    ax: Axes,
+    x: pd.Series,
+    lower: pd.Series,
+    upper: pd.Series,
+    style: dict[str, Any],
+    label: str | None,
+) -> None:
+    """A bar where a point stands alone. With a label it is the curve itself, and gets edges."""
+    color, joined = style["color"], is_joined(x, upper)
+    if joined.any():
+        edge = {"ec": color, "ls": style["linestyle"], "lw": 0.5 if label else 0}
+        ax.fill_between(x, lower, upper, fc=to_rgba(color, BAND_OPACITY), label=label, **edge)
+        if label:
+            ax.plot(x, lower, x, upper, **{**style, "marker": ""})
+    if (alone := upper.notna() & ~joined).any():
+        bars(ax, x[alone], lower[alone], upper[alone], None if joined.any() else label, color=color)
+
+
+def share_entry(ax: Axes, line: Line2D, label: str) -> None:
+    """Give lines of one kind one legend entry. A line that two curves share loses its colour."""
+    earlier = [other for other in ax.lines if other.get_label() in (label, f"_{label}")]
+    for other in earlier:
+        ours, theirs = np.asarray(line.get_xydata()), np.asarray(other.get_xydata())
+        if ours.shape == theirs.shape and np.allclose(ours, theirs, atol=0, equal_nan=True):
+            other.set_color(ink())
+            line.remove()
+            return
+    line.set_label(f"_{label}" if earlier else label)
+    if len(earlier) == 1:
+        earlier[0].set_label(f"_{label}")
+        ax.plot([], [], ls=line.get_linestyle(), marker=line.get_marker(), c=ink(), label=label)

@@ -8,8 +8,7 @@ from matplotlib.axes import Axes
 
 from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.plots import tables, words
-from coupling_lab.plots.chart import Chart
-from coupling_lab.plots.options import Options, hue_columns
+from coupling_lab.plots.chart import Chart, Options, hue_columns
 
 _ERRORS = {
     "suboptimality": r"$\mathrm{E}\,F - F^*$",
@@ -39,9 +38,11 @@ def convergence(
     log_power: float = 0,
     **options: Unpack[Options],
 ) -> Axes:
-    """`convergence`, with a curve for each ordering. n and K are at their largest, unless varied.
+    """The error, with a curve for each ordering. n and K are at their largest, unless varied.
 
-    Values are divided by log(nK)^`log_power` before they are drawn and fitted.
+    source       a result of `convergence`, or a sweep's table of them.
+    log_power    values are divided by this power of log(nK) before they are drawn and fitted.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
     table, y_label = _errors(source, x, options)
     for name in ("error", "lower", "upper", "bound"):
@@ -62,7 +63,11 @@ def convergence(
 
 
 def buffer_sizes(source: tables.Source, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
-    """`convergence` at the largest K against the buffer size, and other orderings as levels."""
+    """The error at the largest K against the buffer size, and other orderings as levels.
+
+    source    a result of `convergence` with `buffer_shuffle` orderings, or a sweep's table of them.
+    options   as for every plot, but for `x`: see `help(coupling_lab.plots)`.
+    """
     table, y_label = _errors(source, "buffer_size", options)
     is_buffered = tables.numbers(table, "buffer_size").notna()
     if not is_buffered.any():

@@ -1,4 +1,8 @@
-"""The rows behind a figure, and the curves that they make."""
+"""The rows behind a figure, and the curves that they make.
+
+A *source* is a result or a sweep's table. Its rows are split into curves by the columns in `hue`,
+and by any setting that makes another *kind* of run, such as the problem or the ordering.
+"""
 
 from collections.abc import Sequence
 from numbers import Real

@@ -6,8 +6,7 @@ from matplotlib.axes import Axes
 
 from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.plots import tables, words
-from coupling_lab.plots.chart import Chart
-from coupling_lab.plots.options import Options
+from coupling_lab.plots.chart import Chart, Options
 
 _ROUNDING = 1e-12
 
@@ -21,9 +20,13 @@ def epoch_error(
     fit_below: float = 0.0,
     **options: Unpack[Options],
 ) -> Axes:
-    """Each method's epoch error, against the step size, "distance" from x*, "epoch" or the like.
+    """Each method's epoch error, with its prediction, SGDo's bound, and where the reduction ends.
 
-    SGDo's exponent in α is fitted on the step sizes up to `fit_below`.
+    source       a result of `variance_reduction`, or a sweep's table of them. For its profiles,
+                 pass x="distance" or x="epoch".
+    L            marks the step size 2/L. The default is the table's column.
+    fit_below    the largest step size in the caption's exponent for SGDo. 0 fits none.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
     table = tables.measured_rows(source, ["method", "error", "lower", "upper", "bound"], L=L)
     # The upper limit of a zero error is only the size of rounding.
@@ -54,7 +57,11 @@ def drift(
     x: str = "position",
     **options: Unpack[Options],
 ) -> Axes:
-    """`drift` along the epoch, with a curve for each ordering, its prediction and its bound."""
+    """The drift along the epoch, with a curve for each ordering, its prediction and its bound.
+
+    source       a result of `drift`, or a sweep's table of them.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
+    """
     table = tables.measured_rows(source, ["position", "drift", "lower", "upper", "bound"])
     if "ordering" in table and (is_reshuffled := table["ordering"] == "reshuffle").any():
         table["bound"] = table["bound"].where(is_reshuffled)
@@ -78,7 +85,12 @@ def shuffling_variance(
     L: float | None = None,
     **options: Unpack[Options],
 ) -> Axes:
-    """`shuffling_variance`, beside the variance σ*² of plain SGD."""
+    """The shuffling variance and its bound, beside the variance σ*² of plain SGD.
+
+    source       a result of `shuffling_variance`, or a sweep's table of them.
+    L            marks the step size 2/L. The default is the table's column.
+    x, options   as for every plot: see `help(coupling_lab.plots)`.
+    """
     table = tables.measured_rows(source, ["estimate", "bound", "sigma_squared"], L=L)
     chart = Chart(table, ax, x, options, "shuffling")
     chart.draw("estimate")
