@@ -102,7 +102,7 @@ def parse_arguments(argv: Sequence[str] | None) -> argparse.Namespace:
 def _analyze(args: argparse.Namespace) -> str:
     from coupling_lab.report.analysis import analyze
     from coupling_lab.report.folder import check_destination
-    from coupling_lab.report.loading import load_subject
+    from coupling_lab.report.subject import load_subject
 
     check_destination(Path(args.out), args.data)  # before a large file is read
     keywords = {name: getattr(args, name) for name in _ANALYZE_KEYWORDS}

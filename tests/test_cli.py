@@ -16,8 +16,8 @@ import pytest
 
 import coupling_lab as cl
 from coupling_lab.cli import main
-from coupling_lab.report import analysis, loading, writing
-from coupling_lab.report.outline import FIGURES
+from coupling_lab.report import analysis, subject, writing
+from coupling_lab.report.topics import FIGURES
 
 FILE_NAME, TARGET, FEATURE = "=1+1 <script>$x_$.csv", "<script>alert(1)</script>", "=1+1$\\a$"
 BROWSER_FLAGS = [
@@ -208,7 +208,7 @@ def test_an_interrupt_exits_quietly(tmp_path, capsys, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(loading, "load_subject", interrupt)
+    monkeypatch.setattr(subject, "load_subject", interrupt)
     assert analyze(tmp_path) == 130
     assert capsys.readouterr().err == "coupling-lab: interrupted\n"
 

@@ -11,12 +11,10 @@ from scipy import sparse
 
 import coupling_lab as cl
 from coupling_lab import cli, progress
-from coupling_lab.report import analysis, costs, coupling, opening, prose, rate, writing
-from coupling_lab.report.loading import load_subject
+from coupling_lab.report import analysis, costs, coupling, prose, rate, writing
 from coupling_lab.report.measurer import Measurer
-from coupling_lab.report.settings import ReportOptions, choose_settings
-from coupling_lab.report.step_sizes import curvature_scale
-from coupling_lab.report.subject import Subject, without_empty_columns
+from coupling_lab.report.settings import ReportOptions, choose_settings, curvature_scale
+from coupling_lab.report.subject import Subject, load_subject, without_empty_columns
 from coupling_lab.report.topics import TOPICS
 
 EXAMPLE = cl.example(n=24)
@@ -82,8 +80,8 @@ def test_defaults_follow_the_datas_scale_and_avoid_empty_rows(tmp_path, loss):
 def test_a_quick_run_on_a_huge_problem_skips_the_longest_topics():
     measurer = measurer_for(cl.least_squares(sparse.eye_array(4, 200_000), np.arange(4.0), l2=1))
     assert (measurer.settings.replicas, len(measurer.settings.step_sizes)) == (32, 2)
-    left_out = [key for key, topic in TOPICS.items() if topic.why_left_out(measurer)]
-    assert left_out == ["map", "offset"]
+    left_out = {key for key, topic in TOPICS.items() if topic.why_left_out(measurer)}
+    assert left_out == {"map", "offset"}
 
 
 def test_an_unknown_L_gets_a_stand_in_of_its_scale():
@@ -112,17 +110,17 @@ def test_the_opening_quotes_the_ladder_and_holds_the_true_worst_distance(analyze
 def test_a_search_that_costs_too_much_falls_back_to_the_outlier(monkeypatch):
     monkeypatch.setattr(costs, "WORK_FOR_A_SEARCH", 0)
     rows = X * np.where(np.arange(24) == 7, 50, 1)[:, None]
-    section = coupling.ladder(measurer_for(cl.hinge(rows, y), step_sizes=[0.01]))
+    section = coupling.ladder.run(measurer_for(cl.hinge(rows, y), step_sizes=[0.01]))
     assert "row 7 comes next" in section.opening[0] and "may be worse" in section.opening[0]
     assert "worst" not in section.checks[0].quantity
     # A local bound makes the search cheap.
-    assert "worst row" in coupling.ladder(measurer_for(EXAMPLE, step_sizes=[0.01])).opening[0]
+    assert "worst row" in coupling.ladder.run(measurer_for(EXAMPLE, step_sizes=[0.01])).opening[0]
 
 
 def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
     problem = cl.least_squares(np.ones((12, 1)), np.arange(12.0))
     inside, outside = (
-        coupling.ladder(measurer_for(problem, step_sizes=steps, position=11))
+        coupling.ladder.run(measurer_for(problem, step_sizes=steps, position=11))
         for steps in ([0.1], [2.1, 1e6])
     )
     assert "holds, as it must with an observed G" in inside.opening[1]
@@ -148,7 +146,7 @@ def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
 def test_the_room_in_every_case(changes, words):
     row = {"lower": 1.0, "upper": 2.0, "local_bound": 4.0, "sharp_bound": 8.0, "bound": 16.0}
     row |= {"verdict": "holds", "unmet": "", "assumed": "", "G_source": "proved"}
-    sentence = opening.how_much_room(pd.Series(row | changes), "2αG")
+    sentence = prose.how_much_room(pd.Series(row | changes), "2αG")
     assert words in sentence and "nan" not in sentence
 
 
@@ -163,7 +161,7 @@ def test_the_room_in_every_case(changes, words):
 )
 def test_the_reduction_is_claimed_only_up_to_the_first_step_without_it(errors, words):
     pairs = [(cl.Estimate(e, e - 0.5, e + 0.5), cl.Estimate(10, 9, 11)) for e in errors]
-    assert words in opening.up_to_which_step(dict(enumerate(pairs, 1)), math.nan)
+    assert words in prose.up_to_which_step(dict(enumerate(pairs, 1)), math.nan)
 
 
 def test_verdicts_are_counted():
@@ -192,13 +190,13 @@ def test_numbers():
 
 
 def test_no_faster_rate_is_claimed_on_the_boundary():
-    section = rate.rate(measurer_for(cl.logistic(EXAMPLE.X, y, l2=0.1, radius=0.2)))
+    section = rate.rate.run(measurer_for(cl.logistic(EXAMPLE.X, y, l2=0.1, radius=0.2)))
     assert "the rate is faster" not in " ".join(section.sentences)
     assert any(words.startswith("interior optimum") for words in section.caveats("unmet"))
 
 
 def test_without_strong_convexity_the_rate_needs_a_radius():
-    check = rate.rate(measurer_for(cl.logistic(X, y, radius=1.0))).checks[0]
+    check = rate.rate.run(measurer_for(cl.logistic(X, y, radius=1.0))).checks[0]
     assert (check.verdict, check.tally) == ("holds", "at all 4 settings")
     flat = cl.least_squares(np.ones((10, 2)), np.arange(10.0))
     assert "radius" in TOPICS["rate"].why_left_out(measurer_for(flat))
@@ -206,7 +204,7 @@ def test_without_strong_convexity_the_rate_needs_a_radius():
 
 def test_sorted_data_need_a_buffer_and_grab_needs_room(monkeypatch):
     measurer = measurer_for(cl.least_squares(np.ones((64, 1)), np.arange(64.0)))
-    section = rate.buffers(measurer)
+    section = rate.buffers.run(measurer)
     assert "times larger" in section.sentences[0] and "grab" in section.texts("ordering")
     # The stored order draws nothing, so a plain loop gives its error.
     stored, x = section.plots["buffer_sizes"].table.iloc[0], 0.0
@@ -214,7 +212,7 @@ def test_sorted_data_need_a_buffer_and_grab_needs_room(monkeypatch):
         x -= stored["step_size"] * (x - target)
     assert section.checks[0].measured.value == pytest.approx((x - 31.5) ** 2 / 2)
     monkeypatch.setattr(costs, "LARGEST_TABLE_FOR_GRAB", 63)
-    assert "GraB is left out" in rate.buffers(measurer).sentences[2]
+    assert "GraB is left out" in rate.buffers.run(measurer).sentences[2]
 
 
 def test_a_kink_leaves_out_what_starts_from_it(analyze):
@@ -252,7 +250,7 @@ def test_a_network_with_adam_from_random_starts(analyze, tmp_path):
 
 def test_a_concave_problem_violates_the_bound():
     measurer = measurer_for(cl.example("concave", n=100), step_sizes=[0.03], position=99)
-    assert "is violated, outside the theorem" in coupling.ladder(measurer).opening[1]
+    assert "is violated, outside the theorem" in coupling.ladder.run(measurer).opening[1]
 
 
 def test_position_zero_and_identical_rows(analyze):

@@ -10,15 +10,13 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.optimizers.user import as_optimizer
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.progress import Stage, inside, tracked
-from coupling_lab.report import writing
+from coupling_lab.report import bias, coupling, rate, variance, writing  # noqa: F401  (the topics)
 from coupling_lab.report.findings import Report, summarise
 from coupling_lab.report.folder import PAGE, check_destination, replacing_report
 from coupling_lab.report.measurer import Measurer
-from coupling_lab.report.outline import TITLES
-from coupling_lab.report.section import Section
 from coupling_lab.report.settings import ReportOptions, choose_settings, one_start
 from coupling_lab.report.subject import Subject, without_empty_columns
-from coupling_lab.report.topics import TOPICS
+from coupling_lab.report.topics import TITLES, TOPICS, Section
 from coupling_lab.simulation.setup import Start
 from coupling_lab.storage.atomic import PathLike, as_path
 from coupling_lab.storage.store import Store
@@ -52,14 +50,14 @@ def _part_of(bar: Stage, title: str, parts: int) -> Iterator[None]:
 def _measure(measurer: Measurer, bar: Stage) -> tuple[dict[str, Section], dict[str, str]]:
     """The sections, and the reason for each topic that has none."""
     with _part_of(bar, "Looking for x*", 0):
-        reasons = {key: why for key, t in TOPICS.items() if (why := t.why_left_out(measurer))}
-    topics = {key: topic for key, topic in TOPICS.items() if key not in reasons}
+        reasons = {key: why for key in TITLES if (why := TOPICS[key].why_left_out(measurer))}
+    topics = {key: TOPICS[key] for key in TITLES if key not in reasons}
     scale = (_PERCENT - _PERCENT_FOR_DRAWING) / sum(topic.share for topic in topics.values())
     sections = {}
     for key, topic in topics.items():
         with _part_of(bar, TITLES[key], round(scale * topic.share)):
             try:
-                sections[key] = topic.measure(measurer)
+                sections[key] = topic.run(measurer)
             except ValueError as error:
                 reasons[key] = str(error)
     if not sections.keys() & {"ladder", "distance"}:
@@ -89,13 +87,18 @@ def analyze(
 ) -> Report:
     """Write the report of `coupling-lab analyze` for any problem, into the folder `out`.
 
-    A topic that does not apply is left out, with its reason. The keywords are the command's
-    options, and `optimizer` and `x0` as in the measurements; docs/report.md gives the defaults.
+    A topic that does not apply is left out, with its reason. docs/report.md explains the defaults.
 
-    name       for the page's title.
-    rng        takes the place of `seed`.
-    executor   as in `sweep`, in place of a `scheduler`'s address.
-    progress   None shows a bar in a terminal or a notebook, True anywhere, and False nowhere.
+    name        for the page's title.
+    optimizer, batch_size, x0   the run to measure, as in the measurements.
+    step_sizes  for the figures against α. By default, round numbers from 1e-4 or less, then 2/L.
+    position    steps already taken in the first epoch, or a fraction of it. By default, half.
+    component   the row to measure besides the worst. By default, that with the median ‖∇fᵣ − ∇F‖.
+    replicas    for that row's distance and for each bias, at least 128. The rest scale with it.
+    quick       few replicas and short runs, to try things out.
+    seed, rng   with the same seed and versions, the tables repeat. `rng` takes the seed's place.
+    store, executor, progress   as in `sweep`.
+    scheduler   the address of a Dask cluster, in place of an `executor`.
 
     >>> import coupling_lab as cl
     >>> report = cl.analyze(cl.example(), "report", optimizer=cl.adam())  # doctest: +SKIP

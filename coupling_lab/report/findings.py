@@ -8,9 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from coupling_lab.report import prose
-from coupling_lab.report.outline import TITLES
-from coupling_lab.report.section import Check, Section
 from coupling_lab.report.subject import Subject
+from coupling_lab.report.topics import TITLES, Check, Section
 
 _OBSERVED_G = (
     "G is observed: it is the largest gradient norm met in each measurement's own runs. Where the "

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from coupling_lab.report.outline import FIGURES
+from coupling_lab.report.topics import FIGURES
 from coupling_lab.storage.atomic import PathLike, as_path, naming_full_disk
 
 PAGE, SETTINGS = "report.html", "settings.json"

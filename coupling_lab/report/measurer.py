@@ -1,27 +1,28 @@
-"""Runs the measurements of one report, with its settings, through its store and its cluster."""
+"""What all the topics of one report share, and what a topic may need of it.
 
+The *measurer* holds the problem, the settings, the store and the cluster. A *need* is a function of
+it that gives None if a topic can be measured, and otherwise the reason why not.
+"""
+
+import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
-
-import pandas as pd
 
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NumericalError
 from coupling_lab.optimizers.sgd import PLAIN_SGD
-from coupling_lab.plots.tables import measured_rows
 from coupling_lab.problems.base import Problem
+from coupling_lab.report import costs
 from coupling_lab.report.settings import ReportOptions, ReportSettings, one_start
 from coupling_lab.report.subject import Subject
 from coupling_lab.results import Result
 from coupling_lab.storage.atomic import PathLike
-from coupling_lab.sweeps.sweep import Cell, FailedCellsWarning, sweep_results, tabulate
+from coupling_lab.sweeps.grid import Grid
+from coupling_lab.sweeps.sweep import Cell, FailedCellsWarning, sweep_results
 
 CONFIDENCE = 0.95
-Measured = TypeVar("Measured", bound=Result)
-Grid = Mapping[str, Iterable[object]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +62,7 @@ class Measurer:
             return str(error)
         return None
 
-    def _cells(self, measure: Callable[..., Result], grid: Grid, **fixed: object) -> list[Cell]:
+    def cells(self, measure: Callable[..., Result], grid: Grid, **fixed: object) -> list[Cell]:
         # The report lists the cells that failed.
         with warnings.catch_warnings(action="ignore", category=FailedCellsWarning):
             return sweep_results(
@@ -77,21 +78,48 @@ class Measurer:
                 **fixed,
             )
 
-    def sweep(
-        self, measure: Callable[..., Result], grid: Grid, /, **fixed: object
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The whole table, for the files, and the rows that were measured, for the sentences."""
-        table = tabulate(self._cells(measure, grid, **fixed), list(grid))
-        table = table.assign(confidence=CONFIDENCE)
-        return table, measured_rows(table, [])
 
-    def result(
-        self, measure: Callable[..., Measured], step_size: float, **fixed: object
-    ) -> Measured:
-        """One result, as an object."""
-        return self._cells(measure, {"step_size": [step_size]}, **fixed)[0].result
+def plain_sgd(measurer: Measurer) -> str | None:
+    return None if measurer.is_plain else "its theory covers plain SGD only"
 
 
-def nearest_rows(rows: pd.DataFrame, value: float, column: str = "step_size") -> pd.DataFrame:
-    """The rows with that value in the column, or with the nearest one that was measured."""
-    return rows[rows[column] == rows[column].iloc[(rows[column] - value).abs().argmin()]]
+def values(measurer: Measurer) -> str | None:
+    return None if measurer.problem.has_losses else "the problem has gradients, but no values"
+
+
+def minimizer(measurer: Measurer) -> str | None:
+    # The message's advice is among the choices.
+    cause = measurer.why_no_minimizer
+    return cause and f"it needs x*, but {cause.partition('. ')[0]}"
+
+
+def minimizer_off_kinks(measurer: Measurer) -> str | None:
+    if reason := minimizer(measurer):
+        return reason
+    if measurer.problem.rows_on_kinks(measurer.problem.minimizer()):
+        return "it starts at x*, which lies on kinks, where rounding would decide the gradients"
+    return None
+
+
+def no_kinks(measurer: Measurer) -> str | None:
+    has_kinks = math.inf == measurer.problem.L
+    return "its prediction needs Hessians, and the loss has a kink" if has_kinks else None
+
+
+def strong_convexity(measurer: Measurer) -> str | None:
+    return (
+        None if measurer.problem.mu else "without μ > 0, as from l2, the time to settle is unknown"
+    )
+
+
+def step_rule(measurer: Measurer) -> str | None:
+    problem = measurer.problem
+    if problem.mu or (problem.radius is not None and problem.G):
+        return None
+    return "its step-size rules need μ > 0, as from l2, or else a radius and a known G"
+
+
+def time_for_many_runs(measurer: Measurer) -> str | None:
+    if measurer.options.quick and measurer.settings.work > costs.WORK_FOR_A_QUICK_EPOCH:
+        return "it would take too long for a quick run on a problem this large"
+    return None

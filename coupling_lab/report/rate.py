@@ -1,7 +1,6 @@
 """The last link: the error after many epochs, and how much shuffling it takes."""
 
 import math
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,9 +11,15 @@ from coupling_lab.measurements.convergence import convergence
 from coupling_lab.orderings.buffer import buffer_shuffle
 from coupling_lab.orderings.grab import grab
 from coupling_lab.report import costs, prose
-from coupling_lab.report.measurer import Measurer
+from coupling_lab.report.measurer import (
+    Measurer,
+    minimizer,
+    plain_sgd,
+    step_rule,
+)
 from coupling_lab.report.prose import at, estimate_in, number
-from coupling_lab.report.section import Check, Plot, Section
+from coupling_lab.report.settings import whole_numbers
+from coupling_lab.report.topics import Section, topic
 from coupling_lab.theory.rates import EXPONENT_OF_RULE, StepRule, default_rule
 
 _L_CONSTANT = 0.5
@@ -29,36 +34,34 @@ _ERROR_NAMES = {"suboptimality": "F − F*", "squared_gradient": "‖∇F‖²"}
 _MOST_BUFFER_EPOCHS = 16
 
 
-def rate(measurer: Measurer) -> Section:
-    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(64)
+@topic("rate", share=8, needs=[plain_sgd, minimizer, step_rule], divisor=64)
+def rate(measurer: Measurer, section: Section) -> None:
+    settings = measurer.settings
     epochs = [2**power for power in range(settings.epochs.bit_length())]
     epochs = [count for count in epochs if count >= min(8, settings.epochs // 8)]
     rule = default_rule([measurer.problem], settings.batch_size, epochs, _L_CONSTANT)
-    fixed = {"epochs": epochs, "l": _L_CONSTANT, "x0": measurer.options.x0, "replicas": replicas}
-    table, rows = measurer.sweep(convergence, {"rule": [rule]}, **fixed)
-    table = table.assign(output="average" if rule == "convex" else "last")
+    fixed = {"epochs": epochs, "l": _L_CONSTANT, "x0": measurer.options.x0}
+    rows = section.sweep(convergence, {"rule": [rule]}, **fixed)
+    section.table["output"] = "average" if rule == "convex" else "last"
     reshuffled, replaced = (rows[rows["ordering"] == name] for name in ("reshuffle", "replacement"))
     final, control = (estimate_in(c.iloc[-1], "suboptimality") for c in (reshuffled, replaced))
     last, quantity = reshuffled.iloc[-1], f"F − F* after {epochs[-1]:,} epochs"
-    where = at(last["step_size"])
-    own = Check.of_row(quantity, where, final, last, reshuffled)
-    checks = [
-        own if rule == "convex" else Check(quantity, where, final),
-        Check(f"{quantity}, with replacement", where, control),
-    ]
-    sentences = [f"After {epochs[-1]:,} epochs, F − F* is {prose.compared(final, control)}."]
+    section.check(quantity, last, final, reshuffled if rule == "convex" else None)
+    section.check(f"{quantity}, with replacement", last, control)
+    section.say(f"After {epochs[-1]:,} epochs, F − F* is {prose.compared(final, control)}.")
     slope, other = (curve_exponent(c, "epochs", "suboptimality") for c in (reshuffled, replaced))
     if slope and other:
         is_faster = prose.order(slope, other) == prose.order(final, control) == "smaller"
         finding = "in these runs the rate is faster" if is_faster else "no faster rate is resolved"
-        sentences.append(
+        section.say(
             f"From K = {epochs[0]} to {epochs[-1]:,}, its fitted exponent in K is "
             f"{exponent_text(slope)}, against {exponent_text(other)}: {finding}."
         )
-    sentences += [_RULE_WORDS[rule], *([] if rule == "convex" else [_guarantee(reshuffled)])]
-    sentences.append(f"Each ordering and K has {replicas} runs of its own.")
-    plot = Plot(table, partial(plots.convergence, table))
-    return Section(checks, sentences, {"convergence": plot})
+    section.say(_RULE_WORDS[rule])
+    if rule != "convex":
+        section.say(_guarantee(reshuffled))
+    section.say(f"Each ordering and K has {section.replicas} runs of its own.")
+    section.plot("convergence", plots.convergence)
 
 
 def _guarantee(rows: pd.DataFrame) -> str:
@@ -83,23 +86,23 @@ def _tuned_step(measurer: Measurer, epochs: int) -> float:
     return float(f"{min(step_size, 1 / settings.curvature):.2g}")
 
 
-def buffers(measurer: Measurer) -> Section:
+@topic("buffers", share=6, divisor=32)
+def buffers(measurer: Measurer, section: Section) -> None:
     settings, problem = measurer.settings, measurer.problem
     epochs = 2 if settings.is_costly else min(settings.epochs // 2, _MOST_BUFFER_EPOCHS)
-    replicas = settings.fewer_replicas(32)
-    sizes = np.unique(np.geomspace(1, problem.n // 2, settings.points).round().astype(int)).tolist()
+    sizes = whole_numbers(np.geomspace(1, problem.n // 2, settings.points))
     has_grab = problem.n * problem.d <= costs.LARGEST_TABLE_FOR_GRAB
     orderings = [*map(buffer_shuffle, sizes), "reshuffle", *[grab()] * has_grab]
     quantity = "squared_gradient" if measurer.why_no_minimizer else "suboptimality"
     fixed = {"epochs": [epochs], "orderings": orderings, "quantity": quantity}
     grid = {"rule": [_tuned_step(measurer, epochs)]}
-    table, rows = measurer.sweep(convergence, grid, replicas=replicas, **fixed, **measurer.run)
+    rows = section.sweep(convergence, grid, **fixed, **measurer.run)
 
     errors = {row["ordering"]: estimate_in(row, quantity) for _, row in rows.iterrows()}
     full, stored = errors["reshuffle"], errors[repr(buffer_shuffle(1))]
     worse = [s for s in sizes if prose.order(errors[repr(buffer_shuffle(s))], full) == "larger"]
     where, name = at(rows["step_size"].iloc[0]), _ERROR_NAMES[quantity]
-    sentences = [
+    section.say(
         f"After {epochs} epochs at {where}, {name} in the stored order is "
         f"{prose.compared(stored, full, 'with reshuffling')}.",
         f"Of these buffers, the largest resolved as worse than reshuffling has size {worse[-1]:,}."
@@ -109,11 +112,11 @@ def buffers(measurer: Measurer) -> Section:
         if has_grab
         else f"GraB is left out, as it would keep n × d = {problem.n * problem.d:,} numbers for "
         "each run.",
-        f"Each random ordering has at least {replicas} runs.",
-    ]
-    shown = {"in the stored order": stored, "reshuffled": full}
-    checks = [Check(f"{name} after {epochs} epochs, {how}", where, e) for how, e in shown.items()]
+        f"Each random ordering has at least {section.replicas} runs.",
+    )
+    section.check(f"{name} after {epochs} epochs, in the stored order", rows.iloc[0], stored)
+    section.check(f"{name} after {epochs} epochs, reshuffled", rows.iloc[0], full)
     # The theorems behind `unmet` are about reshuffling alone, and none is checked here.
-    table = table.drop(columns=["bound", "verdict", "unmet", "kappa_squared", "past_kappa_squared"])
-    plot = Plot(table, partial(plots.buffer_sizes, table))
-    return Section(checks, sentences, {"buffer_sizes": plot})
+    unchecked = ["bound", "verdict", "unmet", "kappa_squared", "past_kappa_squared"]
+    section.table = section.table.drop(columns=unchecked)
+    section.plot("buffer_sizes", plots.buffer_sizes)

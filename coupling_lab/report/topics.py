@@ -1,89 +1,161 @@
-"""The report's topics: how each is measured, and what it needs of the problem."""
+"""What a topic is, and the one driver that runs them all.
+
+A *topic* is one question that the report answers. Its title and fixed text are in outline.toml. Its
+declaration, `@topic(...)`, gives its needs and its replicas, and the function below that names what
+goes into its *section*: sweeps, *checks* (rows of the report's table), sentences and figures.
+"""
 
 import math
-from collections.abc import Callable
+import tomllib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib import resources
+from typing import Any
 
-from coupling_lab.report import bias, costs, coupling, rate, variance
-from coupling_lab.report.measurer import Measurer
-from coupling_lab.report.section import Section
+import pandas as pd
+from matplotlib.axes import Axes
 
-Need = Callable[[Measurer], str | None]  # gives the reason if it is not met
+from coupling_lab.plots.tables import measured_rows
+from coupling_lab.report import prose
+from coupling_lab.report.measurer import CONFIDENCE, Measurer
+from coupling_lab.results import Estimate, Result
+from coupling_lab.sweeps.grid import Grid
+from coupling_lab.sweeps.sweep import tabulate
 
+_outline = tomllib.loads(
+    (resources.files(__package__) / "templates/outline.toml").read_text("utf-8")
+)
+OPENING, CHAPTERS = _outline["opening"], _outline["chapters"]
+_TEXTS = [OPENING, *(text for chapter in CHAPTERS for text in chapter["topics"])]
+TITLES: dict[str, str] = {text["key"]: text["title"] for text in _TEXTS}
+FIGURES: list[str] = [name for text in _TEXTS for name in text["figures"]]
 
-def _plain_sgd(measurer: Measurer) -> str | None:
-    return None if measurer.is_plain else "its theory covers plain SGD only"
-
-
-def _values(measurer: Measurer) -> str | None:
-    return None if measurer.problem.has_losses else "the problem has gradients, but no values"
-
-
-def _minimizer(measurer: Measurer) -> str | None:
-    # The message's advice is among the choices.
-    cause = measurer.why_no_minimizer
-    return cause and f"it needs x*, but {cause.partition('. ')[0]}"
-
-
-def _minimizer_off_kinks(measurer: Measurer) -> str | None:
-    if reason := _minimizer(measurer):
-        return reason
-    if measurer.problem.rows_on_kinks(measurer.problem.minimizer()):
-        return "it starts at x*, which lies on kinks, where rounding would decide the gradients"
-    return None
+Fill = Callable[[Measurer, "Section"], None]
 
 
-def _no_kinks(measurer: Measurer) -> str | None:
-    has_kinks = math.inf == measurer.problem.L
-    return "its prediction needs Hessians, and the loss has a kink" if has_kinks else None
+@dataclass(frozen=True)
+class Check:
+    """A quantity at one setting. A distance has only its limits, so its value is NaN.
+
+    `verdict` and `unmet` are the measurement's own, and `tally` counts all its verdicts.
+    """
+
+    quantity: str
+    setting: str
+    measured: Estimate
+    predicted: float = math.nan
+    bound: float = math.nan
+    verdict: str = ""
+    tally: str = ""
+    unmet: tuple[str, ...] = ()
+
+    @property
+    def remarks(self) -> list[str]:
+        """What must be read with the verdict."""
+        unmet = [f"unmet: {', '.join(self.unmet)}"] if self.unmet else []
+        return [*filter(None, [self.tally]), *unmet]
 
 
-def _strong_convexity(measurer: Measurer) -> str | None:
-    return (
-        None if measurer.problem.mu else "without μ > 0, as from l2, the time to settle is unknown"
-    )
+@dataclass(frozen=True, eq=False)
+class Plot:
+    """A figure, drawn by `draw(ax)`, and the table behind it."""
+
+    table: pd.DataFrame
+    draw: Callable[[Axes], Axes]
 
 
-def _step_rule(measurer: Measurer) -> str | None:
-    problem = measurer.problem
-    if problem.mu or (problem.radius is not None and problem.G):
-        return None
-    return "its step-size rules need μ > 0, as from l2, or else a radius and a known G"
+class Section:
+    """What one topic found. `opening` is its share of the report's first three sentences."""
 
+    def __init__(self, measurer: Measurer, replicas: int) -> None:
+        self._measurer, self.replicas = measurer, replicas
+        self.checks: list[Check] = []
+        self.sentences: list[str] = []
+        self.opening: list[str] = []
+        self.plots: dict[str, Plot] = {}
+        self.listing: pd.DataFrame | None = None
 
-def _time_for_many_runs(measurer: Measurer) -> str | None:
-    if measurer.options.quick and measurer.settings.work > costs.WORK_FOR_A_QUICK_EPOCH:
-        return "it would take too long for a quick run on a problem this large"
-    return None
+    def sweep(self, measure: Callable[..., Result], grid: Grid, /, **fixed: object) -> pd.DataFrame:
+        """The rows that were measured. `table` keeps the failed ones too, for the files."""
+        cells = self._measurer.cells(measure, grid, replicas=self.replicas, **fixed)
+        self.results = [cell.result for cell in cells]
+        self.table = tabulate(cells, list(grid)).assign(confidence=CONFIDENCE)
+        return measured_rows(self.table, [])
+
+    def check(
+        self,
+        quantity: str,
+        row: pd.Series,
+        measured: Estimate,
+        among: pd.DataFrame | None = None,
+        prefix: str = "",
+        **fields: Any,
+    ) -> None:
+        """Quote a row. With `among`, the rows at all settings, quote its bound and verdict too."""
+        if among is not None:
+            fields["predicted"] = row.get("prediction", math.nan)
+            fields["bound"], fields["verdict"] = row[f"{prefix}bound"], row[f"{prefix}verdict"]
+            fields["tally"] = prose.tally(among[f"{prefix}verdict"])
+            fields["unmet"] = prose.hypotheses(row["unmet"])
+        self.checks.append(Check(quantity, prose.at(row["step_size"]), measured, **fields))
+
+    def say(self, *sentences: str) -> None:
+        self.sentences += sentences
+
+    def plot(self, name: str, draw: Callable[..., Axes], **options: object) -> None:
+        """Draw the latest sweep's table."""
+        self.plots[name] = Plot(self.table, partial(draw, self.table, **options))
+
+    def texts(self, column: str) -> list[str]:
+        """The distinct entries of a text column, such as `failure`, in the figures' tables."""
+        tables = [plot.table for plot in self.plots.values() if column in plot.table]
+        return list(dict.fromkeys(t for table in tables for t in table[column].dropna() if t))
+
+    def caveats(self, column: str) -> list[str]:
+        """The same for `unmet` and `assumed`, whose entries are lists."""
+        return list(dict.fromkeys(part for t in self.texts(column) for part in t.split("; ")))
 
 
 @dataclass(frozen=True)
 class Topic:
-    """`share` is its rough part of the time, for the progress bar."""
+    """fill     adds the sweeps, checks, sentences and figures to an empty section.
+    share    its rough part of the time, for the progress bar.
+    needs    without one of these it is left out.
+    divisor  it takes the report's replicas over this.
+    each     what has that many replicas, for its last sentence. With "" it words that itself.
+    """
 
-    measure: Callable[[Measurer], Section]
+    fill: Fill
     share: int
-    needs: tuple[Need, ...] = ()
+    needs: Sequence[Callable[[Measurer], str | None]] = ()
+    divisor: int = 1
+    each: str = ""
 
     def why_left_out(self, measurer: Measurer) -> str | None:
         return next(filter(None, (need(measurer) for need in self.needs)), None)
 
+    def run(self, measurer: Measurer) -> Section:
+        section = Section(measurer, measurer.settings.fewer_replicas(self.divisor))
+        self.fill(measurer, section)
+        if self.each:
+            section.say(f"Each {self.each} has {section.replicas:,} replicas.")
+        return section
 
-# By the keys of outline.toml, which holds their titles and fixed text.
-TOPICS = {
-    "ladder": Topic(coupling.ladder, 20),
-    "distance": Topic(coupling.distance, 15),
-    "map": Topic(coupling.whole_map, 8, (_time_for_many_runs,)),
-    "bias": Topic(bias.chain, 6),
-    "sawtooth": Topic(bias.sawtooth, 4, (_values,)),
-    "offset": Topic(
-        bias.offset, 4, (_plain_sgd, _minimizer, _no_kinks, _strong_convexity, _time_for_many_runs)
-    ),
-    "variance": Topic(variance.at_optimum, 4, (_plain_sgd, _minimizer_off_kinks)),
-    "variance_by_distance": Topic(variance.by_distance, 2, (_plain_sgd, _minimizer)),
-    "variance_by_epoch": Topic(variance.along_run, 2, (_plain_sgd,)),
-    "drift": Topic(variance.within_epoch, 2, (_minimizer_off_kinks,)),
-    "shuffling_variance": Topic(variance.shuffling, 3, (_plain_sgd, _minimizer_off_kinks)),
-    "rate": Topic(rate.rate, 8, (_plain_sgd, _minimizer, _step_rule)),
-    "buffers": Topic(rate.buffers, 6),
-}
+
+TOPICS: dict[str, Topic] = {}
+
+
+def topic(key: str, **declared: Any) -> Callable[[Fill], Topic]:
+    """Declare the topic that has this key in outline.toml. The keywords are those of `Topic`."""
+
+    def declare(fill: Fill) -> Topic:
+        TOPICS[key] = Topic(fill, **declared)
+        return TOPICS[key]
+
+    return declare
+
+
+def nearest_rows(rows: pd.DataFrame, value: float, column: str = "step_size") -> pd.DataFrame:
+    """The rows with that value in the column, or with the nearest one that was measured."""
+    return rows[rows[column] == rows[column].iloc[(rows[column] - value).abs().argmin()]]

@@ -1,7 +1,5 @@
 """The third link: an epoch near x* has almost no variance."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
@@ -11,10 +9,11 @@ from coupling_lab.measurements.drift import drift
 from coupling_lab.measurements.shuffling_variance import shuffling_variance
 from coupling_lab.measurements.variance import variance_reduction
 from coupling_lab.measurements.variance_profiles import variance_along_run, variance_by_distance
-from coupling_lab.report import opening, prose
-from coupling_lab.report.measurer import Measurer, nearest_rows
+from coupling_lab.report import prose
+from coupling_lab.report.measurer import Measurer, minimizer, minimizer_off_kinks, plain_sgd
 from coupling_lab.report.prose import at, estimate_in, number
-from coupling_lab.report.section import Check, Plot, Section
+from coupling_lab.report.settings import whole_numbers
+from coupling_lab.report.topics import Section, nearest_rows, topic
 from coupling_lab.results import Estimate
 
 _RELAXATION_TIMES = 3  # of 1/(αμ) steps each, so that the run nears x* without idling there
@@ -31,10 +30,9 @@ def _errors(rows: pd.DataFrame) -> tuple[Estimate, Estimate]:
     return estimate_in(reshuffled, "error"), estimate_in(replaced, "error")
 
 
-def _check(start: str, shown: pd.DataFrame, rows: pd.DataFrame) -> Check:
-    row, quantity = _of_method(shown, "sgdo").iloc[0], f"epoch error {start}"
-    error = estimate_in(row, "error")
-    return Check.of_row(quantity, at(row["step_size"]), error, row, _of_method(rows, "sgdo"))
+def _check(section: Section, start: str, shown: pd.DataFrame, rows: pd.DataFrame) -> None:
+    row = _of_method(shown, "sgdo").iloc[0]
+    section.check(f"epoch error {start}", row, estimate_in(row, "error"), _of_method(rows, "sgdo"))
 
 
 def _stored_gradients(rows: pd.DataFrame) -> list[str]:
@@ -49,119 +47,115 @@ def _stored_gradients(rows: pd.DataFrame) -> list[str]:
     ]
 
 
-def at_optimum(measurer: Measurer) -> Section:
-    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(8)
-    grid, methods = {"step_size": settings.step_sizes}, settings.methods
-    table, rows = measurer.sweep(variance_reduction, grid, replicas=replicas, methods=methods)
+@topic(
+    "variance",
+    share=4,
+    needs=[plain_sgd, minimizer_off_kinks],
+    divisor=8,
+    each="step size and method",
+)
+def at_optimum(measurer: Measurer, section: Section) -> None:
+    settings = measurer.settings
+    grid = {"step_size": settings.step_sizes}
+    rows = section.sweep(variance_reduction, grid, methods=settings.methods)
     shown = nearest_rows(rows, settings.reference_step)
     replaced = _of_method(shown, "sgd").iloc[0]
-    where = at(replaced["step_size"])
-    checks = [
-        _check("from x*", shown, rows),
-        Check(
-            "epoch error from x*, with replacement",
-            where,
-            _errors(shown)[1],
-            replaced["prediction"],
-        ),
-    ]
-    sentences = [
-        f"At {where}, SGDo's epoch error is {prose.compared(*_errors(shown))}.",
+    _check(section, "from x*", shown, rows)
+    quantity = "epoch error from x*, with replacement"
+    section.check(quantity, replaced, _errors(shown)[1], predicted=replaced["prediction"])
+    section.say(
+        f"At {at(replaced['step_size'])}, SGDo's epoch error is {prose.compared(*_errors(shown))}.",
         *_stored_gradients(shown),
-        f"Each step size and method has {replicas:,} replicas.",
-    ]
+    )
     errors = {step: _errors(rows[rows["step_size"] == step]) for step in rows["step_size"].unique()}
-    third_sentence = opening.up_to_which_step(errors, rows["reduction_ends"].max())
-    fit_below = small_step_limit(settings.curvature, settings.steps)
-    plot = Plot(table, partial(plots.epoch_error, table, L=measurer.problem.L, fit_below=fit_below))
-    return Section(checks, sentences, {"epoch_error_by_step_size": plot}, [third_sentence])
+    section.opening = [prose.up_to_which_step(errors, rows["reduction_ends"].max())]
+    L, fit_below = measurer.problem.L, small_step_limit(settings.curvature, settings.steps)
+    section.plot("epoch_error_by_step_size", plots.epoch_error, L=L, fit_below=fit_below)
 
 
-def by_distance(measurer: Measurer) -> Section:
-    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(16)
+@topic(
+    "variance_by_distance",
+    share=2,
+    needs=[plain_sgd, minimizer],
+    divisor=16,
+    each="point and method",
+)
+def by_distance(measurer: Measurer, section: Section) -> None:
+    settings = measurer.settings
     length = float(np.linalg.norm(measurer.problem.minimizer() - measurer.start))
     if not length:
         raise ValueError("the start is x* itself, so there is no line between them")
-    table, rows = measurer.sweep(
+    rows = section.sweep(
         variance_by_distance,
         {"step_size": [settings.reference_step]},
         distances=(length * np.logspace(-4, 0, settings.points)).tolist(),
         towards=measurer.start,
-        replicas=replicas,
         methods=settings.methods,
     )
     farthest, start = nearest_rows(rows, length, "distance"), measurer.start_name
-    sentences = [
+    _check(section, f"from {start}", farthest, rows)
+    section.say(
         f"From {start}, which is {number(length)} from x*, SGDo's epoch error at "
-        f"{at(settings.reference_step)} is {prose.compared(*_errors(farthest))}.",
-        f"Each point and method has {replicas:,} replicas.",
-    ]
-    plot = Plot(table, partial(plots.epoch_error, table, x="distance"))
-    check = _check(f"from {start}", farthest, rows)
-    return Section([check], sentences, {"epoch_error_by_distance": plot})
+        f"{at(settings.reference_step)} is {prose.compared(*_errors(farthest))}."
+    )
+    section.plot("epoch_error_by_distance", plots.epoch_error, x="distance")
 
 
-def along_run(measurer: Measurer) -> Section:
-    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(16)
+@topic("variance_by_epoch", share=2, needs=[plain_sgd], divisor=16, each="point and method")
+def along_run(measurer: Measurer, section: Section) -> None:
+    settings = measurer.settings
     last, mu = min(settings.epochs, _LONGEST_RUN), measurer.problem.mu
     wanted = _RELAXATION_TIMES / (mu * last) if mu else 1 / settings.curvature
     step_size = float(f"{min(wanted / settings.steps, 1 / settings.curvature):.2g}")
-    table, rows = measurer.sweep(
-        variance_along_run,
-        {"step_size": [step_size]},
-        epochs=np.unique(np.linspace(0, last, settings.points).round().astype(int)).tolist(),
-        x0=measurer.options.x0,
-        replicas=replicas,
-        methods=settings.methods,
-    )
+    epochs = whole_numbers(np.linspace(0, last, settings.points))
+    fixed = {"epochs": epochs, "x0": measurer.options.x0, "methods": settings.methods}
+    rows = section.sweep(variance_along_run, {"step_size": [step_size]}, **fixed)
     final = rows[rows["epoch"] == last]
-    sentences = [
+    _check(section, f"after {last} epochs", final, rows)
+    section.say(
         f"From where one run at {at(step_size)} stands after {last} epochs, SGDo's epoch error is "
-        f"{prose.compared(*_errors(final))}.",
-        f"Each point and method has {replicas:,} replicas.",
-    ]
-    plot = Plot(table, partial(plots.epoch_error, table, x="epoch"))
-    check = _check(f"after {last} epochs", final, rows)
-    return Section([check], sentences, {"epoch_error_by_epoch": plot})
+        f"{prose.compared(*_errors(final))}."
+    )
+    section.plot("epoch_error_by_epoch", plots.epoch_error, x="epoch")
 
 
-def within_epoch(measurer: Measurer) -> Section:
-    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(4)
-    positions = np.linspace(1, settings.steps, 2 * settings.points - 1).round().astype(int)
-    table, rows = measurer.sweep(
+@topic("drift", share=2, needs=[minimizer_off_kinks], divisor=4, each="ordering")
+def within_epoch(measurer: Measurer, section: Section) -> None:
+    settings = measurer.settings
+    rows = section.sweep(
         drift,
         {"step_size": [settings.reference_step], "ordering": ["reshuffle", "replacement"]},
-        positions=np.unique(positions).tolist(),
+        positions=whole_numbers(np.linspace(1, settings.steps, 2 * settings.points - 1)),
         optimizer=measurer.options.optimizer,
-        replicas=replicas,
     )
     reshuffled, where = rows[rows["ordering"] == "reshuffle"], at(settings.reference_step)
     if reshuffled.empty:
-        raise ValueError(table["failure"].iloc[0])
+        raise ValueError(section.table["failure"].iloc[0])
     middle = nearest_rows(reshuffled, settings.steps / 2, "position").iloc[0]
     quantity = f"drift from x*, at position {middle['position']:,.0f}"
-    check = Check.of_row(quantity, where, estimate_in(middle, "drift"), middle, reshuffled)
-    sentences = [f"Each ordering has {replicas:,} replicas."]
+    section.check(quantity, middle, estimate_in(middle, "drift"), reshuffled)
     ends = [
         estimate_in(row, "drift") for _, row in rows.iterrows() if row["position"] == settings.steps
     ]
     if len(ends) == 2:
-        end = f"An epoch at {where} ends at a drift of {prose.compared(ends[0], ends[1])}."
-        sentences.insert(0, end)
-    return Section([check], sentences, {"drift": Plot(table, partial(plots.drift, table))})
+        section.say(f"An epoch at {where} ends at a drift of {prose.compared(ends[0], ends[1])}.")
+    section.plot("drift", plots.drift)
 
 
-def shuffling(measurer: Measurer) -> Section:
-    settings, replicas = measurer.settings, measurer.settings.fewer_replicas(32)
-    grid = {"step_size": settings.step_sizes}
-    table, rows = measurer.sweep(shuffling_variance, grid, replicas=replicas)
-    shown = nearest_rows(rows, settings.reference_step).iloc[0]
-    estimate, where = estimate_in(shown, "estimate"), at(shown["step_size"])
-    sentences = [
-        f"At {where} the shuffling variance is {prose.interval(estimate)}. Its counterpart with "
-        f"replacement, σ*², is {number(shown['sigma_squared'])}.",
-        f"Each step size has {replicas:,} replicas.",
-    ]
-    plot = Plot(table, partial(plots.shuffling_variance, table, L=measurer.problem.L))
-    check = Check.of_row("shuffling variance", where, estimate, shown, rows)
-    return Section([check], sentences, {"shuffling_variance": plot})
+@topic(
+    "shuffling_variance",
+    share=3,
+    needs=[plain_sgd, minimizer_off_kinks],
+    divisor=32,
+    each="step size",
+)
+def shuffling(measurer: Measurer, section: Section) -> None:
+    rows = section.sweep(shuffling_variance, {"step_size": measurer.settings.step_sizes})
+    shown = nearest_rows(rows, measurer.settings.reference_step).iloc[0]
+    estimate = estimate_in(shown, "estimate")
+    section.check("shuffling variance", shown, estimate, rows)
+    section.say(
+        f"At {at(shown['step_size'])} the shuffling variance is {prose.interval(estimate)}. Its "
+        f"counterpart with replacement, σ*², is {number(shown['sigma_squared'])}."
+    )
+    section.plot("shuffling_variance", plots.shuffling_variance, L=measurer.problem.L)
