@@ -1,5 +1,6 @@
 """The report's sentences, against the numbers that they describe."""
 
+import dataclasses
 import json
 import math
 import re
@@ -193,6 +194,23 @@ def test_no_faster_rate_is_claimed_on_the_boundary():
     section = rate.rate.run(measurer_for(cl.logistic(EXAMPLE.X, y, l2=0.1, radius=0.2)))
     assert "the rate is faster" not in " ".join(section.sentences)
     assert any(words.startswith("interior optimum") for words in section.caveats("unmet"))
+
+
+@pytest.mark.parametrize(
+    ("exponent", "unmet", "words"),
+    [
+        (-1.5, (), "has exponent −1.5, up to logarithms, for a tail average."),
+        (math.nan, ("equal batches: one is short",), "for these runs (unmet: equal batches)."),
+    ],
+)
+def test_the_guarantee_is_the_results_own(monkeypatch, exponent, unmet, words):
+    def measure(problem, **settings):
+        result = cl.convergence(problem, **settings)
+        return dataclasses.replace(result, guaranteed_exponent=exponent, unmet=unmet)
+
+    monkeypatch.setattr(rate, "convergence", measure)
+    text = " ".join(rate.rate.run(measurer_for(EXAMPLE)).sentences)
+    assert words in text and ("has exponent" in text) == (not unmet)
 
 
 def test_without_strong_convexity_the_rate_needs_a_radius():

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from coupling_lab import plots
+from coupling_lab import Convergence, plots
 from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.measurements.convergence import convergence
 from coupling_lab.orderings.buffer import buffer_shuffle
@@ -20,7 +20,7 @@ from coupling_lab.report.measurer import (
 from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Section, topic
-from coupling_lab.theory.rates import EXPONENT_OF_RULE, StepRule, default_rule
+from coupling_lab.theory.rates import StepRule, default_rule
 
 _L_CONSTANT = 0.5
 _RULE_WORDS = {
@@ -59,20 +59,28 @@ def rate(measurer: Measurer, section: Section) -> None:
         )
     section.say(_RULE_WORDS[rule])
     if rule != "convex":
-        section.say(_guarantee(reshuffled))
+        section.say(_guarantee(section.results[0], reshuffled))
     section.say(f"Each ordering and K has {section.replicas} runs of its own.")
     section.plot("convergence", plots.convergence)
 
 
-def _guarantee(rows: pd.DataFrame) -> str:
-    kappa_squared = rows["kappa_squared"].max()
-    if math.isnan(kappa_squared):
-        return "Without a finite L, the theory guarantees no acceleration."
+def _guarantee(result: Convergence, rows: pd.DataFrame) -> str:
+    """Whether a theorem applies, and what it promises, is the measurement's own finding."""
+    unmet = ", ".join(prose.hypotheses("; ".join(result.unmet)))
+    caveat = f" (unmet: {unmet})" if unmet else ""
+    if math.isnan(result.guaranteed_exponent):
+        words = f"The theory guarantees no exponent for these runs{caveat}."
+    else:
+        words = (
+            "The theory's guarantee for this step size has exponent "
+            f"{number(result.guaranteed_exponent)}, up to logarithms, for a tail average{caveat}. "
+            "Its constant is not known, so there is no verdict on it."
+        )
+    if math.isnan(kappa_squared := rows["kappa_squared"].max()):
+        return f"{words} Without a finite L, it promises no acceleration at any K."
     return (
-        f"The theory's guarantee has exponent {number(EXPONENT_OF_RULE['many_epochs'])}, up to "
-        f"logarithms, for a tail average once K passes about κ² = {number(kappa_squared)}. "
-        f"Of the {len(rows)} run lengths, {rows['past_kappa_squared'].sum()} reached κ². The "
-        "guarantee's constant is not known, so there is no verdict on it."
+        f"{words} Its acceleration needs K past about κ² = {number(kappa_squared)}, which "
+        f"{rows['past_kappa_squared'].sum()} of the {len(rows)} run lengths reached."
     )
 
 
