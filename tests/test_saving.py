@@ -18,8 +18,12 @@ from coupling_lab.storage.atomic import atomic_write
 
 PROBLEM = cl.example(n=6)
 FIXTURE = Path(__file__).parent / "reference" / "saved_run_v1.zip"
-RELEASED = FIXTURE.with_name("saved-v1")
-EXPECTED = json.loads((RELEASED / "expected.json").read_text("utf-8"))
+RELEASED = FIXTURE.parent
+EXPECTED = {
+    f"{folder}/{name}": expected
+    for folder in ("saved-v1", "saved-0.2.0")
+    for name, expected in json.loads((RELEASED / folder / "expected.json").read_bytes()).items()
+}
 RESULTS = {
     "Run": lambda: cl.record(
         PROBLEM, [0.1, 0.2], epochs=2, replicas=3, given=(1, 2, 3), rng=2**200
@@ -214,7 +218,7 @@ def stored_fields(path):
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_what_version_0_1_0_saved_opens_whole(name, tmp_path):
+def test_what_an_earlier_release_saved_opens_whole(name, tmp_path):
     result, expected = cl.load(RELEASED / name), EXPECTED[name]
     assert result.seed == expected["seed"]
     if "frame" in expected:
@@ -222,18 +226,21 @@ def test_what_version_0_1_0_saved_opens_whole(name, tmp_path):
         for column, values in result.to_frame()[table.columns].items():
             assert values.isna().tolist() == table[column].isna().tolist()
             assert values.dropna().tolist() == table[column].dropna().tolist()
+    elif "runs" in expected:
+        runs = [[run.seed, run.component, [rows.tolist() for rows in run.orders]] for run in result]
+        assert runs == expected["runs"]
     else:
         assert result.iterates.tolist() == expected["iterates"]
         assert result.orders().tolist() == expected["orders"]
     assert all(hasattr(result, field) for field in stored_fields(RELEASED / name))
     assert type(result).__name__ in repr(result)
-    assert "<table" in result._repr_html_()
-    result.save(tmp_path / name)
-    assert_same(cl.load(tmp_path / name), result)
+    assert "runs" in expected or "<table" in result._repr_html_()
+    result.save(tmp_path / "again")
+    assert_same(cl.load(tmp_path / "again"), cl.load(RELEASED / name))
 
 
 def test_a_stores_cell_opens(tmp_path):
-    cells = [cl.load(path) for path in sorted((RELEASED / "store").iterdir())]
+    cells = [cl.load(path) for path in sorted((RELEASED / "saved-v1/store").iterdir())]
     assert [cell.to_frame()["step_size"][0] for cell in cells] == [0.1, 0.2]
     assert [cell.seed for cell in cells] == [3317948402180022, 881681401013790]
     cl.sweep(lambda problem: {"x": 0.5}, PROBLEM, grid={}, store=tmp_path)
