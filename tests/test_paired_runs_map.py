@@ -51,6 +51,21 @@ def test_a_store_keeps_the_runs_that_finished(tmp_path):
     assert calls(cl.paired_runs(10, position=5, component=1, replicas=32, rng=1)) == 72
 
 
+def test_a_corrected_value_reaches_every_run_that_visits_it(tmp_path):
+    def train(run):
+        return np.loadtxt(tmp_path / "y")[run.orders[0]].sum()
+
+    y = np.arange(10.0)
+    np.savetxt(tmp_path / "y", y)
+    PLAN.map(train, store=tmp_path / "store")
+    rechecked = PLAN[len(PLAN) // 2]
+    y[np.setdiff1d(range(10), rechecked.orders[0])[-1]] = 100
+    np.savetxt(tmp_path / "y", y)
+    with pytest.warns(cl.StaleStoreWarning, match="has changed"):
+        outputs = PLAN.map(train, store=tmp_path / "store")
+    assert outputs == [y[run.orders[0]].sum() for run in PLAN]
+
+
 def test_tensors_are_copied_and_stored_as_arrays(tmp_path):
     torch = pytest.importorskip("torch")
 

@@ -7,6 +7,7 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -213,7 +214,7 @@ def test_two_sweeps_can_share_a_store(tmp_path):
     for values, table in zip(grids, tables, strict=True):
         assert_frame_equal(table, run(values, None), check_exact=True)
         assert_frame_equal(table, run(values), check_exact=True)
-    assert len(list((tmp_path / "store").iterdir())) == 4
+    assert len(list((tmp_path / "store").glob("*.cell"))) == 4
 
 
 def test_losing_dask_workers_changes_nothing(dask, tmp_path):
@@ -291,6 +292,20 @@ def test_any_function_can_be_evaluated_over_tasks(executor, tmp_path):
         np.testing.assert_array_equal(outputs, [[1, 1], [1 / 2, 1 / 2], [1 / 3, 1 / 3]])
         assert sorted(log.read_text().split()) == list(calls)
         log.unlink()
+
+
+def test_a_file_that_the_workers_read_is_watched(executor, tmp_path):
+    def values():
+        options = {"grid": {"a": range(3)}, "executor": executor, "store": tmp_path / "store"}
+        table = cl.sweep(lambda problem, a: np.load(data)[a], PROBLEM, **options)
+        return table["value"].tolist()
+
+    np.save(data := tmp_path / "data.npy", [1, 2, 3])
+    with warnings.catch_warnings(action="error", category=cl.StaleStoreWarning):
+        assert values() == values() == [1, 2, 3]
+    np.save(data, [1, 2, 9])
+    with pytest.warns(cl.StaleStoreWarning, match="has changed"):
+        assert values() == [1, 2, 9]
 
 
 def network(library, weight):

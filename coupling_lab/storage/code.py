@@ -41,6 +41,10 @@ def is_ours(value: Any) -> bool:
     return home_of(value).partition(".")[0] == "coupling_lab"
 
 
+def is_installed(path: str) -> bool:
+    return not _INSTALLED.isdisjoint(Path(path).parts)
+
+
 def library_of(module_name: str | None) -> str | None:
     """The name and version of the module's library, or None for a user's code, which is read."""
     name = (module_name or "").partition(".")[0]
@@ -50,7 +54,7 @@ def library_of(module_name: str | None) -> str | None:
     if name in sys.stdlib_module_names:
         return "python"
     places = getattr(package, "__path__", None) or [getattr(package, "__file__", None) or ""]
-    if any(_INSTALLED.intersection(Path(place).parts) for place in places):
+    if any(map(is_installed, places)):
         return f"{name} {getattr(package, '__version__', '')}"
     return None
 

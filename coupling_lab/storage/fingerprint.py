@@ -2,7 +2,7 @@
 
 Hashing a pickle would not do: it names a function instead of describing it, and its bytes depend on
 file names, the order of sets, and which equal objects happen to be one object. What no digest can
-show, such as a file that a function reads, is found by recomputing a stored cell.
+show, such as a file that a function reads, is left to `inputs` and to the store's recheck.
 """
 
 import copyreg

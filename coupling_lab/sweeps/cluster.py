@@ -10,7 +10,7 @@ from typing import Any
 from distributed import Client, Worker, WorkerPlugin, get_worker
 
 from coupling_lab.parallel import stop_on
-from coupling_lab.sweeps.tasks import Shipment, unpack
+from coupling_lab.sweeps.tasks import Done, Shipment, unpack
 
 
 class _Delivery(WorkerPlugin):
@@ -31,14 +31,14 @@ class _Delivery(WorkerPlugin):
         unpack.cache_clear()
 
 
-def _run(plugin_name: str, arguments: list[Any]) -> list[Any]:
+def _run(plugin_name: str, arguments: list[Any]) -> Done:
     delivery: Any = get_worker().plugins[plugin_name]
     with stop_on(delivery.stop):
         return delivery.shipment.run(arguments)
 
 
 @contextmanager
-def delivered(client: Client, shipment: Shipment) -> Iterator[Callable[[list[Any]], list[Any]]]:
+def delivered(client: Client, shipment: Shipment) -> Iterator[Callable[[list[Any]], Done]]:
     """Yield a function that stands for `shipment.run` on the workers, without its weight."""
     name = f"coupling-lab-{uuid.uuid4().hex}"
     shipment.packed()  # Dask would hide the cause of a failure

@@ -1,8 +1,8 @@
 """A function over a list of tasks, with a store, an executor and a progress bar.
 
 Tasks run here or on the executor, and only this process touches the store. A user's code may depend
-on what no key shows, so its stored results are used only after a *recheck*: one of them is computed
-again, and must agree.
+on what no key shows. So its stored results are used only if the files that they read are unchanged,
+and after a *recheck*: one of them is computed again, and must agree.
 """
 
 import queue
@@ -23,11 +23,13 @@ import numpy as np
 from coupling_lab.parallel import raise_if_stopped
 from coupling_lab.progress import Stage, tracked
 from coupling_lab.results import Result
+from coupling_lab.storage import inputs
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.storage.fingerprint import fingerprint
+from coupling_lab.storage.inputs import Files
 from coupling_lab.storage.saving import encode
-from coupling_lab.storage.store import Store, Stored
-from coupling_lab.sweeps.tasks import Shipment, Task, Work
+from coupling_lab.storage.store import Record, Store, Stored
+from coupling_lab.sweeps.tasks import Done, Shipment, Task, Work
 
 _SECONDS_BETWEEN_STOP_CHECKS = 0.2
 
@@ -66,7 +68,7 @@ def require_executor(executor: Any) -> None:
 
 
 @contextmanager
-def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Callable[..., list[Any]]]]:
+def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Callable[..., Done]]]:
     """A standard executor, and the function to submit to it for each group."""
     with tempfile.TemporaryDirectory(prefix="coupling-lab-") as folder:
         shipment = Shipment(work, Path(folder), by_file=isinstance(executor, ProcessPoolExecutor))
@@ -80,22 +82,22 @@ def _shipped(work: Work, executor: Any) -> Iterator[tuple[Executor, Callable[...
 
 
 def run_groups(
-    work: Work, groups: Sequence[list[Any]], executor: Any, finish: Callable[[int, list[Any]], None]
+    work: Work, groups: Sequence[list[Any]], executor: Any, finish: Callable[[int, Done], None]
 ) -> None:
-    """Call `finish(k, outcomes)` in this thread as the arguments in `groups[k]` are done."""
+    """Call `finish(k, done)` in this thread as the arguments in `groups[k]` are done."""
     if executor is None or not groups:
         for number, arguments in enumerate(groups):
-            finish(number, work.outcomes(arguments))
+            finish(number, work.run(arguments))
         return
     pending: dict[Future[Any], int] = {}
     ended: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
 
     def collect(future: Future[Any]) -> None:
         try:
-            outcomes = future.result()
+            done = future.result()
         except Exception as error:  # the worker died, or could not unpack the work
-            outcomes = [error] * len(groups[pending[future]])
-        finish(pending[future], outcomes)
+            done = [error] * len(groups[pending[future]]), {}
+        finish(pending[future], done)
         del pending[future]
 
     with _shipped(work, executor) as (pool, run):
@@ -116,7 +118,7 @@ def run_groups(
 
 
 class StaleStoreWarning(UserWarning):
-    """A stored result came out differently when it was recomputed."""
+    """Stored results are not used: a file that they read has changed, or one of them differs."""
 
 
 def _digest(result: Any) -> str:
@@ -138,63 +140,87 @@ class _Evaluation:
         # New results join the generation of their family that passed its check, or start one.
         self.generations: dict[Hashable, str] = {}
         self.new_generation = secrets.token_hex(8)
+        self.records: defaultdict[Hashable, Record] = defaultdict(Record)
 
-    def compute(self, places: Iterable[int], finish: Callable[[int, Any], None]) -> None:
+    def compute(self, places: Iterable[int], finish: Callable[[int, Any, Files], None]) -> None:
         by_group = defaultdict(list)
         for place in places:
             group = self.tasks[place].group
             by_group[group, place if group is None else None].append(place)
         groups = list(by_group.values())
 
-        def finish_group(number: int, outcomes: list[Any]) -> None:
+        def finish_group(number: int, done: Done) -> None:
+            outcomes, files = done
             for place, outcome in zip(groups[number], outcomes, strict=True):
-                finish(place, outcome)
+                finish(place, outcome, files)
                 self.stage.advance()
 
         arguments = [[self.tasks[place].argument for place in group] for group in groups]
         run_groups(self.work, arguments, self.executor, finish_group)
 
-    def keep(self, place: int, outcome: Any) -> None:
+    def keep(self, place: int, outcome: Any, files: Files) -> None:
+        task = self.tasks[place]
+        record = self.records[task.family]
+        if task.family is not None:
+            inputs.merge(record.files, files)
         if self.store and not isinstance(outcome, Exception):
-            task = self.tasks[place]
             generation = self.generations.get(task.family, self.new_generation)
-            self.store.write(task.key, Stored(outcome, generation))
+            self.store.write(task.key, Stored(outcome, generation, record.save(self.store)))
         self.outcomes[place] = outcome
 
-    def resume(self, store: Store) -> None:
-        """Take the stored results, but those of a user's code only if one of them comes out again.
+    def why_stale(self, result: Any, known: Files, outcome: Any, files: Files) -> str | None:
+        """`result` was stored with the `known` files. Its recheck gave `outcome` from `files`."""
+        if isinstance(outcome, Exception):
+            return f"one of them now fails ({outcome})"
+        answers: list[Any] = []
+        if known:  # asked where the tasks run, since workers may have disks of their own
+            ask = Work(inputs.first_changed)
+            run_groups(ask, [[known]], self.executor, lambda _, done: answers.extend(done[0]))
+        if changed := next(iter(answers), None):
+            return f"a file that they read has changed: {changed}"
+        if unknown := inputs.first_unknown(known, files):
+            return f"they have no record of a file that the function reads: {unknown}"
+        if _digest(outcome) != _digest(result):
+            return "one of them now differs, so the function is random or has a hidden input"
+        return None
 
-        Generations are checked apart: a file that the code reads may have changed between them.
+    def resume(self, store: Store) -> None:
+        """Take the stored results, but those of a user's code only if they are not stale.
+
+        Generations are checked apart: an input may have changed between them.
         """
-        stored = {place: store.read(task.key) for place, task in enumerate(self.tasks)}
-        if None in stored.values():
+        cells = {place: cell for place, t in enumerate(self.tasks) if (cell := store.read(t.key))}
+        records = {name: store.read_record(name) for name in {c.record for c in cells.values()}}
+        cells = {place: cell for place, cell in cells.items() if records[cell.record] is not None}
+        if len(cells) < len(self.tasks):
             store.require_writable()
-        unchecked: dict[tuple[Hashable, str], dict[int, Any]] = defaultdict(dict)
-        for place, cell in stored.items():
-            if cell is not None:
-                family = self.tasks[place].family
-                results = self.outcomes if family is None else unchecked[family, cell.generation]
-                results[place] = cell.result
+        unchecked: dict[tuple[Hashable, str], list[int]] = defaultdict(list)
+        for place, cell in cells.items():
+            if (family := self.tasks[place].family) is None:
+                self.outcomes[place] = cell.result
+            else:
+                unchecked[family, cell.generation].append(place)
         # The ends of a grid tend to be trivial or dear, so take the middle.
-        checks = {list(results)[len(results) // 2]: kin for kin, results in unchecked.items()}
-        self.stage.total = len(checks) + sum(cell is None for cell in stored.values())
+        rechecks = {places[len(places) // 2]: places for places in unchecked.values()}
+        self.stage.total = len(rechecks) + len(self.tasks) - len(cells)
         again: dict[int, Any] = {}
-        self.compute(checks, again.__setitem__)
-        for place, (family, generation) in checks.items():
-            results, outcome = unchecked[family, generation], again[place]
-            if not isinstance(outcome, Exception) and _digest(outcome) == _digest(results[place]):
-                self.outcomes.update(results)
-                self.generations.setdefault(family, generation)
-                continue
-            found = f"now fails ({outcome})" if isinstance(outcome, Exception) else "now differs"
-            message = (
-                f"a result in the store {store.folder} {found}, so {len(results):,} are computed "
-                "again. The function is random, or a file or other input that it reads changed."
-            )
-            warnings.warn(message, StaleStoreWarning, stacklevel=5)
-            store.require_writable()
-            self.stage.total += len(results) - 1
-            self.keep(place, outcome)
+        self.compute(rechecks, lambda place, *found: again.update({place: found}))
+        for place, places in rechecks.items():
+            family = self.tasks[place].family
+            known: Files = {}
+            for name in {cells[each].record for each in places}:
+                inputs.merge(known, records[name] or {})
+            if cause := self.why_stale(cells[place].result, known, *again[place]):
+                count = f"Of the results in the store {store.folder}, {len(places):,}"
+                message = f"{count} are computed again, as {cause}"
+                warnings.warn(message, StaleStoreWarning, stacklevel=5)
+                store.require_writable()
+                self.stage.total += len(places) - 1
+                self.keep(place, *again[place])
+            else:
+                self.outcomes.update({each: cells[each].result for each in places})
+                self.generations.setdefault(family, cells[place].generation)
+                inputs.merge(self.records[family].files, known)
 
 
 def evaluate(
@@ -219,7 +245,9 @@ def evaluate(
     require_executor(executor)
     if must_match is None and store is not None:
         must_match = function
-    work, folder = Work(function, together, must_match), None if store is None else Store(store)
+    folder = None if store is None else Store(store)
+    is_watched = folder is not None and any(task.family is not None for task in tasks)
+    work = Work(function, together, must_match, is_watched)
     with tracked(title, len(tasks), progress) as stage:
         evaluation = _Evaluation(work, tasks, folder, executor, stage)
         if folder:

@@ -29,8 +29,10 @@ from coupling_lab.results import Result
 from coupling_lab.storage.atomic import atomic_write
 from coupling_lab.storage.code import Member, home_of, library_of
 from coupling_lab.storage.fingerprint import FingerprintError, examine, fingerprint
+from coupling_lab.storage.inputs import Files, watched
 from coupling_lab.sweeps.keys import library_versions
 
+Done = tuple[list[Any], Files]  # a group's outcomes, and the files that it opened
 _unpacking = threading.Lock()
 
 
@@ -65,11 +67,19 @@ def private_copy(value: Any) -> Any:
 
 @dataclass(frozen=True)
 class Work:
-    """The function to call, and the rest that all tasks share. `evaluate` explains each."""
+    """As in `evaluate`. If it `is_watched`, each group reports the files that it opened."""
 
     function: Callable[[Any], Any]
-    together: Callable[[list[Any]], list[Any]] | None
-    must_match: Any
+    together: Callable[[list[Any]], list[Any]] | None = None
+    must_match: Any = None
+    is_watched: bool = False
+
+    def run(self, arguments: list[Any]) -> Done:
+        if not self.is_watched:
+            return self.outcomes(arguments), {}
+        with watched() as files:
+            outcomes = self.outcomes(arguments)
+        return outcomes, files
 
     def outcomes(self, arguments: list[Any]) -> list[Any]:
         """For each argument, its result or the exception that it raised."""
@@ -186,11 +196,11 @@ class Shipment:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "content": self.packed(), "work": None}
 
-    def run(self, arguments: list[Any]) -> list[Any]:
+    def run(self, arguments: list[Any]) -> Done:
         """The executor has a worker for each core that it may use, so a task gets one thread."""
         with _unpacking:
             work = self.work or unpack(self.folder, self.content)
         stop = _FolderRemoved(self.folder) if self.work or self.by_file else threading.Event()
         with thread_limit(1), stop_on(stop), progress.tracked("", shown=False):
-            outcomes = work.outcomes(arguments)
-        return outcomes if self.work else [_portable(outcome) for outcome in outcomes]
+            outcomes, files = work.run(arguments)
+        return (outcomes if self.work else [_portable(outcome) for outcome in outcomes]), files
