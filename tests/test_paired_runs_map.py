@@ -8,6 +8,7 @@ import pytest
 
 import coupling_lab as cl
 
+pytestmark = pytest.mark.filterwarnings("error::coupling_lab.StaleStoreWarning")
 PLAN = cl.paired_runs(10, position=5, component=1, replicas=32, rng=0)
 
 
@@ -76,6 +77,50 @@ def test_tensors_are_copied_and_stored_as_arrays(tmp_path):
         outputs = PLAN.map(train, store=tmp_path)
         assert outputs[0][0].dtype == np.float32
         assert PLAN.distance(outputs).upper == PLAN.distance(map(train, PLAN)).upper
+
+
+def distances(train, store):
+    """From a plain loop, from `map`, and from the store that it filled."""
+    found = [train(run) for run in PLAN], PLAN.map(train, store=store), PLAN.map(train, store=store)
+    return [(result.lower, result.upper) for result in map(PLAN.distance, found)]
+
+
+def numbers(run):
+    return np.float32(np.sqrt(run.orders[0][:4] + 2)).reshape(2, 2)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_a_tied_weight_counts_once_at_its_own_precision(precision, tmp_path):
+    torch = pytest.importorskip("torch")
+
+    def weight(run):
+        return torch.tensor(numbers(run)).to(getattr(torch, precision))
+
+    def train(run):
+        model = torch.nn.Sequential(torch.nn.Embedding(2, 2), torch.nn.Linear(2, 2, bias=False))
+        model[0].weight = model[1].weight = torch.nn.Parameter(weight(run))
+        return model.state_dict()
+
+    once = PLAN.distance([weight(run) for run in PLAN])
+    assert distances(train, tmp_path) == [(once.lower, once.upper)] * 3
+    stored = PLAN.map(train, store=tmp_path)[0]
+    np.testing.assert_array_equal(stored["1.weight"], weight(PLAN[0]).float())
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_an_equinox_model_counts_by_its_arrays(precision, tmp_path):
+    eqx, jax = pytest.importorskip("equinox"), pytest.importorskip("jax")
+
+    def weight(run):
+        return jax.numpy.asarray(numbers(run), precision)
+
+    def train(run):
+        linear = eqx.nn.Linear(2, 2, use_bias=False, key=jax.random.key(0))
+        linear = eqx.tree_at(lambda layer: layer.weight, linear, weight(run))
+        return eqx.nn.Sequential([linear, eqx.nn.Lambda(jax.nn.relu)])
+
+    plain = PLAN.distance([weight(run) for run in PLAN])
+    assert distances(train, tmp_path) == [(plain.lower, plain.upper)] * 3
 
 
 def test_a_kept_model_is_still_refused():

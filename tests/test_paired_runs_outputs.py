@@ -35,11 +35,20 @@ def ends(result):
         list,
         lambda x: x.reshape(2, 2),
         lambda x: [x[:3], (x[3],)],
+        lambda x: {"weight": x, "bias": None, "state": [None]},
+        lambda x: {"encoder": x, "decoder": x[:]},
         lambda x: {"b": [x[2:]], "a": x[:2]} if x[0] > 0 else {"a": x[:2], "b": [x[2:]]},
     ],
 )
 def test_the_form_of_the_outputs_does_not_matter(outputs, wrap):
     assert ends(PLAN.distance(map(wrap, outputs))) == ends(PLAN.distance(np.array(outputs)))
+
+
+def test_equal_leaves_and_leaves_that_are_one_in_some_runs_count_twice(outputs):
+    twice = PLAN.distance([np.tile(x, 2) for x in outputs])
+    assert ends(PLAN.distance([(x, x.copy()) for x in outputs])) == ends(twice)
+    best_and_last = [(x, x.copy() if k == 9 else x) for k, x in enumerate(outputs)]
+    assert ends(PLAN.distance(best_and_last)) == ends(twice)
 
 
 def test_tensors(outputs):

@@ -29,6 +29,13 @@ class UnknownResultError(ValueError):
     """A sound file holds a class that this process lacks, or can't build from its fields."""
 
 
+class Bfloat16(np.ndarray):
+    """float32 numbers that were bfloat16, which NumPy lacks, and are no more precise than that."""
+
+
+_ARRAY_KINDS = {np.ndarray: "array", Bfloat16: "bfloat16"}
+
+
 def _class_name(kind: type) -> str:
     # Our own classes go by their public names, so that they may move between modules.
     ours = kind.__module__.startswith("coupling_lab.")
@@ -48,17 +55,19 @@ def _find_class(name: str) -> Any:
     return next(filter(dataclasses.is_dataclass, public + defined[::-1]), None)
 
 
-def encode(value: Any, arrays: list[np.ndarray]) -> Any:
-    """Return the tree for `value`, and append its arrays to `arrays`."""
+def _encode(value: Any, arrays: dict[int, tuple[int, np.ndarray]]) -> Any:
+    """Return the tree for `value`, and add its arrays to `arrays`: by id, with their numbers."""
 
     def node(kind: str, *parts: Any) -> list[Any]:
-        return [kind, *(encode(part, arrays) for part in parts)]
+        return [kind, *(_encode(part, arrays) for part in parts)]
 
     if type(value) is np.ndarray and value.dtype == object:
         return node("objects", value.shape, *value.flat)
-    if (type(value) is np.ndarray or isinstance(value, np.generic)) and not value.dtype.hasobject:
-        arrays.append(np.asarray(value))
-        return node("array" if isinstance(value, np.ndarray) else "scalar", len(arrays) - 1)
+    kind = "scalar" if isinstance(value, np.generic) else _ARRAY_KINDS.get(type(value))
+    if kind and not value.dtype.hasobject:
+        # An array that stands twice, as a tied weight does, comes back as one array.
+        array = np.asanyarray(value)
+        return node(kind, arrays.setdefault(id(array), (len(arrays), array))[0])
     if type(value) is int and abs(value) > 2**53:
         return node("int", hex(value))
     if value is None or type(value) in (bool, int, str):
@@ -75,6 +84,13 @@ def encode(value: Any, arrays: list[np.ndarray]) -> Any:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return node("dataclass", name, fields | getattr(value, _OTHER_FIELDS, {}))
     return node(*_pandas_parts(value))
+
+
+def tree_of(value: Any) -> tuple[Any, list[np.ndarray]]:
+    """The tree, and the arrays whose numbers it holds."""
+    arrays: dict[int, tuple[int, np.ndarray]] = {}
+    tree = _encode(value, arrays)
+    return tree, [np.asarray(array) for _, array in arrays.values()]
 
 
 def _pandas_parts(value: Any) -> tuple[Any, ...]:
@@ -124,13 +140,17 @@ def _series(index: Any, name: Any, values: Any) -> pd.Series:
     return pd.Series(values, index=index, name=name, dtype=values.dtype)
 
 
-def decode(tree: Any, arrays: list[np.ndarray]) -> Any:
+def _decode(tree: Any, arrays: list[np.ndarray]) -> Any:
     if not isinstance(tree, list):
         return tree
-    match [tree[0], *(decode(part, arrays) for part in tree[1:])]:
+    match [tree[0], *(_decode(part, arrays) for part in tree[1:])]:
         case ["objects", shape, *items]:
             return np.fromiter(items, dtype=object).reshape(shape)
         case ["array", number]:
+            return arrays[number]
+        case ["bfloat16", number]:
+            if not isinstance(arrays[number], Bfloat16):
+                arrays[number] = arrays[number].view(Bfloat16)
             return arrays[number]
         case ["scalar", number]:
             return arrays[number][()]
@@ -172,8 +192,7 @@ class FileFormatError(ValueError):
 
 
 def write_value(value: Any, path: PathLike) -> None:
-    arrays: list[np.ndarray] = []
-    tree = encode(value, arrays)
+    tree, arrays = tree_of(value)
     header = {"format": FORMAT_VERSION, "library": __version__, "arrays": len(arrays)}
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps({**header, "value": tree}))
@@ -198,7 +217,7 @@ def _read_archive(file: BinaryIO, path: PathLike) -> Any:
         members = (archive.open(f"{number}.npy") for number in range(header["arrays"]))
         arrays = [np.lib.format.read_array(member, allow_pickle=False) for member in members]
     try:
-        return decode(header["value"], arrays)
+        return _decode(header["value"], arrays)
     except UnknownResultError as error:
         raise FileFormatError(
             f"{path}, saved by coupling-lab {header['library']}, can't be loaded: {error}."

@@ -18,8 +18,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from coupling_lab.parallel import raise_if_stopped
 from coupling_lab.progress import Stage, tracked
 from coupling_lab.results import Result
@@ -27,7 +25,7 @@ from coupling_lab.storage import inputs
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.storage.fingerprint import fingerprint
 from coupling_lab.storage.inputs import Files
-from coupling_lab.storage.saving import encode
+from coupling_lab.storage.saving import tree_of
 from coupling_lab.storage.store import Record, Store, Stored
 from coupling_lab.sweeps.tasks import Done, Shipment, Task, Work
 
@@ -123,9 +121,8 @@ class StaleStoreWarning(UserWarning):
 
 def _digest(result: Any) -> str:
     """Of a result as a store holds it. Its settings may describe an object by its address."""
-    arrays: list[np.ndarray] = []
-    tree = encode(replace(result, settings={}) if isinstance(result, Result) else result, arrays)
-    return fingerprint((tree, arrays))
+    bare = replace(result, settings={}) if isinstance(result, Result) else result
+    return fingerprint(tree_of(bare))
 
 
 class _Evaluation:
