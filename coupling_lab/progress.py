@@ -30,9 +30,11 @@ class Stage:
         self.title, self.total, self.done = title, total, 0
         self.running: list[Stage] = []
         self.started = time.monotonic()
+        self.on_advance: Callable[[], None] = lambda: None
 
     def advance(self, parts: int = 1) -> None:
         self.done += parts
+        self.on_advance()
 
     def fraction(self) -> float:
         parts = self.done + sum(inner.fraction() for inner in list(self.running))
@@ -112,6 +114,21 @@ def _drawing(stage: Stage, always: bool) -> Iterator[None]:
 
 
 @contextmanager
+def _logging(stage: Stage) -> Iterator[None]:
+    """A log can't be redrawn. A part gets a line if it has a new title, or ends another tenth."""
+    stream, logged = sys.stderr, set()
+
+    def log() -> None:
+        if (news := (stage.title, int(10 * stage.fraction()))) not in logged:
+            logged.add(news)
+            print(stage.line(), file=stream, flush=True)
+
+    stage.on_advance = log
+    yield
+    log()
+
+
+@contextmanager
 def inside(stage: Stage) -> Iterator[None]:
     """Count the block's stages towards `stage`, and draw none of them."""
     token = _current.set(stage)
@@ -130,8 +147,10 @@ def opened(title: str, total: int | None = None, shown: bool | None = None) -> I
             outer.running.append(stage)
             closing.callback(outer.advance, 0 if outer.total else 1)
             closing.callback(outer.running.remove, stage)
-        elif _is_shown and (_has_a_reader() if shown is None else shown):
+        elif _is_shown and (shown or shown is None) and _has_a_reader():
             closing.enter_context(_drawing(stage, always=bool(shown)))
+        elif _is_shown and shown:
+            closing.enter_context(_logging(stage))
         yield stage
 
 
@@ -140,7 +159,7 @@ def tracked(title: str, total: int | None = None, shown: bool | None = None) -> 
     """Make a block, or a decorated function, a stage.
 
     An outermost stage shows once it has run for a while, in a terminal or a notebook. With
-    `shown=True` it shows at once and anywhere, and with False never.
+    `shown=True` it shows at once, and in a log as a few lines. With False it never shows.
     """
     with opened(title, total, shown) as stage, inside(stage):
         yield stage

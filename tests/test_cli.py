@@ -17,7 +17,7 @@ import pytest
 import coupling_lab as cl
 from coupling_lab.cli import main
 from coupling_lab.report import analysis, subject, writing
-from coupling_lab.report.topics import FIGURES
+from coupling_lab.report.topics import FIGURES, TITLES
 
 FILE_NAME, TARGET, FEATURE = "=1+1 <script>$x_$.csv", "<script>alert(1)</script>", "=1+1$\\a$"
 BROWSER_FLAGS = [
@@ -138,6 +138,12 @@ def test_the_page_in_a_browser(browser, report, tmp_path, width):
     assert len(sizes) == len(FIGURES) and np.min(sizes) >= 350
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert FILE_NAME in page.inner_text("h1") and page.locator("#opening p").count() == 3
+
+
+def test_a_log_gets_one_line_for_each_topic(data, tmp_path, capsys, without_drawing):
+    assert analyze(tmp_path, data, "--step-sizes", 0.01) == 0
+    titles = [line.partition(": ")[0] for line in capsys.readouterr().err.splitlines()]
+    assert titles == ["Looking for x*", *TITLES.values(), "Drawing"]
 
 
 def test_without_a_minimiser_the_rest_still_appears(data, report, tmp_path, without_drawing):

@@ -65,6 +65,12 @@ def test_a_short_call_and_a_silenced_one_show_nothing(monkeypatch):
     assert stream.getvalue() == ""
 
 
+def test_a_log_gets_a_line_for_each_tenth_of_a_sweep(capsys):
+    cl.sweep(lambda problem, a: a, cl.example(n=4), grid={"a": range(100)}, progress=True)
+    lines = capsys.readouterr().err.splitlines()
+    assert [line.split()[-4] for line in lines] == [f"{k}/100" for k in (1, *range(10, 101, 10))]
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_nested_work_moves_the_outermost_bar(threads, monkeypatch):
     monkeypatch.setattr(sys, "stderr", stream := Terminal())
