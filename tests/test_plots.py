@@ -259,6 +259,30 @@ def test_settings_that_are_objects_go_by_their_names():
     assert [bar[:, 1].tolist() for bar in ax.collections[0].get_segments()] == [ends, ends]
 
 
+@pytest.mark.parametrize("text", ["_baseline", "$x^$", "$5 to $10", "$5-$10", "5$", r"$\a$ & $b$"])
+def test_a_users_text_stays_text(text):
+    def as_set(artists):
+        assert not any(mpl.cbook.is_math_text(artist.get_text()) for artist in artists)
+        return [artist.get_text().replace(r"\$", "$") for artist in artists]
+
+    table = pd.concat([worst_rows(text), worst_rows("other")])
+    for ax in (
+        drawn(plots.distance, table, fit_below=1.0),
+        drawn(plots.distance, worst_rows(), label=text),
+        drawn(plots.top_rows, examples()["top_rows"][0], label=text),
+    ):
+        assert as_set(ax.get_legend().get_texts()[:1]) == [text]
+        assert f"{text}: " in plots.caption(ax)
+    ax = drawn(plots.distance, table.loc[0], x="problem")
+    assert as_set(ax.get_xticklabels()) == [text, "other"]
+    drawn(plots.distance, worst_rows().assign(observe=text, **{text: range(5)}), x=text)
+
+
+def test_a_formula_in_a_label_is_still_set():
+    label = r"$\beta_2$ = 0.9"
+    assert legend(drawn(plots.distance, worst_rows(), label=label))[0] == label
+
+
 def test_a_long_name_does_not_squeeze_the_axes():
     long = "adam(betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)"
     table = pd.concat(worst_rows().assign(optimizer=name) for name in ("sgd()", long))

@@ -92,16 +92,18 @@ class Chart:
         self.x, self.options, self.log_y = options.get("against", x), options, log_y
         self.table = tables.with_x(table, self.x, hue_columns(options))
         parts = tables.curves(self.table, self.x, hue_columns(options))
-        self.ax = figures.axes_or_new(ax)
+        self.ax, self.label = figures.axes_or_new(ax), words.as_text(options.get("label") or "")
         self.is_numeric = pd.api.types.is_numeric_dtype(self.table[self.x])
-        self._is_alone = len(parts) == 1 and not options.get("label") and not self.ax.has_data()
+        self._is_alone = len(parts) == 1 and not self.label and not self.ax.has_data()
         self._ceiling = self.ax.dataLim.y1
         self.curves = []
         for (settings, rows), style in zip(
             parts, styles(self.ax, options, len(parts)), strict=True
         ):
-            names = [options.get("label"), words.legend_name(settings)]
-            self.curves.append(Curve(rows, ", ".join(filter(None, names)) or name, style))
+            if not self.is_numeric:
+                rows = rows.assign(**{self.x: rows[self.x].map(words.as_text)})
+            label = ", ".join(filter(None, [self.label, words.legend_name(settings)])) or name
+            self.curves.append(Curve(rows, words.legend_entry(label), style))
         self._note_settings()
 
     def _note_settings(self) -> None:
@@ -115,7 +117,7 @@ class Chart:
         self.note(f"bands and bars are {percent}confidence intervals{listed}")
 
     def note(self, text: str, curve: Curve | None = None) -> None:
-        about = curve.label if curve else self.options.get("label")
+        about = curve.label if curve else self.label
         words.note(self.ax, f"{about}: {text}." if about else f"{text[0].upper()}{text[1:]}.")
 
     def _drawable(self, values: pd.Series) -> pd.Series:

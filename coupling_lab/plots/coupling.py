@@ -161,7 +161,11 @@ def _draw(
         re.sub(r"\$W_\d\$", lambda old: name if old[0] == name else "$W_p$", chart.ax.get_ylabel())
     )
     observed = tables.shared(table, "observe")
-    y_label = f"distance {name}" if observed in (None, "iterate") else f"{name} of {observed}"
+    y_label = (
+        f"distance {name}"
+        if observed in (None, "iterate")
+        else f"{name} of {words.as_text(str(observed))}"
+    )
     chart.finish(f"{y_label} / ({unit[1]})" if unit else y_label)
     return chart
 
@@ -227,6 +231,7 @@ def top_rows(
     """
     name, top = _distance_name(result), result.top_rows(count)
     ax, rows = figures.axes_or_new(ax), result.top_rows(len(result.components))
+    label = label and words.legend_entry(words.as_text(label))
     # Beside another call's bars, the top ones must keep their colour to be told apart.
     stands_alone = label is None and color is None and not ax.has_data()
     color = figures.next_color(ax) if color is None else color

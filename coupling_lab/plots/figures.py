@@ -96,7 +96,8 @@ def label_axes(ax: Axes, x_label: str, y_label: str, *, legend: bool) -> Axes:
             k: v for k, v in _TIGHT_LEGEND.items() if mpl.rcParams[k] == mpl.rcParamsDefault[k]
         }
         with mpl.rc_context(unset):
-            ax.legend()
+            for text in ax.legend().get_texts():
+                text.set_text(text.get_text().lstrip())  # undoes `words.legend_entry`
     return ax
 
 

@@ -5,10 +5,13 @@ A figure's text is ASCII and mathtext, which every font can set. A caption is pl
 
 import re
 import textwrap
+from contextlib import suppress
 from numbers import Real
 
+import matplotlib as mpl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.mathtext import MathTextParser
 
 _SETTINGS = {
     "step_size": ("step size", r"\alpha"),
@@ -38,18 +41,39 @@ _VALUES = {
     },
     "component": {"worst": "worst row"},
 }
+_DOLLAR = re.compile(r"(?<!\\)\$")
+# No space before the closing sign and no digit after it, so that "$5 to $10" is no formula.
+_FORMULA = re.compile(r"(?<!\\)\$([^$]*[^$\s\\])\$(?!\d)")
 _LEGEND_COLUMNS = 22  # characters; a legend wider than its axes would squeeze them
 _UNICODE = {r"\alpha": "α", r"\kappa": "κ", r"\Vert": "‖", " - ": " − ", "^*": "*", "^2": "²"}
 _UNICODE |= {"_0": "₀", "_1": "₁", "_2": "₂", "‖ x": "‖x", "α ": "α"}
 
 
+def as_text(text: str) -> str:
+    """A user's words, with dollar signs escaped unless they enclose formulas that can be set."""
+    if mpl.rcParams["text.usetex"] or "$" not in text:
+        return text
+    if not _DOLLAR.search(_FORMULA.sub("", text)):
+        with suppress(ValueError):
+            MathTextParser("path").parse(text)
+            return text
+    return _DOLLAR.sub(r"\\$", text)
+
+
+def legend_entry(text: str) -> str:
+    """matplotlib leaves out of a legend what starts with an underscore."""
+    return f" {text}" if text.startswith("_") else text
+
+
 def axis_name(column: str) -> str:
-    return "{} ${}$".format(*_SETTINGS[column]) if column in _SETTINGS else column.replace("_", " ")
+    if column in _SETTINGS:
+        return "{} ${}$".format(*_SETTINGS[column])
+    return as_text(column.replace("_", " "))
 
 
 def value_name(column: str, value: object, *, in_full: bool = False) -> str:
     if not isinstance(value, Real) or isinstance(value, bool):
-        return _VALUES.get(column, {}).get(str(value), str(value))
+        return _VALUES.get(column, {}).get(str(value)) or as_text(str(value))
     number = (
         f"{float(value):,.0f}"
         if value % 1 == 0 or 100 < float(value) < 1e7
@@ -74,7 +98,7 @@ def plain(text: str) -> str:
             text = text.replace(command, character)
         return text
 
-    return re.sub(r"\$(.+?)\$", convert, text)
+    return _FORMULA.sub(convert, text).replace(r"\$", "$")
 
 
 class _Note(Artist):
@@ -87,7 +111,7 @@ class _Note(Artist):
 
 
 def note(ax: Axes, text: str) -> None:
-    ax.add_artist(_Note(plain(text).replace("\n", " ")))
+    ax.add_artist(_Note(plain(text).replace("\n", " ").strip()))
 
 
 def caption(ax: Axes) -> str:
