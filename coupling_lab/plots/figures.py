@@ -19,6 +19,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
 
+from coupling_lab.plots.legend import add_legend
+
 # rcParams for one column of a two-column paper.
 PAPER: dict[Any, Any] = {
     "figure.figsize": (3.25, 2.4),
@@ -31,13 +33,6 @@ PAPER: dict[Any, Any] = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.prop_cycle": mpl.rcsetup.cycler(color=sns.color_palette("colorblind")),
-}
-# A legend's spacing, wherever rcParams leave it at matplotlib's roomy default.
-_TIGHT_LEGEND: dict[Any, float] = {
-    "legend.labelspacing": 0.2,
-    "legend.handlelength": 1.6,
-    "legend.handletextpad": 0.5,
-    "legend.borderpad": 0.3,
 }
 _MOST_TICKS = 6
 BAND_OPACITY = 0.25
@@ -92,12 +87,7 @@ def label_axes(ax: Axes, x_label: str, y_label: str, *, legend: bool) -> Axes:
         elif isinstance(locator, ticker.LogLocator):
             locator.set_params(numticks=_MOST_TICKS + 1)
     if legend and ax.get_legend_handles_labels()[0]:
-        unset = {
-            k: v for k, v in _TIGHT_LEGEND.items() if mpl.rcParams[k] == mpl.rcParamsDefault[k]
-        }
-        with mpl.rc_context(unset):
-            for text in ax.legend().get_texts():
-                text.set_text(text.get_text().lstrip())  # undoes `words.legend_entry`
+        add_legend(ax)
     return ax
 
 
