@@ -433,6 +433,28 @@ def test_a_prediction_is_drawn_only_where_it_applies_and_the_reductions_end_is_m
     assert find_line(ax, [0.3, 0.3], [0, 1]).get_label() == "reduction ends"
 
 
+def test_the_reductions_end_is_marked_only_on_the_curve_that_it_is_for():
+    single = epoch_errors().query("method in ('sgdo', 'sgd')").assign(batch_size=1)
+    single = single.assign(error=single["step_size"] ** 2)
+    table = pd.concat([single, single.assign(batch_size=16, reduction_ends=np.nan)])
+    ax = drawn(plots.epoch_error, table, hue="batch_size")
+    assert not find_line(ax, [0.3, 0.3], [0, 1])
+    tick = find_line(ax, [0.3], [0.09])
+    assert (tick.get_label(), tick.get_color()) == ("reduction ends", ax.lines[0].get_color())
+    assert "b = 1, SGDo: reduction ends at α = 0.3" in plots.caption(ax)
+
+
+def test_the_caption_says_whose_G_was_observed():
+    table = three_problems().assign(G_source="proved")
+    assert "observed" not in plots.caption(drawn(plots.ladder, table))
+    assert ". G is observed" in plots.caption(
+        drawn(plots.ladder, table.assign(G_source="observed"))
+    )
+    table["G_source"] = np.where(table["problem"] == "w8a", "observed", "proved")
+    caption = plots.caption(drawn(plots.ladder, table))
+    assert "w8a: G is observed" in caption and caption.count("observed") == 1
+
+
 @pytest.mark.parametrize(
     ("plot", "measure", "x", "y"),
     [

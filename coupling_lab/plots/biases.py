@@ -58,6 +58,7 @@ def bias(
         chart.note("there is no bound without a finite L, or for optimisers other than plain SGD")
     else:
         chart.mark_step_limit()
+        chart.note_observed_G()
     chart.note("with replacement the bias is exactly 0, by independence")
     return chart.finish(f"size of the {kind} bias")
 

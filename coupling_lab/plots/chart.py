@@ -120,6 +120,13 @@ class Chart:
         about = curve.label if curve else self.label
         words.note(self.ax, f"{about}: {text}." if about else f"{text[0].upper()}{text[1:]}.")
 
+    def note_observed_G(self) -> None:
+        curves = [
+            curve for curve in self.curves if "observed" in set(curve.rows.get("G_source", []))
+        ]
+        for curve in curves:
+            self.note(words.OBSERVED_G, curve if len(curves) < len(self.curves) else None)
+
     def _drawable(self, values: pd.Series) -> pd.Series:
         return values.where(np.isfinite(values) & ((values > 0) | (not self.log_y)))
 
@@ -187,20 +194,29 @@ class Chart:
         figures.share_entry(self.ax, line, label)
         self._raise_ceiling(pd.Series([y]))
 
-    def mark(self, values: pd.Series, label: str, linestyle: Any = (0, (1, 3))) -> None:
-        """A note of each curve's value, and a vertical line if that is near the data."""
+    def mark(
+        self, values: pd.Series, label: str, linestyle: Any = (0, (1, 3)), *, on: str | None = None
+    ) -> None:
+        """A note of each curve's value, and a vertical line if that is near the data.
+
+        With `on`, the curve's column, it is only a tick on that curve, and crosses no other.
+        """
         low, high = self.table[self.x].min(), self.table[self.x].max()
         for curve in self.curves:
             value = tables.shared(values[curve.rows.index].to_frame("value"), "value")
             if not isinstance(value, float) or not 0 < value < math.inf:
                 continue
             text = f"{label} at {words.value_name(self.x, value)}"
-            if low / 2 <= value <= 2 * high:
-                color = figures.ink() if self._is_alone else curve.style["color"]
-                figures.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
-            else:
+            color = figures.ink() if self._is_alone else curve.style["color"]
+            if not low / 2 <= value <= 2 * high:
                 text += f", off the axis to the {'right' if value > high else 'left'}"
-            self.note(text, curve if values.nunique() > 1 else None)
+            elif on is None:
+                figures.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
+            elif len(points := np.log(curve.rows.loc[curve.rows[on] > 0, [self.x, on]].to_numpy())):
+                y = np.exp(np.interp(np.log(value), points[:, 0], points[:, 1]))
+                (tick,) = self.ax.plot(value, y, "|", c=color, markersize=12, markeredgewidth=1.5)
+                figures.share_entry(self.ax, tick, label)
+            self.note(text, curve if values.nunique(dropna=False) > 1 else None)
 
     def mark_step_limit(self) -> None:
         L = tables.numbers(self.table, "L")

@@ -155,6 +155,7 @@ def _draw(
         words.note(chart.ax, "The prediction is the shift of the mean, for small steps.")
     if table["bound"].notna().any():
         chart.mark_step_limit()
+        chart.note_observed_G()
     words.note(chart.ax, "With replacement the distance is exactly 0, by independence.")
     # An earlier call's label may name another p.
     chart.ax.set_ylabel(
@@ -210,6 +211,8 @@ def coupling_map(
     ax.invert_yaxis()
     words.note(ax, f"The {end} end of each cell's {_intervals(result)}.")
     words.note(ax, "The components are in rising order of ‖∇fᵣ − ∇F‖ at the start.")
+    if result.G_source == "observed" and result.bound > 0:
+        words.note(ax, f"{words.OBSERVED_G}.")
     x_label = f"component $r$, by {_DEVIATION}"
     return figures.label_axes(ax, x_label, words.axis_name("position"), legend=False)
 

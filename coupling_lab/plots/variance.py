@@ -43,10 +43,15 @@ def epoch_error(
                 where = f"for α ≤ {small['step_size'].max():.3g}"
                 chart.note(f"the estimates have exponent {exponent_text(fit)} {where}", curve)
         scale = 1.0 if chart.x == "step_size" else tables.numbers(table, "L")
-        chart.mark(tables.numbers(table, "reduction_ends") * scale, "reduction ends", "-.")
+        ends = tables.numbers(table, "reduction_ends") * scale
+        if len(chart.curves) == table["method"].nunique() and not chart.label:
+            chart.mark(ends, "reduction ends", "-.")
+        else:  # a line across the axes would seem to hold for the other settings' curves too
+            chart.mark(ends.where(table["method"] == "sgdo"), "reduction ends", on="error")
     chart.mark_step_limit()
     if table["bound"].notna().any():
         chart.note("the bound is SGDo's: L² times the mean of the drift's bound")
+        chart.note_observed_G()
     return chart.finish("epoch error", log_x=chart.x != "epoch")
 
 
@@ -74,6 +79,7 @@ def drift(
     chart.reference("bound", "bound", "--")
     if table["bound"].notna().any():
         chart.note("the bound is 5iα²G² + 2iα(F(x₀) − F*)")
+        chart.note_observed_G()
     return chart.finish(r"drift $\mathrm{E}\,\Vert x_i - x_0\Vert^2$", log_x=chart.x != "position")
 
 

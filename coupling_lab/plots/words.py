@@ -41,6 +41,7 @@ _VALUES = {
     },
     "component": {"worst": "worst row"},
 }
+OBSERVED_G = "G is observed: it is the largest gradient norm met in the runs, and not proved"
 _DOLLAR = re.compile(r"(?<!\\)\$")
 # No space before the closing sign and no digit after it, so that "$5 to $10" is no formula.
 _FORMULA = re.compile(r"(?<!\\)\$([^$]*[^$\s\\])\$(?!\d)")
