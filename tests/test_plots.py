@@ -138,27 +138,41 @@ def test_a_plot_fits_a_papers_column(name, style, caplog):
     assert plots.caption(ax).endswith(".") and "$" not in plots.caption(ax)
 
 
-def four_batch_sizes():
+@functools.cache
+def crowded():
+    """Four curves and their bounds, which leave no corner free."""
     grid = {"step_size": [*STEPS, 7.0], "batch_size": [1, 2, 4, 8]}
-    table = swept(cl.coupling_distance, grid=grid, position=0.5, component=3, p=1)
-    return table, {"hue": "batch_size", "relative": True}
+    distances = swept(cl.coupling_distance, grid=grid, position=0.5, component=3, p=1)
+    errors = swept(
+        cl.variance_reduction, grid=grid | {"batch_size": [1, 8]}, methods=["sgdo", "sgd"]
+    )
+    return {
+        "ladder": (distances, {"hue": "batch_size", "relative": True}),
+        "epoch_error": (errors, {"hue": "batch_size", "L": PROBLEM.L}),
+    }
 
 
-@pytest.mark.parametrize("name", [*(name for name in PLOTS if name != "coupling_map"), "four"])
-def test_the_legend_covers_no_data_in_a_paper(name):
-    source, options = four_batch_sizes() if name == "four" else examples()[name]
+@pytest.mark.parametrize(
+    ("cases", "name"),
+    [(examples, name) for name in PLOTS if name != "coupling_map"]
+    + [(crowded, "ladder"), (crowded, "epoch_error")],
+)
+def test_the_legend_covers_no_data_in_a_paper(cases, name):
+    source, options = cases()[name]
     with mpl.rc_context(plots.PAPER):
-        ax = drawn(getattr(plots, name, plots.ladder), source, **options)
+        ax = drawn(getattr(plots, name), source, **options)
         box = ax.get_legend().get_window_extent()
-    assert ax.bbox.contains(*box.min) and ax.bbox.contains(*box.max)
+    assert ax.figure.bbox.count_contains(box.corners()) == 4
+    assert not box.overlaps(ax.xaxis.label.get_window_extent())
     lines = [line for line in ax.lines if list(line.get_ydata()) != [0, 1]]  # not the marks
     drawings = [(line.get_path(), line.get_transform()) for line in lines]
     drawings += [(path, c.get_transform()) for c in ax.collections for path in c.get_paths()]
-    assert not any(path.transformed(to).intersects_bbox(box, False) for path, to in drawings)
+    covered = [path.transformed(to).intersects_bbox(box, False) for path, to in drawings]
+    assert not (box.overlaps(ax.bbox) and any(covered))
 
 
 def test_the_legend_leaves_a_users_limits_alone():
-    (source, options), (_, (ax,)) = four_batch_sizes(), plots.panels(size=(3.25, 2.4))
+    (source, options), (_, (ax,)) = crowded()["ladder"], plots.panels(size=(3.25, 2.4))
     ax.set_ylim(1e-3, 3)
     assert plots.ladder(source, ax, **options).get_ylim() == (1e-3, 3)
 

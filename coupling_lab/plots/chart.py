@@ -214,7 +214,7 @@ class Chart:
                 figures.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
             elif len(points := np.log(curve.rows.loc[curve.rows[on] > 0, [self.x, on]].to_numpy())):
                 y = np.exp(np.interp(np.log(value), points[:, 0], points[:, 1]))
-                (tick,) = self.ax.plot(value, y, "|", c=color, markersize=12, markeredgewidth=1.5)
+                (tick,) = self.ax.plot(value, y, "|", c=color, markersize=9, markeredgewidth=1.5)
                 figures.share_entry(self.ax, tick, label)
             self.note(text, curve if values.nunique(dropna=False) > 1 else None)
 

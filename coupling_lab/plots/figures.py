@@ -166,4 +166,6 @@ def share_entry(ax: Axes, line: Line2D, label: str) -> None:
     line.set_label(f"_{label}" if earlier else label)
     if len(earlier) == 1:
         earlier[0].set_label(f"_{label}")
-        ax.plot([], [], ls=line.get_linestyle(), marker=line.get_marker(), c=ink(), label=label)
+        (entry,) = ax.plot([], [], c=ink())
+        entry.update_from(line)
+        entry.set(color=ink(), label=label)
