@@ -343,6 +343,14 @@ def test_a_single_result_names_its_confidence_and_batch_bound():
     assert "90% confidence" in plots.caption(ax) and r"$2\alpha G/b$" in legend(ax)
 
 
+def test_a_sweeps_table_remembers_its_confidence():
+    fixed = {"position": 12, "component": 3}
+    in_grid = swept(cl.coupling_distance, grid={"step_size": STEPS, "confidence": [0.8]}, **fixed)
+    shared = swept(cl.coupling_distance, confidence=0.8, **fixed)
+    first, second = (plots.caption(drawn(plots.distance, table)) for table in (in_grid, shared))
+    assert first == second and "80% confidence" in first and "exponent" in first
+
+
 def test_zero_distances_are_stated():
     table = swept(cl.coupling_distance, position=0, component=3)
     assert "W₂: exactly 0" in plots.caption(drawn(plots.distance, table, L=PROBLEM.L))

@@ -30,6 +30,8 @@ def measured_rows(
                 table[name] = [value] * len(table)
     elif isinstance(source, pd.DataFrame):
         table = source
+        if "confidence" in table.attrs and "confidence" not in table:
+            table = table.assign(confidence=table.attrs["confidence"])
     else:
         raise TypeError(f"source must be a result or a DataFrame, not {type(source).__name__}")
     if "failure" in table:

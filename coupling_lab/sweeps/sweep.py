@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import seeds
+from coupling_lab.results import Result
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.sweeps.evaluation import evaluate
 from coupling_lab.sweeps.grid import Grid, GridCells, Problems, as_frame
@@ -160,7 +161,12 @@ def sweep(
     ['step_size', 'value', 'seed', 'failure']
     """
     seed = _sweep_seed(rng, store)
-    cells = GridCells(measure, problem, grid, fixed, seed)
-    table = tabulate(_cells(cells, store, executor, progress), cells.columns)
+    plan = GridCells(measure, problem, grid, fixed, seed)
+    cells = _cells(plan, store, executor, progress)
+    table = tabulate(cells, plan.columns)
     table.attrs["rng"] = seed
+    # A plot needs the intervals' level to fit an exponent, and no result has a column for it.
+    levels = {c.result.settings.get("confidence") for c in cells if isinstance(c.result, Result)}
+    if len(levels) == 1 and None not in levels:
+        table.attrs["confidence"] = levels.pop()
     return table
