@@ -44,7 +44,7 @@ def _add_problem_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--l2",
         type=_checked(float, "zero or a positive number", lambda value: 0 <= value < math.inf),
-        help="the ridge weight (default: about 1/25 of the rows' mean curvature)",
+        help="the ridge weight (default: 1/25 of the rows' mean curvature; 0.01 for the example)",
     )
     add(
         "--radius",
@@ -66,13 +66,14 @@ def _add_measurement_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--component",
         type=_integer(0),
-        help="the row to measure besides the worst, from 0 (default: a typical one)",
+        help="the row to measure besides the worst, from 0 (default: the non-empty one whose "
+        "gradient's distance from the mean is the median; 3 for the example)",
     )
     add("--batch-size", type=_integer(1), default=1, help="rows in a step (default: 1)")
     add(
         "--replicas",
         type=_integer(128),
-        help="for each distance; the rest scale with it (default: 4096, fewer if costly)",
+        help="at least 128, for a distance; the rest scale with it (default: up to 4096)",
     )
     add("--seed", type=_integer(0), default=0, help="default: 0")
     add("--quick", action="store_true", help="few replicas and short runs, to try things out")
