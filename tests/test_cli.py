@@ -16,8 +16,8 @@ import pytest
 
 import coupling_lab as cl
 from coupling_lab.cli import main
-from coupling_lab.report import analysis, loading, writing
-from coupling_lab.report.outline import FIGURES
+from coupling_lab.report import analysis, subject, writing
+from coupling_lab.report.topics import FIGURES, TITLES
 
 FILE_NAME, TARGET, FEATURE = "=1+1 <script>$x_$.csv", "<script>alert(1)</script>", "=1+1$\\a$"
 BROWSER_FLAGS = [
@@ -140,6 +140,12 @@ def test_the_page_in_a_browser(browser, report, tmp_path, width):
     assert FILE_NAME in page.inner_text("h1") and page.locator("#opening p").count() == 3
 
 
+def test_a_log_gets_one_line_for_each_topic(data, tmp_path, capsys, without_drawing):
+    assert analyze(tmp_path, data, "--step-sizes", 0.01) == 0
+    titles = [line.partition(": ")[0] for line in capsys.readouterr().err.splitlines()]
+    assert titles == ["Looking for x*", *TITLES.values(), "Drawing"]
+
+
 def test_without_a_minimiser_the_rest_still_appears(data, report, tmp_path, without_drawing):
     out = shutil.copytree(report, tmp_path / "out")
     assert analyze(out, data, "--l2", 0, "--batch-size", 3) == 0
@@ -208,7 +214,7 @@ def test_an_interrupt_exits_quietly(tmp_path, capsys, monkeypatch):
     def interrupt(_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(loading, "load_subject", interrupt)
+    monkeypatch.setattr(subject, "load_subject", interrupt)
     assert analyze(tmp_path) == 130
     assert capsys.readouterr().err == "coupling-lab: interrupted\n"
 

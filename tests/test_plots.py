@@ -138,6 +138,45 @@ def test_a_plot_fits_a_papers_column(name, style, caplog):
     assert plots.caption(ax).endswith(".") and "$" not in plots.caption(ax)
 
 
+@functools.cache
+def crowded():
+    """Four curves and their bounds, which leave no corner free."""
+    grid = {"step_size": [*STEPS, 7.0], "batch_size": [1, 2, 4, 8]}
+    distances = swept(cl.coupling_distance, grid=grid, position=0.5, component=3, p=1)
+    errors = swept(
+        cl.variance_reduction, grid=grid | {"batch_size": [1, 8]}, methods=["sgdo", "sgd"]
+    )
+    return {
+        "ladder": (distances, {"hue": "batch_size", "relative": True}),
+        "epoch_error": (errors, {"hue": "batch_size", "L": PROBLEM.L}),
+    }
+
+
+@pytest.mark.parametrize(
+    ("cases", "name"),
+    [(examples, name) for name in PLOTS if name != "coupling_map"]
+    + [(crowded, "ladder"), (crowded, "epoch_error")],
+)
+def test_the_legend_covers_no_data_in_a_paper(cases, name):
+    source, options = cases()[name]
+    with mpl.rc_context(plots.PAPER):
+        ax = drawn(getattr(plots, name), source, **options)
+        box = ax.get_legend().get_window_extent()
+    assert ax.figure.bbox.count_contains(box.corners()) == 4
+    assert not box.overlaps(ax.xaxis.label.get_window_extent())
+    lines = [line for line in ax.lines if list(line.get_ydata()) != [0, 1]]  # not the marks
+    drawings = [(line.get_path(), line.get_transform()) for line in lines]
+    drawings += [(path, c.get_transform()) for c in ax.collections for path in c.get_paths()]
+    covered = [path.transformed(to).intersects_bbox(box, False) for path, to in drawings]
+    assert not (box.overlaps(ax.bbox) and any(covered))
+
+
+def test_the_legend_leaves_a_users_limits_alone():
+    (source, options), (_, (ax,)) = crowded()["ladder"], plots.panels(size=(3.25, 2.4))
+    ax.set_ylim(1e-3, 3)
+    assert plots.ladder(source, ax, **options).get_ylim() == (1e-3, 3)
+
+
 @pytest.mark.parametrize("name", [name for name in PLOTS if name != "coupling_map"])
 def test_a_plot_takes_a_label_and_a_colour_and_follows_rcparams(name):
     source, options = examples()[name]
@@ -259,6 +298,30 @@ def test_settings_that_are_objects_go_by_their_names():
     assert [bar[:, 1].tolist() for bar in ax.collections[0].get_segments()] == [ends, ends]
 
 
+@pytest.mark.parametrize("text", ["_baseline", "$x^$", "$5 to $10", "$5-$10", "5$", r"$\a$ & $b$"])
+def test_a_users_text_stays_text(text):
+    def as_set(artists):
+        assert not any(mpl.cbook.is_math_text(artist.get_text()) for artist in artists)
+        return [artist.get_text().replace(r"\$", "$") for artist in artists]
+
+    table = pd.concat([worst_rows(text), worst_rows("other")])
+    for ax in (
+        drawn(plots.distance, table, fit_below=1.0),
+        drawn(plots.distance, worst_rows(), label=text),
+        drawn(plots.top_rows, examples()["top_rows"][0], label=text),
+    ):
+        assert as_set(ax.get_legend().get_texts()[:1]) == [text]
+        assert f"{text}: " in plots.caption(ax)
+    ax = drawn(plots.distance, table.loc[0], x="problem")
+    assert as_set(ax.get_xticklabels()) == [text, "other"]
+    drawn(plots.distance, worst_rows().assign(observe=text, **{text: range(5)}), x=text)
+
+
+def test_a_formula_in_a_label_is_still_set():
+    label = r"$\beta_2$ = 0.9"
+    assert legend(drawn(plots.distance, worst_rows(), label=label))[0] == label
+
+
 def test_a_long_name_does_not_squeeze_the_axes():
     long = "adam(betas=(0.9, 0.999), eps=1e-08, weight_decay=0.0)"
     table = pd.concat(worst_rows().assign(optimizer=name) for name in ("sgd()", long))
@@ -278,6 +341,14 @@ def test_a_single_result_names_its_confidence_and_batch_bound():
     )
     ax = drawn(plots.distance, result)
     assert "90% confidence" in plots.caption(ax) and r"$2\alpha G/b$" in legend(ax)
+
+
+def test_a_sweeps_table_remembers_its_confidence():
+    fixed = {"position": 12, "component": 3}
+    in_grid = swept(cl.coupling_distance, grid={"step_size": STEPS, "confidence": [0.8]}, **fixed)
+    shared = swept(cl.coupling_distance, confidence=0.8, **fixed)
+    first, second = (plots.caption(drawn(plots.distance, table)) for table in (in_grid, shared))
+    assert first == second and "80% confidence" in first and "exponent" in first
 
 
 def test_zero_distances_are_stated():
@@ -382,6 +453,28 @@ def test_a_prediction_is_drawn_only_where_it_applies_and_the_reductions_end_is_m
     expected = table.query("method == 'sgdo'")["prediction"]
     assert find_line(ax, STEPS, expected).get_label() == "prediction"
     assert find_line(ax, [0.3, 0.3], [0, 1]).get_label() == "reduction ends"
+
+
+def test_the_reductions_end_is_marked_only_on_the_curve_that_it_is_for():
+    single = epoch_errors().query("method in ('sgdo', 'sgd')").assign(batch_size=1)
+    single = single.assign(error=single["step_size"] ** 2)
+    table = pd.concat([single, single.assign(batch_size=16, reduction_ends=np.nan)])
+    ax = drawn(plots.epoch_error, table, hue="batch_size")
+    assert not find_line(ax, [0.3, 0.3], [0, 1])
+    tick = find_line(ax, [0.3], [0.09])
+    assert (tick.get_label(), tick.get_color()) == ("reduction ends", ax.lines[0].get_color())
+    assert "b = 1, SGDo: reduction ends at α = 0.3" in plots.caption(ax)
+
+
+def test_the_caption_says_whose_G_was_observed():
+    table = three_problems().assign(G_source="proved")
+    assert "observed" not in plots.caption(drawn(plots.ladder, table))
+    assert ". G is observed" in plots.caption(
+        drawn(plots.ladder, table.assign(G_source="observed"))
+    )
+    table["G_source"] = np.where(table["problem"] == "w8a", "observed", "proved")
+    caption = plots.caption(drawn(plots.ladder, table))
+    assert "w8a: G is observed" in caption and caption.count("observed") == 1
 
 
 @pytest.mark.parametrize(

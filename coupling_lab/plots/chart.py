@@ -1,15 +1,24 @@
-"""What the figures with curves share: one colour and legend entry for each, bands, and bounds."""
+"""What the figures with curves share.
+
+A *curve* is the rows of a table that differ only in x. It has one colour and one legend entry, and
+its intervals make a *band*. A *reference* is a bound or a prediction drawn along a curve, a *level*
+is a horizontal line, and a *mark* a vertical one. A *note* is a sentence of the caption.
+"""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import cycle
+from typing import Any, TypedDict
 
+import matplotlib as mpl
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib.axes import Axes
+from matplotlib.typing import ColorType
 
-from coupling_lab.plots import artists, figures, tables, words
-from coupling_lab.plots.options import Options, hue_columns, styles
+from coupling_lab.plots import figures, tables, words
 
 _LONE_POINTS = {"-": "*", "--": "1", "-.": "+", ":": "x"}  # in place of each style of line
 _MOST_MARKERS = 20  # on one curve; more would hide its band
@@ -17,6 +26,44 @@ _SETTINGS_STATED = (
     *("p", "step_size", "epoch", "position", "component", "batch_size", "distance"),
     *("n", "epochs", "output", "optimizer", "ordering"),
 )
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every plot with curves. `help(coupling_lab.plots)` explains them."""
+
+    hue: str | Sequence[str] | None
+    label: str | None
+    color: ColorType | None
+    palette: str | Sequence[ColorType] | None
+    legend: bool
+    linestyle: str
+    linewidth: float
+    marker: str
+    against: str
+
+
+def hue_columns(options: Options) -> list[str]:
+    hue = options.get("hue") or []
+    return [hue] if isinstance(hue, str) else list(hue)
+
+
+def styles(ax: Axes, options: Options, count: int) -> list[dict[str, Any]]:
+    """Curves that must share one `color` differ in their dashes instead."""
+    color, palette = options.get("color"), options.get("palette")
+    if color is not None:
+        colors, dashes = [color] * count, ["-", "--", "-.", ":"]
+    else:
+        colors = (
+            sns.color_palette(palette, count)
+            if palette
+            else [figures.next_color(ax) for _ in range(count)]
+        )
+        dashes = [mpl.rcParams["lines.linestyle"]]
+    given = {k: v for k, v in options.items() if k in ("linestyle", "linewidth", "marker")}
+    return [
+        {"color": each, "linestyle": dash, "marker": marker, **given}
+        for each, dash, marker in zip(colors, cycle(dashes), cycle("os^vDP"))
+    ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,16 +92,18 @@ class Chart:
         self.x, self.options, self.log_y = options.get("against", x), options, log_y
         self.table = tables.with_x(table, self.x, hue_columns(options))
         parts = tables.curves(self.table, self.x, hue_columns(options))
-        self.ax = figures.axes_or_new(ax)
+        self.ax, self.label = figures.axes_or_new(ax), words.as_text(options.get("label") or "")
         self.is_numeric = pd.api.types.is_numeric_dtype(self.table[self.x])
-        self._is_alone = len(parts) == 1 and not options.get("label") and not self.ax.has_data()
+        self._is_alone = len(parts) == 1 and not self.label and not self.ax.has_data()
         self._ceiling = self.ax.dataLim.y1
         self.curves = []
         for (settings, rows), style in zip(
             parts, styles(self.ax, options, len(parts)), strict=True
         ):
-            names = [options.get("label"), words.legend_name(settings)]
-            self.curves.append(Curve(rows, ", ".join(filter(None, names)) or name, style))
+            if not self.is_numeric:
+                rows = rows.assign(**{self.x: rows[self.x].map(words.as_text)})
+            label = ", ".join(filter(None, [self.label, words.legend_name(settings)])) or name
+            self.curves.append(Curve(rows, words.legend_entry(label), style))
         self._note_settings()
 
     def _note_settings(self) -> None:
@@ -68,8 +117,15 @@ class Chart:
         self.note(f"bands and bars are {percent}confidence intervals{listed}")
 
     def note(self, text: str, curve: Curve | None = None) -> None:
-        about = curve.label if curve else self.options.get("label")
+        about = curve.label if curve else self.label
         words.note(self.ax, f"{about}: {text}." if about else f"{text[0].upper()}{text[1:]}.")
+
+    def note_observed_G(self) -> None:
+        curves = [
+            curve for curve in self.curves if "observed" in set(curve.rows.get("G_source", []))
+        ]
+        for curve in curves:
+            self.note(words.OBSERVED_G, curve if len(curves) < len(self.curves) else None)
 
     def _drawable(self, values: pd.Series) -> pd.Series:
         return values.where(np.isfinite(values) & ((values > 0) | (not self.log_y)))
@@ -81,7 +137,7 @@ class Chart:
     def _band(self, curve: Curve, label: str | None) -> None:
         upper = self._drawable(curve.rows["upper"])
         lower = curve.rows["lower"].where(upper.notna())
-        artists.band(self.ax, curve.rows[self.x], lower, upper, curve.style, label)
+        figures.band(self.ax, curve.rows[self.x], lower, upper, curve.style, label)
         self._raise_ceiling(tables.numbers(curve.rows, "estimate").fillna(lower))
         if np.isinf(curve.rows["upper"]).any():
             self.note("no band is drawn where the upper end is infinite", curve)
@@ -98,7 +154,7 @@ class Chart:
             elif x.isna().all():  # x has no meaning for this curve
                 self.ax.axhline(values.item(), label=curve.label, **{**style, "marker": ""})
                 ends = rows["lower"].item(), rows["upper"].item()
-                self.ax.axhspan(*ends, fc=style["color"], alpha=artists.BAND_OPACITY, lw=0)
+                self.ax.axhspan(*ends, fc=style["color"], alpha=figures.BAND_OPACITY, lw=0)
             else:
                 style = style if self.is_numeric else style | {"linestyle": ""}
                 every = math.ceil(len(rows) / _MOST_MARKERS)
@@ -116,13 +172,13 @@ class Chart:
             x, y = curve.rows[self.x], self._drawable(tables.numbers(curve.rows, column))
             if y.isna().all():
                 continue
-            joined = artists.is_joined(x, y)
+            joined = figures.is_joined(x, y)
             alone = y.notna() & ~joined
             (line,) = self.ax.plot(
                 x,
                 y,
                 # A prediction lies on its curve, where that curve's colour would hide it.
-                color=artists.ink()
+                color=figures.ink()
                 if self._is_alone or column == "prediction"
                 else curve.style["color"],
                 linestyle=linestyle if joined.any() else "",
@@ -130,28 +186,37 @@ class Chart:
                 markevery=alone.tolist(),
                 markersize=6,
             )
-            artists.share_entry(self.ax, line, label)
+            figures.share_entry(self.ax, line, label)
             self._raise_ceiling(y)
 
     def level(self, y: float, label: str, linestyle: str) -> None:
-        line = self.ax.axhline(y, color=artists.ink(), linestyle=linestyle)
-        artists.share_entry(self.ax, line, label)
+        line = self.ax.axhline(y, color=figures.ink(), linestyle=linestyle)
+        figures.share_entry(self.ax, line, label)
         self._raise_ceiling(pd.Series([y]))
 
-    def mark(self, values: pd.Series, label: str, linestyle: Any = (0, (1, 3))) -> None:
-        """A note of each curve's value, and a vertical line if that is near the data."""
+    def mark(
+        self, values: pd.Series, label: str, linestyle: Any = (0, (1, 3)), *, on: str | None = None
+    ) -> None:
+        """A note of each curve's value, and a vertical line if that is near the data.
+
+        With `on`, the curve's column, it is only a tick on that curve, and crosses no other.
+        """
         low, high = self.table[self.x].min(), self.table[self.x].max()
         for curve in self.curves:
             value = tables.shared(values[curve.rows.index].to_frame("value"), "value")
             if not isinstance(value, float) or not 0 < value < math.inf:
                 continue
             text = f"{label} at {words.value_name(self.x, value)}"
-            if low / 2 <= value <= 2 * high:
-                color = artists.ink() if self._is_alone else curve.style["color"]
-                artists.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
-            else:
+            color = figures.ink() if self._is_alone else curve.style["color"]
+            if not low / 2 <= value <= 2 * high:
                 text += f", off the axis to the {'right' if value > high else 'left'}"
-            self.note(text, curve if values.nunique() > 1 else None)
+            elif on is None:
+                figures.share_entry(self.ax, self.ax.axvline(value, c=color, ls=linestyle), label)
+            elif len(points := np.log(curve.rows.loc[curve.rows[on] > 0, [self.x, on]].to_numpy())):
+                y = np.exp(np.interp(np.log(value), points[:, 0], points[:, 1]))
+                (tick,) = self.ax.plot(value, y, "|", c=color, markersize=9, markeredgewidth=1.5)
+                figures.share_entry(self.ax, tick, label)
+            self.note(text, curve if values.nunique(dropna=False) > 1 else None)
 
     def mark_step_limit(self) -> None:
         L = tables.numbers(self.table, "L")
