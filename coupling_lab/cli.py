@@ -12,7 +12,7 @@ from coupling_lab.data.options import PREPARE_KEYWORDS, READ_KEYWORDS, add_data_
 
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 _ANALYZE_KEYWORDS = (
-    *("step_sizes", "position", "component", "batch_size"),
+    *("step_sizes", "position", "component", "batch_size", "drop_last"),
     *("replicas", "seed", "quick", "store", "scheduler"),
 )
 _FORMATS = "LIBSVM, CSV, TSV, ARFF, .mat or .npz"
@@ -70,6 +70,7 @@ def _add_measurement_arguments(parser: argparse.ArgumentParser) -> None:
         "gradient's distance from the mean is the median; 3 for the example)",
     )
     add("--batch-size", type=_integer(1), default=1, help="rows in a step (default: 1)")
+    add("--drop-last", action="store_true", help="skip a short last batch, as a DataLoader can")
     add(
         "--replicas",
         type=_integer(128),

@@ -42,26 +42,47 @@ def case(words):
 
 # For each device: how to switch it off, the words that pick out its case, and enough seeds.
 FOR_COVERAGE = {
-    "the row law": (without_scores("length", "square", "leverage", "curvature"), "convergence | one outlier | hard", 12),
+    "the row law": (
+        without_scores("length", "square", "leverage", "curvature"),
+        "convergence | one outlier | hard",
+        12,
+    ),
     "leverages": (without_scores("leverage"), "rare features | rotated", 20),
     "curvatures": (without_scores("curvature"), "a curved row", 20),
-    "the ladder": ((slots, "_curvatures", lambda *_: [0.0]), "drift | one outlier | n = 5000; b = 1; α = 0.5", 20),
-    "the contrast": ((slots, "_contrast", lambda effects: effects), "epoch_error | one outlier | n = 2001; b = 2;", 20),
+    "the ladder": (
+        (slots, "_curvatures", lambda *_: [0.0]),
+        "drift | one outlier | n = 5000; b = 1; α = 0.5",
+        20,
+    ),
+    "the contrast": (
+        (slots, "_contrast", lambda effects: effects),
+        "epoch_error | one outlier | n = 2001; b = 2;",
+        20,
+    ),
     "momentum": ((slots, "_with_momentum", lambda sizes, _: sizes), "0.3 from 3000", 60),
     "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16", 30),
     "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard", 3),
     "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts", 3),
     "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge", 12),
-}  # fmt: skip
+}
 FOR_WIDTH = {
     "lengths": (without_scores("length"), "many medium outliers"),
-    "picks by the slot law": ((families, "swap_law", uniform_swaps), "distance | one outlier | n = 2000"),
-    "picks by the row law": ((families, "pick_slots", plain_picks), "coupling_distance | one outlier | small"),
+    "picks by the slot law": (
+        (families, "swap_law", uniform_swaps),
+        "distance | one outlier | n = 2000",
+    ),
+    "picks by the row law": (
+        (families, "pick_slots", plain_picks),
+        "coupling_distance | one outlier | small",
+    ),
     "a time's own runs": ((runs, "share_runs", one_group), "drift | one outlier | hard"),
     "more runs for GraB": ((runs, "_MOST_EXTRA_WORK", 0), "grab | one outlier | 1/"),
     "transport": ((upper, "_LARGEST_GROUP", 0), "weak effect | n = 200, d = 1, position 100, 4096"),
-    "projections": ((bracket, "_WIDEST_SPACING", 0), "two values | n = 200, d = 1, position 100, 4096"),
-}  # fmt: skip
+    "projections": (
+        (bracket, "_WIDEST_SPACING", 0),
+        "two values | n = 200, d = 1, position 100, 4096",
+    ),
+}
 
 
 @pytest.mark.parametrize("device", FOR_COVERAGE)
@@ -106,12 +127,13 @@ def test_w2_at_position_1_is_far_wider_without(switch, monkeypatch):
 def test_a_square_is_covered_too_seldom_without_the_skew(monkeypatch):
     squares = np.random.default_rng(0).normal(size=(32, 40_000)) ** 2
 
-    def too_low():
-        return np.mean(intervals.Moments.of(squares).limits(0.025)[2] < 1)
+    def coverage():
+        _, low, high = intervals.Moments.of(squares).limits(0.025)
+        return np.mean((low < 1) & (high > 1))
 
-    with_skew = too_low()
+    assert coverage() > 0.95
     monkeypatch.setattr(intervals, "skew_term", lambda *_: 0.0)
-    assert with_skew < 0.05 < 0.06 < too_low()
+    assert coverage() < 0.945
 
 
 def test_grab_misses_an_outlier_without_forced_runs(monkeypatch):

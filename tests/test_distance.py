@@ -232,7 +232,7 @@ def test_other_orderings_get_their_own_law(ordering, epoch, position, batch_size
     problem = cl.least_squares(X, y)
     assert [cl.exact_distance(problem, 0.4, p=p, **where) for p in (1, 2)] == pytest.approx(exact)
     for w1, w2 in assert_covers(problem, 0.4, exact, 12, replicas=256, **where):
-        assert w1.upper < 3 * w1.lower
+        assert w1.upper < 2 * exact[0] + 0.1 * w1.sharp_bound
         assert exact[1] <= w2.sharp_bound <= w2.bound
 
 

@@ -81,6 +81,15 @@ def test_weighted_twins_have_the_rest_of_the_law(ordering, epoch):
             assert abs(totals.mean() - exact) < 4 * stats.sem(totals)
 
 
+def test_a_held_row_never_comes_next():
+    orders, random = prefixes(0, range(COUNT), 3, 2), np.random.default_rng(0)
+    held = np.full(COUNT, 3)
+    (windows,), (weights,) = tilted_next_rows(orders, np.array([1]), 1, ROWS, random, held)
+    for row in range(4):
+        found = weights * (windows[:, 0] == row)
+        assert abs(found.mean() - (row < 3) / 3) <= 4 * stats.sem(found)
+
+
 @pytest.mark.parametrize(("slot", "width"), [(1, 1), (1, 2), (3, 2)])
 def test_the_next_rows_weights_give_back_the_uniform_law(slot, width):
     orders, random = prefixes(0, range(COUNT), 4, 4), np.random.default_rng(0)

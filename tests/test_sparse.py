@@ -36,7 +36,7 @@ def three_forms(loss, radius):
     X, y = truth.data(loss, 14, 4, density=0.5)
     model = truth.linear(loss, X, y, 0.1, radius)
     dense, thin = (getattr(cl, loss)(A, y, l2=0.1, radius=radius) for A in (X, sparse.csr_array(X)))
-    constants = {"L": dense.L, "mu": dense.mu, "G": dense.G}
+    constants = {"L": dense.L, "mu": dense.mu, "G": dense.G, "convex": True}
     functions = {"value": model.value, "project": model.project if radius else None}
     return dense, thin, cl.custom(model.gradient, n=14, d=4, **constants, **functions)
 

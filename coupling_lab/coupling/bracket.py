@@ -33,7 +33,7 @@ from coupling_lab.transport.solver import distinct_rows
 _FEWEST_TO_FIT, _MOST_DIMENSIONS, _WIDEST_SPACING = 32, 512, 3.0
 _DENSE_SPACING = 0.3  # below this the sample nearly covers the law
 _MOST_TO_FIT = 2**12  # families, all held at once
-_ROUNDED_UP = 1 + 1e-9  # a solve rounds its masses
+_ROUNDED_UP = 1 + 1e-9  # for the rounding of sums, and of a solve's masses
 _FIRST_SHARE = 0.8  # of the tail; each later round gets this share of what is left
 _OVERSHOOT = 2  # a round goes this far past the size that looks enough, so that it is the last
 
@@ -218,7 +218,10 @@ def _bracket(
 
     rounding = q ** (1 / p) * max(each.rounding for each in scores) if most else 0.0
     # Where both bounds are tight, noise can make the ends cross.
-    low, high = max(min(least, cost) - rounding, 0.0), max(most, least) * _ROUNDED_UP + rounding
+    low, high = (
+        max(min(least, cost) / _ROUNDED_UP - rounding, 0.0),
+        max(most, least) * _ROUNDED_UP + rounding,
+    )
     gap, lower_method = float(max(cost - shown, 0.0)), lower_method if low else "none"
     return Bracket(float(low), float(cost), float(high), gap, lower_method, upper_method)
 

@@ -62,9 +62,9 @@ class LocalBound:
             for before, step in pairwise([0, *steps]):
                 state = place.advance(state, bases.orders, before, step, observed=False)
                 points.append(state[0].copy())
-            slots = simulation.edges[steps]
-            displaced, weights = tilted_next_rows(bases.orders[0], slots, 1, rows, random, held)
-            found = differences(steps, np.array(points), bases.orders[0], displaced[..., 0])
+            slots, orders = simulation.edges[steps], bases.orders[0, :, : place.used]
+            displaced, weights = tilted_next_rows(orders, slots, 1, rows, random, held)
+            found = differences(steps, np.array(points), orders, displaced[..., 0])
             weights *= bases.weights
             terms = weights[..., None] * (found / unit) ** self.p
             return terms.sum(axis=0), terms.sum(axis=1), weights.T

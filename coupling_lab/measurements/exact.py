@@ -175,7 +175,7 @@ def exact_laws(
     return *_law(x), *_law(y)
 
 
-@measurement(version=2)
+@measurement(version=3)
 def exact_distance(
     problem: Problem,
     step_size: StepSize,

@@ -45,6 +45,13 @@ class LossCurve(TableResult):
     )
 
 
+def _may_come_next(simulation: Simulation, time: int) -> int:
+    """How many of the coming slots hold rows that are equally likely to be in the next batch."""
+    (epoch, position), n = divmod(time, simulation.steps), simulation.problem.n
+    stop = simulation.edges[position + 1] if simulation.ordering.why_not_uniform(epoch, n) else n
+    return int(stop - simulation.edges[position])
+
+
 def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats:
     """For each replica and time: F, the gap of the rows that may come next, and a control.
 
@@ -61,8 +68,9 @@ def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats
             at_start = problem.all_losses(walk.advance_to(epoch * steps))
         losses = problem.all_losses(walk.advance_to(time))
         found[:, column, 0] = losses.mean(axis=1)
-        first, stop = simulation.edges[[position, position + 1]]
-        coming = walk.orders()[:, first : problem.n if is_fresh else stop]
+        first = simulation.edges[position]
+        stop = first + _may_come_next(simulation, time)
+        coming = walk.orders()[:, first:stop]
         if ordering.replaces or coming.shape[1] == problem.n:
             continue
         found[:, column, 1] = gap(losses, coming)
@@ -141,7 +149,7 @@ def loss_curve(
         options.replicas,
         options.seed,
         extra=2 * problem.n,
-        next_batch=bool(simulation.ordering.why_not_uniform(1, problem.n)),
+        read_ahead=None if simulation.ordering.replaces else partial(_may_come_next, simulation),
     )
     estimates = [_estimates(sample, options.tail) for sample in samples]
     rows = [

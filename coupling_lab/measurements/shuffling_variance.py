@@ -116,7 +116,7 @@ def _divergences(
     return sample
 
 
-@measurement(version=1)
+@measurement(version=2)
 def plug_in_shuffling_variance(
     problem: Problem,
     step_size: float,

@@ -72,6 +72,7 @@ def analyze(
     name: str | None = None,
     optimizer: Optimizer = PLAIN_SGD,
     batch_size: int = 1,
+    drop_last: bool = False,
     x0: Start = None,
     step_sizes: Sequence[float] | None = None,
     position: float | None = None,
@@ -90,7 +91,7 @@ def analyze(
     A topic that does not apply is left out, with its reason. docs/report.md explains the defaults.
 
     name        for the page's title.
-    optimizer, batch_size, x0   the run to measure, as in the measurements.
+    optimizer, batch_size, drop_last, x0   the run to measure, as in the measurements.
     step_sizes  for the figures against α. By default, round numbers from 1e-4 or less, then 2/L.
     position    steps already taken in the first epoch, or a fraction of it. By default, half.
     component   the row to measure besides the worst. By default, that with the median ‖∇fᵣ − ∇F‖.
@@ -122,6 +123,7 @@ def analyze(
         position=position,
         component=component,
         batch_size=batch_size,
+        drop_last=drop_last,
         optimizer=checked if optimizer is None else optimizer,
         x0=x0 if x0 is None or callable(x0) else start,
         replicas=replicas,

@@ -74,6 +74,7 @@ class Measurer:
                 rng=self.settings.seed,
                 progress=False,
                 batch_size=self.settings.batch_size,
+                drop_last=self.options.drop_last,
                 confidence=CONFIDENCE,
                 **fixed,
             )

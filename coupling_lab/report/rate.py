@@ -39,7 +39,9 @@ def rate(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
     epochs = [2**power for power in range(settings.epochs.bit_length())]
     epochs = [count for count in epochs if count >= min(8, settings.epochs // 8)]
-    rule = default_rule([measurer.problem], settings.batch_size, epochs, _L_CONSTANT)
+    rule = default_rule(
+        [measurer.problem], settings.batch_size, epochs, _L_CONSTANT, measurer.options.drop_last
+    )
     fixed = {"epochs": epochs, "l": _L_CONSTANT, "x0": measurer.options.x0}
     rows = section.sweep(convergence, {"rule": [rule]}, **fixed)
     section.table["output"] = "average" if rule == "convex" else "last"

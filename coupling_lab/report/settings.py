@@ -41,6 +41,7 @@ class ReportOptions:
     position: float | None = None
     component: int | None = None
     batch_size: int = 1
+    drop_last: bool = False
     optimizer: Optimizer = PLAIN_SGD
     x0: Start = None
     replicas: int | None = None
@@ -116,7 +117,7 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
     if n < 2:
         raise ValueError("problem has a single row, so there is no order to measure")
     batch_size = checks.integer(named("batch_size"), options.batch_size, 1, n - 1)
-    steps = -(-n // batch_size)
+    steps = checks.steps_in_an_epoch(n, batch_size, options.drop_last)
     position = steps // 2 if options.position is None else options.position
     position = checks.position(named("position"), position, steps, steps - 1)
     component = subject.component if options.component is None else options.component

@@ -67,6 +67,11 @@ def at_optimum(measurer: Measurer, section: Section) -> None:
         f"At {at(replaced['step_size'])}, SGDo's epoch error is {prose.compared(*_errors(shown))}.",
         *_stored_gradients(shown),
     )
+    if measurer.problem.n % settings.batch_size:
+        section.say(
+            "The batch size does not divide n, so the rows weigh unequally and their gradients at "
+            "x* do not cancel. That leaves SGDo's error a floor, which no small step removes."
+        )
     errors = {step: _errors(rows[rows["step_size"] == step]) for step in rows["step_size"].unique()}
     section.opening = [prose.up_to_which_step(errors, rows["reduction_ends"].max())]
     L, fit_below = measurer.problem.L, small_step_limit(settings.curvature, settings.steps)

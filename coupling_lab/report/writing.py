@@ -200,13 +200,16 @@ def _runs(measurer: Measurer) -> dict[str, str]:
         component += " It has the median ‖∇fᵣ − ∇F‖ at the start, leaving any empty rows aside."
     effort = "Cut short for a quick run" if options.quick else "Defaults fall as the problem grows"
     short = subject.problem.n % settings.batch_size
+    last = f" The last step takes the mean of the {short} left."
+    if options.drop_last:
+        last = f" Each epoch drops the {short} left."
     return {
         "optimiser": "Plain SGD." if measurer.is_plain else f"{checks.label(options.optimizer)}.",
         "step sizes": f"{', '.join(map(number, settings.step_sizes))}. A section at a single step "
         "size states it.",
         "start": f"{_start(measurer)}, unless a section says that it starts elsewhere.",
         "batch size": f"{settings.batch_size}, so an epoch has {settings.steps:,} steps."
-        + (f" The last step takes the mean of the {short} left." if short else ""),
+        + (last if short else ""),
         "position": f"{settings.position:,} steps into the first epoch.",
         "component": component,
         "effort": f"Each section states its replicas and epochs. {effort}.",

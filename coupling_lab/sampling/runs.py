@@ -18,7 +18,7 @@ from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.slots import (
     fewest_slots_that_matter,
 )
-from coupling_lab.sampling.tilt import Tilt, tilt_towards_each
+from coupling_lab.sampling.tilt import ReadAhead, Tilt, tilt_towards_each
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk, chunks
@@ -36,7 +36,11 @@ def runs_for_a_hit(rows: Floats, slots: float) -> float:
 
 
 def share_runs(
-    simulation: Simulation, rows: Floats, times: Integers, count: int, next_batch: bool = False
+    simulation: Simulation,
+    rows: Floats,
+    times: Integers,
+    count: int,
+    read_ahead: ReadAhead | None = None,
 ) -> list[Integers]:
     """Group the rising `times` so that `count` runs for each group give every time enough hits.
 
@@ -46,8 +50,8 @@ def share_runs(
     if enough_slots <= 1:
         return [times]
     slots = np.array([fewest_slots_that_matter(simulation, time) for time in times])
-    if next_batch:
-        slots = np.minimum(slots, np.diff(simulation.edges)[times % simulation.steps])
+    if read_ahead:
+        slots = np.minimum(slots, [read_ahead(time) for time in times])
     rare, size = times[slots < enough_slots], max(count // RUNS_FOR_A_TIME, 1)
     return [times[slots >= enough_slots], *(rare[k : k + size] for k in range(0, len(rare), size))]
 
@@ -126,18 +130,18 @@ def sample_each_time(
     count: int,
     seed: int,
     extra: int = 0,
-    next_batch: bool = False,
+    read_ahead: ReadAhead | None = None,
 ) -> list[Sample]:
     """A sample for each of the rising `times`. `measure_at` gives a column for each one asked."""
     ordering = simulation.ordering
     common, *groups = [times]
     if ordering.is_random and ordering.can_place(simulation.epochs - 1, len(rows)):
-        common, *groups = share_runs(simulation, rows, times, count, next_batch)
+        common, *groups = share_runs(simulation, rows, times, count, read_ahead)
     samples: dict[int, Sample] = {}
     for index, group in enumerate(groups or [common[-1:]]):
         # The common times need no tilt of their own, so they ride along with the last group.
         served = np.union1d(group, common) if index >= len(groups) - 1 else group
-        tilt = tilt_towards_each(simulation, rows, group, next_batch)
+        tilt = tilt_towards_each(simulation, rows, group, read_ahead)
         sample = sample_runs(measure_at(served), tilt, count, seeds.derive(seed, index), extra)
         samples |= {time: sample[column] for column, time in enumerate(served)}
     return [samples[time] for time in times]

@@ -10,6 +10,7 @@ times likelier in that half, and the weight 1 / (½ + ½ density) undoes the til
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
@@ -22,6 +23,8 @@ from coupling_lab.sampling.slots import Times, epochs_until, slot_law, slots_in_
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
 
+ReadAhead = Callable[[int], int]  # how many of the slots to come are looked at, at that time
+_FEW = 1 / 16  # of an epoch's slots; more would hold any given row often enough
 TILTED = 0.5  # the share of draws; no weight then exceeds 2
 
 
@@ -106,15 +109,24 @@ def tilt_towards(simulation: Simulation, rows: Floats, times: Times) -> Tilt:
 
 
 def tilt_towards_each(
-    simulation: Simulation, rows: Floats, times: Times, next_batch: bool = False
+    simulation: Simulation, rows: Floats, times: Times, read_ahead: ReadAhead | None = None
 ) -> Tilt:
-    """With `next_batch`, also for the rows that come next at those times."""
-    epochs = epochs_until(simulation, times[-1] + next_batch)
-    slots = sum((slot_law(simulation, epochs, [time]) for time in times), np.zeros(1))
-    for epoch, step in (divmod(time, simulation.steps) for time in times if next_batch):
-        if epoch in epochs:
-            slots[epoch - epochs.start, step] += 1 / np.diff(simulation.edges[step : step + 2])[0]
-    return Tilt(simulation, epochs, slots / (len(times) * (1 + next_batch)), rows)
+    """For several iterates, and for the rows to come that are looked at there, if those are few."""
+    epochs, widths = (
+        epochs_until(simulation, times[-1] + bool(read_ahead)),
+        slots_in_each_column(simulation),
+    )
+    slots, laws = np.zeros((len(epochs), len(widths))), len(times)
+    for time in times:
+        slots += slot_law(simulation, epochs, [time])
+        (epoch, step), count = (
+            divmod(time, simulation.steps),
+            read_ahead(time) if read_ahead else math.inf,
+        )
+        if epoch in epochs and count < _FEW * len(rows):
+            slots[epoch - epochs.start, step:] += (np.cumsum(widths[step:]) <= count) / count
+            laws += 1
+    return Tilt(simulation, epochs, slots / laws, rows)
 
 
 def tilted_next_rows(
@@ -128,7 +140,7 @@ def tilted_next_rows(
     """The tilt for rows that are only looked at: those in `width` slots from each of `slots` on.
 
     The iterate does not depend on the rows to come, so each position can tilt its own. `held[k]` is
-    a row that order k keeps for later. Return the rows (slots, orders, width), and their weights.
+    a row that order k lacks. Return the rows (slots, orders, width), and their weights.
     """
     if held is not None:
         orders, slots = np.column_stack([held.astype(orders.dtype), orders]), slots + 1
@@ -136,7 +148,7 @@ def tilted_next_rows(
     is_there = (places < orders.shape[1])[:, None]  # the last windows may be cut short
     windows = orders[:, places.clip(max=orders.shape[1] - 1)].swapaxes(0, 1)
     drawn = draw_from(rows, windows[..., 0].size, random).reshape(len(slots), -1)
-    is_later = places_of(orders, drawn) > places[:, -1:]
+    is_later = places_of(np.ascontiguousarray(orders), drawn) > places[:, -1:]
     placed = is_later & (random.random(drawn.shape) < TILTED)
     windows[placed, 0] = drawn[placed]
     # A row that was used already changes nothing, and leaves the window uniform.

@@ -77,6 +77,8 @@ def _is_users(path: str) -> bool:
         return False
     if is_installed(path) or path in sys.path:  # an import tries each entry as a zip file
         return False
+    if os.path.dirname(path).endswith((".egg-info", ".dist-info")):  # a package's own metadata
+        return False
     return os.path.isfile(path) or not os.path.exists(path)
 
 

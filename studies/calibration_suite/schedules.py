@@ -186,6 +186,7 @@ def _named():
     yield convergence, Setting(outlier, 5121, ((0, 1e-3),), epoch=7, batch_size=64)
     yield distance, Setting(outlier, 2000, ((0, 0.5),), position=1000)
     yield drift, Setting(outlier, 5000, ((0, 1e-7),), position=4998)  # the outlier comes last
+    yield loss_curve, Setting(outlier, 2000, ((0, 0.5),), position=1999)
     restart = Setting(outlier, 5000, ((0, 1e-5), (3000, 0.3)), position=3000, momentum=0.9)
     yield drift, restart  # rows before a restart act through the velocity
     for kind in ("clean", outlier):
