@@ -36,27 +36,39 @@ def mean_of_others(values: Floats) -> Floats:
     return (values.sum(axis=0) - values) / max(len(values) - 1, 1)
 
 
-def mean_gap(group: Callable[[int], Group], count: int, tail: float) -> Limits:
-    """Over `count` independent groups, each read twice so that they need not be held together."""
+def mean_gap(
+    group: Callable[[int], Group],
+    count: int,
+    tail: float,
+    counts: Floats | None = None,
+    chances: Floats | float = 1.0,
+) -> Limits:
+    """Over `count` independent groups, each read twice so that they need not be held together.
+
+    If the rows are a sample, each was drawn with its `chances`, and stands for `counts` rows.
+    """
     totals, seen = np.zeros(1), np.zeros(1)
     for losses, _ in map(group, range(count)):
         totals, seen = totals + _centred(losses).mean(axis=0), seen + ~np.isnan(losses[0])
-    gaps, variances, squares = np.zeros(count), np.zeros(count), np.zeros(len(totals))
+    gaps, variances, (squares, by_row) = np.zeros(count), np.zeros(count), np.zeros((2, len(seen)))
     for index, (losses, weights) in enumerate(map(group, range(count))):
-        own, is_seen = _centred(losses), ~np.isnan(losses[0])
-        others = (totals - own.mean(axis=0)) / np.maximum(seen - is_seen, 1)
+        others = (totals - _centred(losses).mean(axis=0)) / np.maximum(seen - 1, 1)
         changes = _centred(losses - others)
         terms = np.mean(weights * changes, axis=0)
         # A few gaps say little about their own variance, which is nearly that of a χ² with one
         # degree of freedom. The rows' terms say more; the 2 is for their effect on each other.
         gaps[index], variances[index] = terms.sum(), 2 * terms @ terms
         squares += np.mean(changes**2, axis=0)
+        by_row += terms / count
     moments = Moments.of(gaps)
-    moments = replace(moments, deviation=max(moments.deviation, math.sqrt(variances.mean())))
-    size = _size_of_a_rare_gap(
-        np.sqrt(squares / np.maximum(seen, 1))[seen > 0], len(seen), count, tail
+    variance = max(moments.deviation**2, variances.mean() * (count - 1) / count)
+    variance += (count - 1) * np.sum((1 - chances) * by_row**2)  # runs may share one sample of rows
+    spreads, counts = (
+        np.sqrt(squares / np.maximum(seen, 1)),
+        np.ones(len(seen)) if counts is None else counts,
     )
-    return moments.limits(tail, (0.0, moments.mean + size))
+    rare = moments.mean + _size_of_a_rare_gap(spreads, counts, unseen_share(count, tail))
+    return replace(moments, deviation=math.sqrt(variance)).limits(tail, (math.inf, rare))
 
 
 def _centred(losses: Floats) -> Floats:
@@ -64,14 +76,24 @@ def _centred(losses: Floats) -> Floats:
     return np.nan_to_num(losses - np.nanmean(losses, axis=1, keepdims=True))
 
 
-def _size_of_a_rare_gap(spreads: Floats, n: int, count: int, tail: float) -> float:
-    """At a large step, an outlier may carry the bias through runs that are too rare to be seen.
+# At a large step, an outlier may act through runs that are too rare to be seen. It shows all the
+# same, as a row whose loss has a far larger spread s between runs. If a run remembers M slots, such
+# a row in one of them lowers its own loss by about s² / (mean s · √M).
 
-    It shows all the same, as a row whose loss has a far larger spread s between runs. If a run
-    remembers M slots, such a row in one of them lowers its own loss by about s² / (mean s · √M).
-    The gap rises by 1/n of that. No run may have shown this if M/n is below the unseen share.
-    """
-    if not spreads.any():
+
+def _size_of_a_rare_gap(spreads: Floats, counts: Floats, share: float) -> float:
+    """The gap rises by 1/n of that. No run may have shown it if M/n is below the unseen `share`."""
+    n = counts.sum()
+    if not counts @ spreads:
         return 0.0
-    own_effects = spreads * (spreads / spreads.mean())
-    return float(np.linalg.norm(own_effects)) / math.sqrt(n * unseen_share(count, tail)) / n
+    own_effects = spreads * (spreads / (counts @ spreads / n))
+    return math.sqrt(counts @ own_effects**2 / (n * share)) / n
+
+
+def loss_in_rare_runs(losses: Floats, counts: Floats) -> float:
+    """F rises by less than that, in M runs of n. Rows as spread as normal ones are seen anyway."""
+    centred, is_seen = _centred(losses), ~np.isnan(losses)
+    deviations = is_seen * (centred - centred.sum(axis=0) / is_seen.sum(axis=0))
+    spreads = np.sqrt(np.sum(deviations**2, axis=0) / np.maximum(is_seen.sum(axis=0) - 1, 1))
+    usual = counts @ spreads / (counts.sum() or 1.0)
+    return max(np.average(spreads**2, weights=counts) / usual - 2 * usual, 0.0) if usual else 0.0

@@ -73,7 +73,7 @@ def _precision(leaf: Any) -> str:
     return dtype.type.__name__ if isinstance(dtype, np.dtype) else str(dtype).removeprefix("torch.")
 
 
-def _as_array(leaf: Any, name: str) -> Floats:
+def as_array(leaf: Any, name: str) -> Floats:
     if hasattr(leaf, "detach"):  # a tensor, which may track gradients or live on a GPU
         leaf = leaf.detach().cpu()
     if _precision(leaf) == "bfloat16":  # which NumPy lacks
@@ -103,7 +103,7 @@ def in_numpy(output: Any) -> Any:
             return [convert(part) for part in value]
         if isinstance(value, Number) or (value is None and output is not None):
             return value
-        array = _as_array(value, "what train returns")
+        array = as_array(value, "what train returns")
         array = array.view(Bfloat16) if _precision(value) == "bfloat16" else array
         return arrays.setdefault(_memory(value), (value, array))[1]
 
@@ -133,7 +133,7 @@ class Output:
         for path, leaf in _leaves(value):
             if path in tied:
                 continue
-            array = _as_array(leaf, name + path)
+            array = as_array(leaf, name + path)
             numbers = array.astype(np.float64).ravel()
             if not (np.abs(numbers) < _LARGEST).all():
                 raise DivergenceError(
@@ -192,7 +192,7 @@ class Outputs:
         def are_one(a: Any, b: Any) -> bool:
             if isinstance(a, Number | list):
                 return a is b and isinstance(a, list)
-            return a is b or np.shares_memory(_as_array(a, "outputs"), _as_array(b, "outputs"))
+            return a is b or np.shares_memory(as_array(a, "outputs"), as_array(b, "outputs"))
 
         one, other = self._values[first], self._values[second]
         leaves = zip(_leaves(one), _leaves(other), strict=True)

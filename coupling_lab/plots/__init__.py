@@ -11,7 +11,8 @@ legend     False draws none. `ax.legend()` still finds every entry.
 linestyle, linewidth, marker   of the curves. A distance has no marker.
 """
 
-from coupling_lab.plots.biases import bias, loss_curve, settled_offset
+from coupling_lab.plots.biases import bias, loss_curve, settled_offset, watched
+from coupling_lab.plots.cloud import clouds
 from coupling_lab.plots.coupling import coupling_map, distance, intervals, ladder, top_rows
 from coupling_lab.plots.figures import PAPER, panels, save
 from coupling_lab.plots.rates import buffer_sizes, convergence
@@ -23,6 +24,7 @@ __all__ = [
     "bias",
     "buffer_sizes",
     "caption",
+    "clouds",
     "convergence",
     "coupling_map",
     "distance",
@@ -36,4 +38,5 @@ __all__ = [
     "settled_offset",
     "shuffling_variance",
     "top_rows",
+    "watched",
 ]

@@ -9,8 +9,11 @@ from matplotlib.axes import Axes
 from coupling_lab import checks
 from coupling_lab.plots import tables
 from coupling_lab.plots.chart import Chart, Options, hue_columns
+from coupling_lab.watching.watch import WatchedCurve
 
-_LOSSES = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
+_OF_A_CURVE = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
+_LOSSES = {**_OF_A_CURVE, "unused_loss": "rows not yet used"}
+_MOST_LOGGED = 400  # points; more are averaged, as their noise would hide the curves
 
 
 def _with_limits(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -77,8 +80,8 @@ def loss_curve(
     show         both "losses", or one of "next_loss", "loss" and their difference, "bias".
     x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
-    show = checks.one_of("show", show, ("losses", *_LOSSES))
-    table = tables.measured_rows(source, ["step", "steps_per_epoch", *_LOSSES])
+    show = checks.one_of("show", show, ("losses", *_OF_A_CURVE))
+    table = tables.measured_rows(source, ["step", "steps_per_epoch", *_OF_A_CURVE])
     table["epochs_elapsed"] = table["step"] / table["steps_per_epoch"]
     names = ["next_loss", "loss"] if show == "losses" else [show]
     parts = (_with_limits(table, name).assign(quantity=_LOSSES[name]) for name in names)
@@ -91,6 +94,47 @@ def loss_curve(
         chart.level(0.0, "no bias", ":")
     y_label = "next batch's loss $-$ $F$" if show == "bias" else "mean loss"
     return chart.finish(y_label, log_x=chart.x not in ("epochs_elapsed", "step", "epoch"))
+
+
+def watched(
+    source: WatchedCurve,
+    ax: Axes | None = None,
+    *,
+    show: str = "losses",
+    **options: Unpack[Options],
+) -> Axes:
+    """The logged loss, the unused rows' loss that it follows, and F running smoothly beneath them.
+
+    source    `watch.result()`, or a result of `mean_curve`.
+    show      the "losses", or the "bias".
+    options   as for every plot: see `help(coupling_lab.plots)`.
+    """
+    if not isinstance(source, WatchedCurve):
+        raise TypeError(
+            f"source must be watch.result() or a mean_curve, not {type(source).__name__}"
+        )
+    table = tables.measured_rows(source, []).drop(columns="n")
+    is_bias = checks.one_of("show", show, ("losses", "bias")) == "bias"
+    names = ["bias"] if is_bias else ["unused_loss", "loss"]
+    parts = [_with_limits(table, name).assign(quantity=_LOSSES[name]) for name in names]
+    # The unused rows are others in each epoch, so their curve breaks at its end.
+    ends = parts[0][(table["position"] == 0) & (table.index > 0)]
+    parts.append(
+        ends.assign(epochs_elapsed=ends["epochs_elapsed"] - 1e-9, size=np.nan, upper=np.nan)
+    )
+    options["hue"] = ["quantity"]
+    rows = pd.concat(parts, ignore_index=True)
+    chart = Chart(rows, ax, "epochs_elapsed", options, "", log_y=False)
+    chart.draw("size")
+    if is_bias:
+        chart.level(0.0, "no bias", ":")
+    elif len(log := source.log):
+        log = log.groupby(np.arange(len(log)) * _MOST_LOGGED // max(len(log), _MOST_LOGGED)).mean()
+        style = {"color": "0.6", "linewidth": 0.6, "zorder": 1, "label": "logged loss"}
+        chart.ax.plot(log["epochs_elapsed"], log["loss"], **style)  # type: ignore[arg-type]
+    for words in source.unmet:
+        chart.note(words)
+    return chart.finish("bias" if is_bias else "loss", log_x=False)
 
 
 def settled_offset(

@@ -7,7 +7,7 @@ sample would often not meet a given row in a given slot.
 from functools import partial
 from itertools import product
 
-from . import distances, hidden, jumps, optimizers, own_bias, pairs, runs, schedules
+from . import distances, hidden, jumps, optimizers, own_bias, pairs, runs, schedules, watching
 from .checks import Case
 from .data import KINDS, KINDS_FOR_OPTIMUM, ONES, STEPS, make
 from .optimizers import Training
@@ -150,5 +150,6 @@ def cases():
         jumps.cases,
         own_bias.cases,
         schedules.cases,
+        watching.cases,
     )
     return {case.name: case for group in groups for case in group()}

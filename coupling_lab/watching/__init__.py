@@ -1,0 +1,1 @@
+"""One real training run: F, the unused rows' loss and the bias along it, in any framework."""

@@ -1,0 +1,68 @@
+"""Which rows an epoch has used, and whether its order can be a fresh uniform one."""
+
+import math
+
+import numpy as np
+
+from coupling_lab.checks import Integers
+
+_BY_CHANCE = math.log(1e6)  # a uniform order shows a pattern less than once in a million
+_DEVIATIONS = 5.5  # about as rare, over the looks of a long run
+
+_REPLACED = (
+    "order: rows came again before their epoch had used them all, as when they are drawn with "
+    "replacement, or end_epoch is not called"
+)
+_STORED = "order: the epochs follow the stored order, or nearly, as with a small shuffle buffer"
+_REPEATED = (
+    "order: the epochs repeat one order, or depend on the last one. The usual cause is a sampler "
+    "whose set_epoch is never called"
+)
+
+
+class _Pattern:
+    """Compares an epoch's order with a ranking of the rows, from 0 to n − 1."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.used, self.total, self.surprise = n, 0, 0.0, 0.0
+
+    def is_shown_by(self, ranks: Integers) -> bool:
+        """Given the next batch's ranks: whether the order follows them, exactly or on the whole."""
+        n, size = self.n, len(ranks)
+        ways = math.lgamma(n - self.used + 1) - math.lgamma(size + 1)
+        ways -= math.lgamma(n - self.used - size + 1)
+        self.used, self.total = self.used + size, self.total + float(ranks.sum())
+        self.surprise += ways if ranks.max() < self.used else -math.inf
+        variance = self.used * (n - self.used) * (n + 1) / 12
+        excess = abs(self.total - self.used * (n - 1) / 2)
+        return self.surprise > _BY_CHANCE or excess > _DEVIATIONS * math.sqrt(variance) + 0.5
+
+
+class Epochs:
+    """Each step costs its batch, whatever n is."""
+
+    def __init__(self, n: int) -> None:
+        self.n, self.epoch, self.position, self.used = n, 0, 0, 0
+        self.is_used, self.why_not_fresh = np.zeros(n, dtype=bool), ""
+        self._last_slots = np.zeros(n, dtype=np.int32)
+        self._patterns = {_STORED: _Pattern(n)}
+
+    def step(self, rows: Integers) -> None:
+        first_places = np.sort(np.unique(rows, return_index=True)[1])
+        new = rows[first_places][~self.is_used[rows[first_places]]]
+        # A batch may be padded with rows that came before, but only once the rows have run out.
+        if len(new) < len(rows) and (self.used + len(new) < self.n or not len(new)):
+            self.why_not_fresh = _REPLACED
+        for words, pattern in self._patterns.items() if len(new) else ():
+            if pattern.is_shown_by(new if words is _STORED else self._last_slots[new]):
+                self.why_not_fresh = self.why_not_fresh or words
+        self.is_used[new], self._last_slots[new] = True, self.used + np.arange(len(new))
+        self.position, self.used = self.position + 1, self.used + len(new)
+
+    def end(self) -> None:
+        dropped = np.flatnonzero(~self.is_used)
+        # In no particular order, so that their ranks say nothing of the stored one.
+        self._last_slots[dropped] = self.used + np.random.default_rng(0).permutation(len(dropped))
+        self.is_used[:] = False
+        self.epoch, self.position, self.used = self.epoch + 1, 0, 0
+        self._patterns = {words: _Pattern(self.n) for words in (_STORED, _REPEATED)}

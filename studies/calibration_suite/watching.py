@@ -1,0 +1,110 @@
+"""A watched run's limits against a full pass, and `mean_curve` against the closed forms."""
+
+from functools import cache, partial
+
+import numpy as np
+from scipy.special import expit
+
+import coupling_lab as cl
+
+from .checks import Case, Check
+from .data import make
+from .truths.ones import Ones
+
+_ROWS, _BATCH = 20_000, 250
+
+
+def _squares(kind):
+    y = make(kind, _ROWS).y
+    return lambda x: (x - y) ** 2 / 2, lambda x, rows: x - y[rows].mean(), 0.05
+
+
+@cache
+def _model(kind):
+    """Every row's loss, a batch's gradient, and the step size."""
+    if kind != "rare class":
+        return _squares(kind)
+    # At the start all rows have one loss, so nothing warns of the 60 positives.
+    y = np.arange(_ROWS) < 0.003 * _ROWS
+    return lambda x: np.logaddexp(0, x) - y * x, lambda x, rows: expit(x) - y[rows].mean(), 2.0
+
+
+def probe(kind, seed):
+    (losses, gradient, step_size), x = _model(kind), 0.0
+    watch, random = (
+        cl.watch(_ROWS, lambda rows: losses(x)[rows], rng=seed),
+        np.random.default_rng(seed),
+    )
+    truths = {}
+    for epoch in range(2):
+        order, at_start = random.permutation(_ROWS), losses(x)
+        for position, rows in enumerate(order.reshape(-1, _BATCH), 1):
+            x -= step_size * gradient(x, rows)
+            watch.step(rows)
+            if position in (10, 40, 70):
+                now, unused = losses(x), order[position * _BATCH :]
+                change = now - at_start
+                truths[epoch, position] = (
+                    now.mean(),
+                    now[unused].mean(),
+                    change[unused].mean() - change.mean(),
+                )
+        watch.end_epoch()
+    yield from _checks(watch.result(), truths)
+
+
+def _checks(result, truths):
+    table = result.to_frame().set_index(["epoch", "position"])
+    for place, values in truths.items():
+        for name, truth in zip(("loss", "unused_loss", "bias"), values, strict=True):
+            yield Check(
+                f"{name} at {place}", *table.loc[place, [f"{name}_lower", f"{name}_upper"]], truth
+            )
+
+
+@cache
+def _closed_forms(kind, n, size, step_size):
+    exact, steps = Ones(make(kind, n).y, np.full((2, n // size), step_size), size), n // size
+    places = (0, steps // 2), (1, steps // 4), (1, 3 * steps // 4)
+    pairs = ((exact.loss(k * steps + i), exact.value_bias(k * steps + i)) for k, i in places)
+    return {place: (F, F + bias, bias) for place, (F, bias) in zip(places, pairs, strict=True)}
+
+
+def watched_ones(y, size, step_size, random, **options):
+    x = 0.0
+    watch = cl.watch(len(y), lambda rows: (x - y[rows]) ** 2 / 2, points=4, **options)
+    memory = (
+        step_size / size * np.repeat((1 - step_size) ** np.arange(len(y) // size // 4)[::-1], size)
+    )
+    for _ in range(2):
+        for rows in random.permutation(len(y)).reshape(4, -1):  # a quarter of an epoch at once
+            x = (1 - memory.sum()) * x + memory @ y[rows]
+            watch.step(rows)
+        watch.end_epoch()
+    return watch.result()
+
+
+def mean_curve(kind, n, size, step_size, seed, runs=8, one_probe=False):
+    y, random = make(kind, n).y, np.random.default_rng(seed)
+    seeds = [seed if one_probe else random for _ in range(runs)]
+    result = cl.mean_curve([watched_ones(y, size, step_size, random, rng=rng) for rng in seeds])
+    truths = _closed_forms(kind, n, size, step_size)
+    yield from _checks(result, {(k, 4 * i * size // n): x for (k, i), x in truths.items()})
+
+
+def cases():
+    for kind in ("clean", "lognormal", "one outlier", "rare class"):
+        yield Case("watch", kind, f"n = {_ROWS}", partial(probe, kind))
+    for kind in ("clean", "lognormal", "one outlier"):
+        for n, size, step_size in [
+            (2000, 1, 1e-4),
+            (2000, 1, 0.5),
+            (2000, 20, 0.05),
+            (8000, 1, 1.0),
+        ]:
+            setting = f"n = {n}, b = {size}, step {step_size}"
+            yield Case("mean_curve", kind, setting, partial(mean_curve, kind, n, size, step_size))
+        checks = partial(mean_curve, kind, 8000, 1, 1e-4, one_probe=True)
+        yield Case("mean_curve", kind, "n = 8000, step 0.0001, one probe", checks)
+    checks = partial(mean_curve, "one outlier", 2000, 1, 0.5, runs=128)
+    yield Case("mean_curve", "one outlier", "n = 2000, step 0.5, 128 runs", checks)
