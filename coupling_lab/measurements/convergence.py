@@ -23,12 +23,9 @@ from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, table_lines
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.theory import bounds, hypotheses, rates
-from coupling_lab.theory.premises import (
-    GradientBound,
-    Premises,
-    checked_G,
-    premises,
-)
+from coupling_lab.theory.premises import GradientBound, Premises, checked_G, premises
+
+_ROWS_IN_THE_LONGEST_RUN = 2**19  # the default call then takes about ten seconds of one core
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -84,6 +81,11 @@ class Convergence(TableResult):
     def _lines(self) -> list[str]:
         exponents = self.exponents()
         return super()._lines() + (table_lines(exponents) if len(exponents) else [])
+
+
+def _default_epochs(n: int) -> list[int]:
+    longest = min(max(_ROWS_IN_THE_LONGEST_RUN // n, 16), 256)
+    return [2**k for k in range(1, 9) if 2**k <= longest][-6:]
 
 
 def _labelled(orderings: Any) -> dict[str, Ordering]:
@@ -145,7 +147,7 @@ def _row(
 def convergence(
     problem: Problem | Sequence[Problem],
     *,
-    epochs: Any = (8, 16, 32, 64, 128, 256),
+    epochs: Any = None,
     orderings: Sequence[OrderingLike] | Mapping[str, OrderingLike] = ("reshuffle", "replacement"),
     rule: rates.Rule | None = None,
     output: str | None = None,
@@ -174,7 +176,8 @@ def convergence(
 
     Args:
         problem: one, or a list of problems that differ in n
-        epochs: the numbers K of epochs; each gets runs of its own
+        epochs: the numbers K of epochs; each gets runs of its own. By default 8, 16 … 256, and
+            fewer above 2,048 rows: 2 … 64 at 8,000, and 2 … 16 from 17,000 on.
         orderings: a list of them, or a dict with labels
         rule: by default "many_epochs", or "few_epochs" if that would pass 2/L, or "convex" if F is
             not strongly convex
@@ -195,6 +198,7 @@ def convergence(
         require_problem(each)
     if len({each.n for each in problems}) < len(problems):
         raise ValueError("problem must list problems that differ in n")
+    epochs = _default_epochs(max(each.n for each in problems)) if epochs is None else epochs
     counts = np.unique(checks.integers("epochs", np.atleast_1d(epochs), 1)).tolist()
     labelled, options = _labelled(orderings), SampleOptions.checked(replicas, confidence, rng)
     steps = {each.n: checks.steps_in_an_epoch(each.n, batch_size, drop_last) for each in problems}

@@ -14,6 +14,7 @@ from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.simulation.recording import record
 
 _OF_A_RUN = "optimizer", "ordering", "batch_size", "drop_last"
+_REPLICAS = 256  # a profile has many starts, and spans orders of magnitude
 
 
 def _from_each(
@@ -24,6 +25,7 @@ def _from_each(
     options: dict[str, Any],
     settings: dict[str, Any],
 ) -> VarianceReduction:
+    options = {"replicas": _REPLICAS, **options}
     parts = [
         variance_reduction(problem, step_size, x0=start, rng=seeds.derive(seed, index), **options)
         for index, start in enumerate(starts)
@@ -58,7 +60,7 @@ def variance_by_distance(
         step_size: a number
         distances: by default they rise from 1e-4 of the way to all of it
         towards: a point; by default zero
-        options: those of `variance_reduction`
+        options: those of `variance_reduction`, but with 256 replicas by default
         <shared arguments>
     """
     require_problem(problem)
@@ -98,7 +100,7 @@ def variance_along_run(
     Args:
         step_size: a number
         epochs: a count, or a list of the epochs to measure
-        options: those of `variance_reduction`; the run shares its optimiser, ordering and batches.
+        options: as for `variance_by_distance`; the run shares the optimiser, ordering and batches.
             Each measured epoch starts with a fresh optimiser and a fresh order.
         <shared arguments>
     """

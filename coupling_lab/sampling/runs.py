@@ -15,9 +15,7 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.intervals import Limits, Moments
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.parallel import map_in_order
-from coupling_lab.sampling.slots import (
-    fewest_slots_that_matter,
-)
+from coupling_lab.sampling.slots import fewest_slots_that_matter
 from coupling_lab.sampling.tilt import ReadAhead, Tilt, tilt_towards_each
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Simulation

@@ -15,9 +15,9 @@ from coupling_lab.watching.probe import counts_for
 from coupling_lab.watching.watch import UNKNOWN, WatchedCurve, WatchedRun, columns_of
 
 _FEWEST_RUNS = 8  # four covered only 87% beside an outlier
-# Near a minimum, F less its least value can be χ² with one degree of freedom. Eight such draws may
-# all be small, and their mean then covers only if a further one may lie this far above it.
-_DEVIATIONS = 7
+# A few runs understate the spread of F: near a minimum it can be χ² with one degree of freedom, and
+# it jumps when an outlier is used. A further run may lie this many times further out.
+_UNDERSTATED = 7
 _PLACE = ["epoch", "position"]
 
 
@@ -71,11 +71,12 @@ class _Rows:
 def _mean_loss(looks: pd.DataFrame, name: str, missed: float, tail: float) -> Estimate:
     """The runs may share a probe, whose own error then does not show in their scatter."""
     moments = Moments.of(looks[name].to_numpy())
-    reach = _DEVIATIONS * moments.deviation + missed / unseen_share(len(looks), tail)
+    below = _UNDERSTATED * moments.deviation
+    # `missed` is read from the runs' spread too, and heavy tails make that short twice over.
+    above = below + missed * (2 * _UNDERSTATED + 1 / unseen_share(len(looks), tail))
+    limits = moments.limits(tail, (moments.mean - below, moments.mean + above))
     own = ((looks[f"{name}_{end}"] - looks[name]).mean() for end in ("lower", "upper"))
-    return _sum(
-        estimate(moments.limits(tail, (math.inf, moments.mean + reach))), Estimate(0.0, *own)
-    )
+    return _sum(estimate(limits), Estimate(0.0, *own))
 
 
 def _sum(first: Estimate, second: Estimate) -> Estimate:

@@ -1,4 +1,4 @@
-"""A watched run's limits against a full pass, and `mean_curve` against the closed forms."""
+"""A watched run's limits against a full pass, and `mean_curve` against closed forms and pairs."""
 
 from functools import cache, partial
 
@@ -92,7 +92,51 @@ def mean_curve(kind, n, size, step_size, seed, runs=8, one_probe=False):
     yield from _checks(result, {(k, 4 * i * size // n): x for (k, i), x in truths.items()})
 
 
+def network():
+    """64-16-10 with tanh on the digits, and how it is trained."""
+    import torch
+    from sklearn.datasets import load_digits
+    from torch import nn
+
+    X, y = load_digits(return_X_y=True)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(64, 16), nn.Tanh(), nn.Linear(16, 10))
+    problem = cl.from_torch(model, nn.CrossEntropyLoss(), X / 16, y)
+    return problem, {"step_size": 1e-3, "optimizer": cl.adam(), "batch_size": 32}
+
+
+@cache
+def _by_pairs(name):
+    """The bias half-way through the second epoch. Pairs know it to a few percent."""
+    problem, how = network() if name == "network" else (cl.example(), {"step_size": 0.1})
+    position = -(-problem.n // (2 * how.get("batch_size", 1)))
+    bias = cl.iterate_bias(problem, epoch=1, position=position, rng=0, **how)
+    return problem, how, position, bias.value_bias
+
+
+def against_pairs(name, seed):
+    problem, how, position, truth = _by_pairs(name)
+    at, cut = [(0, 0), (0, position), (1, 0), (1, position)], position * how.get("batch_size", 1)
+    run = cl.record(problem, epochs=2, at=at, replicas=8, rng=seed, **how)
+
+    def watched(iterates, orders):
+        losses, look = problem.all_losses(iterates), 0
+        watch = cl.watch(problem.n, lambda rows: losses[look, rows], points=2)
+        for rows in (orders[0, :cut], orders[0, cut:], orders[1, :cut]):
+            look += 1
+            watch.step(rows)
+            if look == 2:
+                watch.end_epoch()
+        return watch.result()
+
+    last = cl.mean_curve(map(watched, run.iterates, run.orders())).to_frame().iloc[-1]
+    yield Check("bias", last["bias_lower"], last["bias_upper"], truth, basis="iterate_bias")
+
+
 def cases():
+    for name in ("example", "network"):
+        yield Case("mean_curve", name, "against pairs", partial(against_pairs, name))
     for kind in ("clean", "lognormal", "one outlier", "rare class"):
         yield Case("watch", kind, f"n = {_ROWS}", partial(probe, kind))
     for kind in ("clean", "lognormal", "one outlier"):
