@@ -163,20 +163,3 @@ def tracked(title: str, total: int | None = None, shown: bool | None = None) -> 
     """
     with opened(title, total, shown) as stage, inside(stage):
         yield stage
-
-
-@contextmanager
-def subscribe(listener: Callable[[float], object]) -> Iterator[None]:
-    """In place of any bar, tell `listener` roughly how much of the block is done, from 0 to 1.
-
-    It is called a few times a second, from another thread, and the fraction never falls.
-    """
-    stage, furthest = Stage(""), 0.0
-
-    def tell() -> None:
-        nonlocal furthest
-        furthest = max(furthest, stage.fraction())
-        listener(furthest)
-
-    with inside(stage), _repeating(tell, _SECONDS_BETWEEN_LOOKS):
-        yield

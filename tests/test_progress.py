@@ -83,20 +83,3 @@ def test_nested_work_moves_the_outermost_bar(threads, monkeypatch):
         stage.advance()
         list(map_in_order(last_waits, range(4)))
     assert all(line.startswith("outer") for line in stream.getvalue().split("\r") if line.strip())
-
-
-def test_a_subscriber_hears_a_rising_fraction_in_place_of_a_bar(monkeypatch):
-    monkeypatch.setattr(sys, "stderr", stream := Terminal())
-    heard = [0.0]
-
-    def wait_for_news(problem, a):
-        before = heard[-1]
-        with progress.tracked("inner", 2) as stage:
-            stage.advance()
-            wait_until(lambda: heard[-1] > before)
-        return a
-
-    with progress.subscribe(heard.append):
-        cl.sweep(wait_for_news, cl.example(n=4), grid={"a": [1, 2, 3]}, progress=True)
-    assert heard == sorted(heard) and len(set(heard)) > 3 and heard[-1] <= 1
-    assert stream.getvalue() == ""
