@@ -31,7 +31,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 def test_every_page_with_an_example_has_a_test():
     tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").glob("test_*.py"))
     for page in (ROOT / "docs").glob("*.md"):
-        assert not examples(page) or f"docs/{page.name}" in tests, page.name
+        assert not examples(page) or f'{page.name}"' in tests, page.name
 
 
 def test_the_readme_examples(capsys):
