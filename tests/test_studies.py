@@ -27,6 +27,33 @@ def study(tmp_path, monkeypatch):
     return run
 
 
+def test_clouds(study):
+    (found,) = study("clouds")["summary"].itertuples()
+    # A run stays as it is unless the row was among its first 284; the error is 0.031.
+    assert found.coincide == pytest.approx(1 - 284 / 569, abs=0.125)
+    assert 0 < found.shift < found.coupled < found.radius / 10
+
+
+def test_orderings(study):
+    table = study("orderings")["quadratic"]
+    width = table["value_upper"] - table["value_lower"]
+    assert ((table["value_bias"] - table["closed_form"]).abs() <= width).all()
+    starts = table.query("epoch == 1 and position == 0").set_index("ordering")
+    assert starts["value_upper"]["flip_flop"] < 0 < starts["value_lower"]["shuffle_once"]
+    assert starts["value_bias"]["reshuffle"] == 0
+
+
+def test_last_batch(study):
+    tables = study("last_batch")
+    single = tables["reductions"].query("size == 1").set_index("last")
+    uneven = single.loc[["kept", "dropped"]]
+    assert (abs(uneven["value"] - uneven["closed_form"]) < uneven["upper"] - uneven["lower"]).all()
+    assert single["lower"]["step scaled"].min() > 10 * uneven["upper"].max()
+    gaps = tables["gaps"].query("size == 1").set_index(["momentum", "last"])["value"]
+    assert gaps[0, "step scaled"] < gaps[0, "kept"] / 100
+    assert gaps[0.9, "step scaled"] > gaps[0.9, "kept"] / 3 > 10 * gaps[0.9, "loss scaled"]
+
+
 def test_distance(study):
     assert set(study("distance")["table"]["verdict"]) == {"holds"}
 
