@@ -77,6 +77,17 @@ def losses():
     return table.assign(steps_per_epoch=20)
 
 
+def watched_run():
+    random, y, x = np.random.default_rng(0), np.linspace(-1, 1, 64), 1.0
+    watch = cl.watch(64, lambda rows: (x - y[rows]) ** 2 / 2, points=4, rng=0)
+    for _ in range(3):
+        for rows in random.permutation(64).reshape(-1, 4):
+            x -= 0.1 * (x - y[rows].mean())
+            watch.step(rows)
+        watch.end_epoch()
+    return watch.result()
+
+
 def buffers():
     errors = {"b64": 2e-3, "b4": 3e-2, "b16": 1e-2, "replacement": 5e-3, "reshuffle": 1e-3}
     rows = pd.DataFrame({"ordering": [*errors, "grab"], "error": [*errors.values(), 2e-4]})
@@ -117,10 +128,12 @@ def examples():
         "settled_offset": (swept(cl.settled_offset, grid={"step_size": [0.3, 1.0, 3.0]}), {}),
         "shuffling_variance": (swept(cl.shuffling_variance), {"L": 1.0}),
         "top_rows": (cells, {}),
+        "watched": (watched_run(), {}),
     }
 
 
-PLOTS = sorted(set(plots.__all__) - {"PAPER", "caption", "panels", "save"})
+# `clouds` takes two runs, and has a file of its own.
+PLOTS = sorted(set(plots.__all__) - {"PAPER", "caption", "clouds", "panels", "save"})
 CMR10 = {"font.family": "cmr10", "mathtext.fontset": "cm", "axes.formatter.use_mathtext": True}
 
 
@@ -453,6 +466,13 @@ def test_a_prediction_is_drawn_only_where_it_applies_and_the_reductions_end_is_m
     expected = table.query("method == 'sgdo'")["prediction"]
     assert find_line(ax, STEPS, expected).get_label() == "prediction"
     assert find_line(ax, [0.3, 0.3], [0, 1]).get_label() == "reduction ends"
+
+
+def test_a_mark_is_drawn_where_rows_agree_to_rounding_and_not_where_they_differ():
+    table = epoch_errors()
+    for spread, count in ((1e-15, 1), (0.01, 0)):
+        ax = drawn(plots.epoch_error, table.assign(reduction_ends=0.3 + spread * table.index))
+        assert plots.caption(ax).lower().count("reduction ends at α = 0.3") == count
 
 
 def test_the_reductions_end_is_marked_only_on_the_curve_that_it_is_for():

@@ -203,8 +203,9 @@ class Chart:
         """
         low, high = self.table[self.x].min(), self.table[self.x].max()
         for curve in self.curves:
-            value = tables.shared(values[curve.rows.index].to_frame("value"), "value")
-            if not isinstance(value, float) or not 0 < value < math.inf:
+            own = values[curve.rows.index]
+            value = float(own.iloc[0])  # each row computes it anew, so they differ by rounding
+            if not (0 < value < math.inf and np.allclose(own, value, rtol=1e-9, atol=0)):
                 continue
             text = f"{label} at {words.value_name(self.x, value)}"
             color = figures.ink() if self._is_alone else curve.style["color"]
@@ -216,7 +217,7 @@ class Chart:
                 y = np.exp(np.interp(np.log(value), points[:, 0], points[:, 1]))
                 (tick,) = self.ax.plot(value, y, "|", c=color, markersize=9, markeredgewidth=1.5)
                 figures.share_entry(self.ax, tick, label)
-            self.note(text, curve if values.nunique(dropna=False) > 1 else None)
+            self.note(text, None if np.allclose(values, value, atol=0) else curve)
 
     def mark_step_limit(self) -> None:
         L = tables.numbers(self.table, "L")
