@@ -80,7 +80,7 @@ def clouds(
     ax.plot(*given.T, "o", c=dot, ms=0.6 * size, mew=0, label=f"row {row} next")
     joins = LineCollection(list(np.stack([free, given], axis=1)), colors=figures.ink(), zorder=1)
     ax.add_collection(joins).set(label="matched" if independent else "coupled", lw=size / 8)
-    for mean, color in ((0.0, ring), (np.linalg.norm(shift), dot)):
+    for mean, color in ((0.0, ring), (float(np.linalg.norm(shift)), dot)):
         ax.axvline(mean, c=color, ls="--", lw=size / 7, zorder=0)
 
     kind = "independent, optimally matched" if independent else "coupled"
