@@ -64,13 +64,13 @@ def draw(table: pd.DataFrame, ax: Axes, n: int) -> None:
     rows = dict(list(table.groupby("method")))
     ax.set_ylabel(r"$W_2$ / ($\alpha G$)")
     ax.set_title(f"n = {n}, position {n // 2}, samples of {points} points", loc="left", fontsize=10)
-    plots.intervals(rows["coupled"], ax, label="coupled: holds the true distance")
-    plots.intervals(rows["replacement"], ax, y="value", label="independent, with replacement")
-    plots.intervals(rows["reshuffle"], ax, y="value", label="independent, reshuffled", marker="s")
-    if "exact" in rows:
-        ax.plot("step_size", "value", "k:", data=rows["exact"], label="exact")
     ax.axhline(2, color="k", label=r"$2\alpha G$")
-    ax.legend()
+    if "exact" in rows:
+        ax.plot("step_size", "value", "k:", data=rows["exact"], label="exact", zorder=3)
+    plots.intervals(rows["coupled"], ax, label="coupled: holds the true distance", legend=False)
+    replaced = "independent, with replacement"
+    plots.intervals(rows["replacement"], ax, y="value", label=replaced, legend=False)
+    plots.intervals(rows["reshuffle"], ax, y="value", label="independent, reshuffled", marker="s")
 
 
 figure, axes = panels(2)
