@@ -187,3 +187,13 @@ def test_the_optimiser_and_the_ordering_reach_the_epoch_error():
     along = cl.variance_along_run(SMALL, 0.3, epochs=[1], ordering="cyclic", **options)
     start = truth.sgd(MODEL, 0.3, truth.all_orders(5, 1, "cyclic"), START, rule=rule)[0][0, -1]
     assert along.table["distance"][0] == pytest.approx(np.linalg.norm(start - SMALL.minimizer()))
+
+
+def test_momentum_under_a_changing_step_is_not_what_the_epoch_error_weighs():
+    def unmet(step_size, momentum):
+        how = {"methods": "sgdo", "optimizer": cl.sgd(momentum), "replicas": 32, "rng": 0}
+        return " ".join(cl.variance_reduction(cl.example(n=4), step_size, **how).unmet)
+
+    shortened = [0.1, 0.1, 0.1, 0.01]
+    assert "later steps" in unmet(shortened, 0.9)
+    assert "later steps" not in unmet(shortened, 0.0) + unmet(0.1, 0.9)

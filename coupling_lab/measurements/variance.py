@@ -43,6 +43,10 @@ from coupling_lab.theory.premises import (
 
 METHODS = ("sgdo", "sgd", "svrg", "saga")
 LARGEST_TABLE = 2**24  # n × d
+_CARRIED_OVER = (
+    "weights: ḡ weights a gradient by its own step, but momentum also applies it in later steps of "
+    "other sizes, so the run need not get this reduction. convergence measures what it gets"
+)
 _STARTING_STATE = {
     "sgdo": "none",
     "sgd": "none",
@@ -173,6 +177,8 @@ def variance_reduction(
     errors = {name: _epoch_error(runs[name], name, trial.row_law, options) for name in names}
 
     given = premises(trial, simulation.schedule.largest, G, hypotheses.DRIFT)
+    if not simulation.is_plain and np.ptp(simulation.schedule.of_epoch(0)):
+        given = given.failing(_CARRIED_OVER)
     suboptimality, distance = above_optimum(simulation)
     variance = float(np.mean(trial.deviations[0] ** 2))
     own_bound = bounds.epoch_error_bound(simulation, given.G_for_bounds, suboptimality, variance)

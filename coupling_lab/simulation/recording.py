@@ -110,7 +110,8 @@ def record(
     """Run many replicas and keep the iterates at the (epoch, position) pairs in `at`.
 
     Two calls with one `rng`, of which one has `given`, are coupled: replica k has the same start in
-    both, and its orders differ only by the swap that brings the component into place.
+    both. Under reshuffling, shuffle-once and flip-flop, its orders differ only by the swap that
+    brings the component into place.
 
     Args:
         epochs: by default one, or all of a replayed array
