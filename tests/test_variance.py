@@ -194,6 +194,6 @@ def test_momentum_under_a_changing_step_is_not_what_the_epoch_error_weighs():
         how = {"methods": "sgdo", "optimizer": cl.sgd(momentum), "replicas": 32, "rng": 0}
         return " ".join(cl.variance_reduction(cl.example(n=4), step_size, **how).unmet)
 
-    shortened = [0.1, 0.1, 0.1, 0.01]
+    shortened = [[0.1, 0.1, 0.1, 0.01]]
     assert "later steps" in unmet(shortened, 0.9)
     assert "later steps" not in unmet(shortened, 0.0) + unmet(0.1, 0.9)
