@@ -1,5 +1,6 @@
 """The bias of the next component, and the offset at which the iterates settle."""
 
+import math
 from typing import Unpack
 
 import numpy as np
@@ -12,8 +13,13 @@ from coupling_lab.plots.chart import Chart, Options, hue_columns
 from coupling_lab.watching.watch import WatchedCurve
 
 _OF_A_CURVE = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
-_LOSSES = {**_OF_A_CURVE, "unused_loss": "rows not yet used"}
-_MOST_LOGGED = 400  # points; more are averaged, as their noise would hide the curves
+_OF_A_WATCH = {
+    "unused_loss": "rows not yet used in the epoch",
+    "loss": "all rows, $F$",
+    "bias": "bias",
+}
+_MOST_LOGGED = 200  # points; more are averaged, as their noise would hide the curves
+_MOST_EPOCHS_MARKED = 30
 
 
 def _with_limits(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -84,10 +90,10 @@ def loss_curve(
     table = tables.measured_rows(source, ["step", "steps_per_epoch", *_OF_A_CURVE])
     table["epochs_elapsed"] = table["step"] / table["steps_per_epoch"]
     names = ["next_loss", "loss"] if show == "losses" else [show]
-    parts = (_with_limits(table, name).assign(quantity=_LOSSES[name]) for name in names)
+    parts = (_with_limits(table, name).assign(quantity=_OF_A_CURVE[name]) for name in names)
     options["hue"] = hue_columns(options) + ["quantity"] * (show == "losses")
     chart = Chart(
-        pd.concat(parts, ignore_index=True), ax, x, options, _LOSSES[names[0]], log_y=False
+        pd.concat(parts, ignore_index=True), ax, x, options, _OF_A_CURVE[names[0]], log_y=False
     )
     chart.draw("size")
     if show == "bias":
@@ -115,26 +121,31 @@ def watched(
         )
     table = tables.measured_rows(source, []).drop(columns="n")
     is_bias = checks.one_of("show", show, ("losses", "bias")) == "bias"
+    if is_bias and table["bias"].isna().all():
+        raise ValueError(f"source has no bias to show: {'; '.join(source.unmet)}")
     names = ["bias"] if is_bias else ["unused_loss", "loss"]
-    parts = [_with_limits(table, name).assign(quantity=_LOSSES[name]) for name in names]
+    parts = [_with_limits(table, name).assign(quantity=_OF_A_WATCH[name]) for name in names]
     # The unused rows are others in each epoch, so their curve breaks at its end.
     ends = parts[0][(table["position"] == 0) & (table.index > 0)]
     parts.append(
         ends.assign(epochs_elapsed=ends["epochs_elapsed"] - 1e-9, size=np.nan, upper=np.nan)
     )
-    options["hue"] = ["quantity"]
     rows = pd.concat(parts, ignore_index=True)
+    options = {"marker": "", "linewidth": 2.0, **options, "hue": ["quantity"]}
     chart = Chart(rows, ax, "epochs_elapsed", options, "", log_y=False)
-    chart.draw("size")
     if is_bias:
         chart.level(0.0, "no bias", ":")
     elif len(log := source.log):
-        log = log.groupby(np.arange(len(log)) * _MOST_LOGGED // max(len(log), _MOST_LOGGED)).mean()
-        style = {"color": "0.6", "linewidth": 0.6, "zorder": 1, "label": "logged loss"}
-        chart.ax.plot(log["epochs_elapsed"], log["loss"], **style)  # type: ignore[arg-type]
+        # An average across an epoch's end would blur the drop.
+        spans = np.arange(len(log)) // math.ceil(len(log) / _MOST_LOGGED)
+        log = log.groupby([log["epochs_elapsed"].to_numpy() // 1, spans]).mean()
+        chart.ax.plot(log["epochs_elapsed"], log["loss"], c="0.6", lw=0.8, label="logged loss")
+    chart.draw("size")
+    for end in ends["epochs_elapsed"] if len(ends) <= _MOST_EPOCHS_MARKED else ():
+        chart.ax.axvline(end, color="0.85", linewidth=0.8, zorder=0)
     for words in source.unmet:
         chart.note(words)
-    return chart.finish("bias" if is_bias else "loss", log_x=False)
+    return chart.finish("bias" if is_bias else "training loss", log_x=False)
 
 
 def settled_offset(

@@ -1,6 +1,7 @@
 """Which rows an epoch has used, and whether its order can be a fresh uniform one."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -26,43 +27,59 @@ class _Pattern:
     def __init__(self, n: int) -> None:
         self.n, self.used, self.total, self.surprise = n, 0, 0.0, 0.0
 
-    def is_shown_by(self, ranks: Integers) -> bool:
+    def is_shown_by(self, ranks: list[int]) -> bool:
         """Given the next batch's ranks: whether the order follows them, exactly or on the whole."""
         n, size = self.n, len(ranks)
         ways = math.lgamma(n - self.used + 1) - math.lgamma(size + 1)
         ways -= math.lgamma(n - self.used - size + 1)
-        self.used, self.total = self.used + size, self.total + float(ranks.sum())
-        self.surprise += ways if ranks.max() < self.used else -math.inf
+        self.used, self.total = self.used + size, self.total + sum(ranks)
+        self.surprise += ways if max(ranks) < self.used else -math.inf
         variance = self.used * (n - self.used) * (n + 1) / 12
         excess = abs(self.total - self.used * (n - 1) / 2)
         return self.surprise > _BY_CHANCE or excess > _DEVIATIONS * math.sqrt(variance) + 0.5
 
 
 class Epochs:
-    """Each step costs its batch, whatever n is."""
+    """Each step costs its batch, whatever n is. A small batch is quicker as a list."""
 
     def __init__(self, n: int) -> None:
         self.n, self.epoch, self.position, self.used = n, 0, 0, 0
         self.is_used, self.why_not_fresh = np.zeros(n, dtype=bool), ""
+        self.saw_start = True  # of this epoch, which a resumed run may not have
+        self.left_out_rows = False  # more than a dropped batch, in any epoch
         self._last_slots = np.zeros(n, dtype=np.int32)
         self._patterns = {_STORED: _Pattern(n)}
 
     def step(self, rows: Integers) -> None:
-        first_places = np.sort(np.unique(rows, return_index=True)[1])
-        new = rows[first_places][~self.is_used[rows[first_places]]]
+        new = rows[~self.is_used[rows]]
+        if len(distinct := list(dict.fromkeys(new.tolist()))) < len(new):
+            new = np.array(distinct)
         # A batch may be padded with rows that came before, but only once the rows have run out.
         if len(new) < len(rows) and (self.used + len(new) < self.n or not len(new)):
             self.why_not_fresh = _REPLACED
-        for words, pattern in self._patterns.items() if len(new) else ():
-            if pattern.is_shown_by(new if words is _STORED else self._last_slots[new]):
+        for words, pattern in self._patterns.items() if distinct else ():
+            ranks = distinct if words == _STORED else self._last_slots[new].tolist()
+            if pattern.is_shown_by(ranks):
                 self.why_not_fresh = self.why_not_fresh or words
-        self.is_used[new], self._last_slots[new] = True, self.used + np.arange(len(new))
+        self.is_used[new], self._last_slots[new] = True, np.arange(self.used, self.used + len(new))
         self.position, self.used = self.position + 1, self.used + len(new)
 
     def end(self) -> None:
         dropped = np.flatnonzero(~self.is_used)
+        self.left_out_rows |= len(dropped) * self.position >= self.used
         # In no particular order, so that their ranks say nothing of the stored one.
-        self._last_slots[dropped] = self.used + np.random.default_rng(0).permutation(len(dropped))
+        np.random.default_rng(0).shuffle(dropped)
+        self._last_slots[dropped] = np.arange(self.used, self.n, dtype=np.int32)
         self.is_used[:] = False
-        self.epoch, self.position, self.used = self.epoch + 1, 0, 0
+        self.epoch, self.position, self.used, self.saw_start = self.epoch + 1, 0, 0, True
         self._patterns = {words: _Pattern(self.n) for words in (_STORED, _REPEATED)}
+
+    def state(self) -> dict[str, Any]:
+        """As numbers and arrays, which a file can hold."""
+        return vars(self) | {"_patterns": {words: vars(x) for words, x in self._patterns.items()}}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _patterns={})
+        for words, fields in state["_patterns"].items():
+            self._patterns[words] = _Pattern(self.n)
+            vars(self._patterns[words]).update(fields)

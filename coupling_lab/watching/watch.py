@@ -5,6 +5,7 @@
 The middle term is the gap. Less the same rows' gap at the epoch's start, it is the bias.
 """
 
+import array
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ _RANDOM = (
     "leave that noise out, and its draws may change the training"
 )
 _SAMPLED = "rare rows: no row outside the probe has become far more extreme than those in it"
+_LEFT_OUT = (
+    "rows: an epoch ended with many unused. If other processes or accumulated batches did use "
+    "them, unused_loss and the bias are wrong: give step all of a step's rows"
+)
 _FROZEN = "losses: no look differed from the first, so it may not see the model as it is now"
 
 
@@ -63,50 +68,73 @@ class WatchedRun(WatchedCurve):
     coefficients: Floats
 
 
+def evaluate(losses: Losses, rows: Integers) -> Floats:
+    """The rows' losses, and how much each counts."""
+    answer = losses(rows.copy())
+    if not (isinstance(answer, tuple) and len(answer) == 2):
+        answer = answer, np.ones(len(rows))
+    values, weights = (as_array(part, "what losses returns").astype(float) for part in answer)
+    for part in (values, weights):
+        if part.shape not in ((len(rows),), (len(rows), 1)):
+            mean = ' It looks like a mean: use reduction="none".' if part.size == 1 else ""
+            raise ValueError(
+                f"losses must return one number for each of the {len(rows)} rows that it is "
+                f"given, not shape {part.shape}.{mean}"
+            )
+    return np.array([np.where(weights.ravel() == 0, 0.0, values.ravel()), weights.ravel()])
+
+
+def _require_sound(rows: Integers, losses: Floats, weights: Floats) -> None:
+    for is_sound, what in [
+        (np.isfinite(losses), "is NaN or infinite"),
+        (np.isfinite(weights) & (weights >= 0), "gives a negative, NaN or infinite weight"),
+    ]:
+        if not is_sound.all():
+            raise ValueError(f"losses {what} for row {rows[is_sound.argmin()]} at the start")
+
+
 class Watch:
     """See `watch`."""
 
     def __init__(
         self, n: int, losses: Losses, points: int, probe_rows: int, confidence: float, seed: int
     ) -> None:
-        self._losses, self._tail, self._seed = losses, (1 - confidence) / 2, seed
-        self._settings: dict[str, Any] = {"problem": f"your own loop on {n} rows", "n": n}
-        self._settings |= {"points": points, "probe_rows": probe_rows, "confidence": confidence}
-        self._epochs, self._steps, self._assumed = Epochs(n), 0, self._try_losses(n)
+        if not callable(losses):
+            raise TypeError(f"losses must be a function of an array of rows, not {losses!r}")
+        n = checks.integer("n", n, 2, 2**31 - 1)
+        self._settings: dict[str, Any] = {
+            "problem": f"your own loop on {n} rows",
+            "n": n,
+            "points": checks.integer("points", points, 1),
+            "probe_rows": checks.integer("probe_rows", probe_rows, min(_FEWEST_PROBE_ROWS, n)),
+            "confidence": checks.confidence_level(confidence),
+        }
+        self._losses, self._seed = losses, seed
+        self._clear()
+
+    def _clear(self) -> None:
+        self._epochs, self._steps = Epochs(self._settings["n"]), 0
+        self._unmet: list[str] = []
         # The looks and the log only grow, so another thread may read them at any time.
         self._looks: list[tuple[dict[str, Any], Floats, Floats]] = []
-        self._log: list[tuple[int, float, float]] = []
-        at_start = np.empty(n)
-        for start in range(0, n if n > probe_rows else 0, _ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + _ROWS_AT_ONCE, n))
-            at_start[rows] = self._finite_at_the_start(rows, self._evaluate(rows)[0])
-        random = np.random.default_rng(seeds.derive(seed, "probe"))
-        self._probe = Probe.drawn(at_start, probe_rows, random)
-        self._look()
-        self._finite_at_the_start(self._probe.rows, self._at_epoch_start)
+        self._log = array.array("d")  # for each entry: its step, the epochs elapsed and the loss
 
-    def _evaluate(self, rows: Integers) -> Floats:
-        """The rows' losses, and how much each counts."""
-        answer = self._losses(rows.copy())
-        parts = (
-            answer
-            if isinstance(answer, tuple) and len(answer) == 2
-            else (answer, np.ones(len(rows)))
-        )
-        losses, weights = (as_array(part, "what losses returns").astype(float) for part in parts)
-        for part in (losses, weights):
-            if part.shape not in ((len(rows),), (len(rows), 1)):
-                mean = ' It looks like a mean: use reduction="none".' if part.size == 1 else ""
-                raise ValueError(
-                    f"losses must return one number for each of the {len(rows)} rows that it is "
-                    f"given, not shape {part.shape}.{mean}"
-                )
-        return np.array([np.where(weights.ravel() > 0, losses.ravel(), 0.0), weights.ravel()])
+    def _begin(self) -> None:
+        """Check `losses`, draw the probe, and take the first look."""
+        n, size = self._settings["n"], self._settings["probe_rows"]
+        self._assumed, at_start = self._try_losses(n), np.empty(n)
+        for start in range(0, n if n > size else 0, _ROWS_AT_ONCE):
+            rows = np.arange(start, min(start + _ROWS_AT_ONCE, n))
+            at_start[rows], weights = evaluate(self._losses, rows)
+            _require_sound(rows, at_start[rows], weights)
+        random = np.random.default_rng(seeds.derive(self._seed, "probe"))
+        self._probe = Probe.drawn(at_start, size, random)
+        self._look()
 
     def _try_losses(self, n: int) -> list[str]:
         rows = np.unique(np.linspace(0, n - 1, 16).astype(np.int64))
         first, again, half = (
-            self._evaluate(each)[0] for each in (rows, rows, rows[len(rows) // 2 :])
+            evaluate(self._losses, each)[0] for each in (rows, rows, rows[len(rows) // 2 :])
         )
         if not np.allclose(first, again, rtol=1e-3, equal_nan=True):
             return [_RANDOM]
@@ -114,21 +142,17 @@ class Watch:
             raise ValueError("losses gives every row the mean of those asked for, and not its own")
         return []
 
-    @staticmethod
-    def _finite_at_the_start(rows: Integers, losses: Floats) -> Floats:
-        if not (is_finite := np.isfinite(losses)).all():
-            raise ValueError(
-                f"losses is NaN or infinite for row {rows[is_finite.argmin()]} at the start"
-            )
-        return losses
-
     def _look(self) -> None:
-        epochs, probe, tail = self._epochs, self._probe, self._tail
+        epochs, probe, tail = self._epochs, self._probe, (1 - self._settings["confidence"]) / 2
         blocks = np.split(probe.rows, range(_ROWS_AT_ONCE, len(probe.rows), _ROWS_AT_ONCE))
-        losses, weights = np.hstack([self._evaluate(rows) for rows in blocks])
-        if not epochs.position:
+        losses, weights = np.hstack([evaluate(self._losses, rows) for rows in blocks])
+        if not self._looks:
+            _require_sound(probe.rows, losses, weights)
+            if not weights.any():
+                raise ValueError("losses gives every row the weight 0, as when none has a label")
+        if not epochs.position or not self._looks:
             self._at_epoch_start = losses
-        is_unused = ~epochs.is_used[probe.rows]
+        is_unused = ~epochs.is_used[probe.rows] & epochs.saw_start
         row: dict[str, Any] = {"epoch": epochs.epoch, "position": epochs.position}
         with np.errstate(all="ignore"):  # a run that has diverged gets NaN, and goes on
             changes, unused = losses - self._at_epoch_start, weights * is_unused
@@ -146,16 +170,17 @@ class Watch:
         return self._epochs.epoch + self._epochs.used / self._epochs.n
 
     def _checked(self, rows: Any) -> Integers:
-        array, n = as_array(list(rows) if isinstance(rows, range) else rows, "rows"), self._epochs.n
-        if array.ndim > 1 or array.size == 0 or array.dtype.kind not in "iu":
+        rows, n = as_array(rows, "rows"), self._epochs.n
+        if rows.ndim > 1 or rows.size == 0 or rows.dtype.kind not in "iu":
             raise ValueError(
                 "rows must be the integer indices of the step's rows, in a flat list, array or "
-                f"tensor, not {array.dtype} of shape {array.shape}"
+                f"tensor, not {rows.dtype} of shape {rows.shape}"
             )
-        if array.min() < 0 or array.max() >= n:
-            wrong = array.min() if array.min() < 0 else array.max()
-            raise ValueError(f"rows is out of range: each must be from 0 to {n - 1}, not {wrong}")
-        return array.astype(np.int64).ravel()
+        listed = rows.ravel().tolist()
+        for row in min(listed), max(listed):
+            if not 0 <= row < n:
+                raise ValueError(f"rows is out of range: each must be from 0 to {n - 1}, not {row}")
+        return rows.astype(np.int64).ravel()
 
     def step(self, rows: Any, loss: Any = None) -> None:
         """Call it after each optimiser step.
@@ -165,16 +190,14 @@ class Watch:
             loss: the training loss that you log for that step, for the figure
         """
         epochs, points, before = self._epochs, self._settings["points"], self._epochs.used
-        logged = None if loss is None else float(as_array(loss, "loss").mean())
-        rows, elapsed = self._checked(rows), self._elapsed
-        if logged is not None:  # it was measured before the step
-            self._log.append((self._steps, elapsed, logged))
+        rows = self._checked(rows)
+        if loss is not None:  # it was measured before the step
+            logged = as_array(loss, "loss")
+            mean = logged.item() if logged.size == 1 else logged.mean()
+            self._log.extend((self._steps, self._elapsed, mean))
         epochs.step(rows)
         self._steps += 1
-        if (
-            before * points // epochs.n < epochs.used * points // epochs.n
-            and epochs.used < epochs.n
-        ):
+        if before * points // epochs.n < epochs.used * points // epochs.n < points:
             self._look()
 
     def end_epoch(self) -> None:
@@ -187,22 +210,26 @@ class Watch:
         """The looks so far. Training may go on."""
         rows, losses, coefficients = zip(*self._looks, strict=True)
         table, why_not_fresh = pd.DataFrame(list(rows)), self._epochs.why_not_fresh
-        unmet = [f"{why_not_fresh}. The bias needs a fresh uniform order"] * bool(why_not_fresh)
+        unmet, assumed = list(self._unmet), list(self._assumed)
         if why_not_fresh:
+            unmet.append(f"{why_not_fresh}. The bias needs a fresh uniform order")
             table[list(UNKNOWN.columns("bias"))] = math.nan
         if len(diverged := table[table["loss"].isna()]):
             unmet.append(f"losses: NaN or infinite at step {diverged['step'].iloc[0]}")
         if len(losses) > 1 and all(np.array_equal(losses[0], each) for each in losses):
             unmet.append(_FROZEN)
+        if len(self._probe.rows) < self._epochs.n:
+            assumed.append(_SAMPLED)
+        if self._epochs.left_out_rows and not why_not_fresh:
+            assumed.append(_LEFT_OUT)
+        log = np.array(self._log[:]).reshape(-1, 3)
         return WatchedRun(
             settings=dict(self._settings),
             seed=self._seed,
             table=table,
             unmet=tuple(unmet),
-            assumed=(*self._assumed, *[_SAMPLED] * (len(self._probe.rows) < self._epochs.n)),
-            log=pd.DataFrame(
-                list(self._log), columns=["step", "epochs_elapsed", "loss"], dtype=float
-            ),
+            assumed=tuple(assumed),
+            log=pd.DataFrame(log, columns=["step", "epochs_elapsed", "loss"]),
             probe_rows=self._probe.rows,
             probe_chances=self._probe.chances,
             probe_losses=np.array(losses),
@@ -240,13 +267,6 @@ def watch(
     >>> watching.result().to_frame()[["epoch", "position"]].values.tolist()
     [[0, 0], [0, 8], [1, 0]]
     """
-    if not callable(losses):
-        raise TypeError(f"losses must be a function of an array of rows, not {losses!r}")
-    return Watch(
-        checks.integer("n", n, 2, 2**31 - 1),
-        losses,
-        checks.integer("points", points, 1),
-        checks.integer("probe_rows", probe_rows, min(_FEWEST_PROBE_ROWS, n)),
-        checks.confidence_level(confidence),
-        seeds.resolve_seed(rng),
-    )
+    watching = Watch(n, losses, points, probe_rows, confidence, seeds.resolve_seed(rng))
+    watching._begin()
+    return watching
