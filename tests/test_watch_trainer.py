@@ -1,0 +1,346 @@
+"""`watch_trainer` changes nothing, and reports the rows and losses that the Trainer really had."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import coupling_lab as cl
+
+hf, torch, peft = map(pytest.importorskip, ["transformers", "torch", "peft"])
+
+import trainers  # noqa: E402
+from trainers import TASKS, N, build, weights  # noqa: E402
+
+
+def watched(trainer, *args, checkpoint=None, **options):
+    watch = cl.watch_trainer(trainer, *args, **{"points": 3, "rng": 0} | options)
+    trainer.train(resume_from_checkpoint=checkpoint)
+    return watch.result()
+
+
+def assert_knows_the_rows(result, fed, n=N):
+    """At each look, the unused rows are those that the model was not fed in that epoch."""
+    looks = result.table.query("position > 0")
+    assert len(looks)
+    for look in looks.itertuples():
+        used = {row for step in range(look.step - look.position, look.step) for row in fed[step]}
+        assert look.epochs_elapsed == pytest.approx(look.epoch + len(used) / n)
+        coefficients = result.coefficients[look.Index]  # 0 for a row without labels
+        assert set(np.flatnonzero(coefficients < 0)) == used - set(
+            np.flatnonzero(coefficients == 0)
+        )
+
+
+def own_logs(trainer):
+    return [entry for entry in trainer.state.log_history if "loss" in entry]
+
+
+def own_losses(trainer):
+    """The Trainer's loss for each row alone, with no padding."""
+    model = trainer.model.eval()
+    with torch.no_grad():
+        batches = (dict(trainer.data_collator([row])) for row in trainer.train_dataset)
+        return np.array([trainer.compute_loss(model, batch).item() for batch in batches])
+
+
+def lora(model):
+    config = peft.LoraConfig(task_type="CAUSAL_LM", r=2, lora_dropout=0.1, fan_in_fan_out=True)
+    return peft.get_peft_model(model, config)
+
+
+def prompt_tuning(model):
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=3)
+    return peft.get_peft_model(model, config)
+
+
+WORKERS = {"dataloader_num_workers": 2}
+SETTINGS = {
+    **{task: {"task": task} for task in TASKS},
+    "accumulation": {"gradient_accumulation_steps": 4, "per_device_train_batch_size": 2},
+    "drop_last": {"dataloader_drop_last": True},
+    "workers": {**WORKERS, "task": "masked"},
+    "persistent workers": {**WORKERS, "dataloader_persistent_workers": True},
+    "max_steps": {"max_steps": 9},
+    "sparse logs": {"logging_steps": 2},
+    "lora": {"adapt": lora},
+    "prompt tuning": {"adapt": prompt_tuning},
+    "label smoothing": {"label_smoothing_factor": 0.2},
+    "mixed precision": {"bf16": True},
+    "bfloat16 weights": {"task": "token classes", "adapt": lambda model: model.bfloat16()},
+    "unseeded sampler": {"accelerator_config": {"use_seedable_sampler": False}},
+}
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_watching_changes_nothing_and_finds_the_rows_and_their_losses(name, tmp_path):
+    plain = build(tmp_path, **SETTINGS[name])
+    start = weights(plain)
+    plain.train()
+    trainer = build(tmp_path, **SETTINGS[name])
+    result = watched(trainer)
+    for each in (plain, trainer):  # the collector would wait 5 s for each persistent worker
+        each.callback_handler.train_dataloader.base_dataloader._iterator = None
+    assert torch.equal(weights(trainer), weights(plain)) and not torch.equal(weights(plain), start)
+    np.testing.assert_equal(own_logs(trainer), own_logs(plain))
+    assert result.unmet == result.assumed == ()
+    assert result.table["bias"].notna().all()
+    assert_knows_the_rows(result, trainer.fed)
+    last = result.table.iloc[-1]
+    if name == "max_steps":  # the epoch did not end
+        assert (last["epoch"], last["position"]) == (1, 2)
+    elif "masked" not in SETTINGS[name].get("task", ""):
+        assert (last["epoch"], last["position"]) == (2, 0)
+        is_coarse = name in ("mixed precision", "bfloat16 weights")
+        expected = pytest.approx(own_losses(trainer), rel=0.02 if is_coarse else 1e-4, abs=1e-6)
+        assert result.probe_losses[-1] == expected
+
+
+def test_rows_count_by_their_labelled_tokens_as_in_the_log(tmp_path):
+    trainer = build(tmp_path)
+    result = watched(trainer)
+    whole = trainer.model.eval()(**trainer.data_collator(trainer.train_dataset)).loss.item()
+    assert result.table["loss"].iloc[-1] == pytest.approx(whole, rel=1e-5)
+    assert result.probe_losses[-1].mean() != pytest.approx(whole, rel=1e-3)
+
+
+def test_looks_have_the_training_s_precision(tmp_path):
+    full, mixed = (watched(build(tmp_path, max_steps=1, bf16=is_on)) for is_on in (False, True))
+    assert 1e-5 < np.abs(full.probe_losses[0] - mixed.probe_losses[0]).max() < 0.02
+
+
+@pytest.mark.parametrize("task", ["masked", "masked with a seed"])
+def test_a_row_has_the_same_mask_at_every_look(task, tmp_path):
+    losses = watched(build(tmp_path, task, learning_rate=0.0)).probe_losses
+    assert len(losses) == 7 and (losses == losses[0]).all() and np.ptp(losses[0]) > 0
+
+
+def test_a_probe_stands_for_many_rows(tmp_path):
+    options = {"n": 300, "per_device_train_batch_size": 50, "num_train_epochs": 1}
+    exact, sampled = (watched(build(tmp_path, **options), probe_rows=size) for size in (300, 128))
+    assert len(sampled.probe_rows) < 160
+    for name in ("loss", "unused_loss", "bias"):
+        limits = sampled.table[f"{name}_lower"], sampled.table[f"{name}_upper"]
+        assert exact.table[name].between(*limits).all()
+
+
+def test_the_loggers_get_the_three_numbers(tmp_path):
+    class Logger(hf.TrainerCallback):
+        def on_log(self, args, state, control, logs, **_):
+            entries.append({"step": state.global_step, **logs})
+
+    entries, trainer = [], build(tmp_path, logging_steps=3)
+    trainer.add_callback(Logger)
+    result, logged = watched(trainer), pd.DataFrame(entries)
+    looks = logged.dropna(subset="watch_loss")[
+        ["step", "watch_loss", "watch_unused_loss", "watch_bias"]
+    ]
+    np.testing.assert_array_equal(looks, result.table[["step", "loss", "unused_loss", "bias"]])
+    assert result.log["loss"].tolist() == logged["loss"].dropna().tolist()
+    assert result.log["step"].tolist() == [1, 4, 7, 10]
+
+
+def test_unused_columns_are_removed_and_a_model_may_come_from_model_init(tmp_path):
+    def trainer():
+        args = hf.TrainingArguments(tmp_path, max_steps=3, save_strategy="no", use_cpu=True)
+        data = [row | {"text": "no tensor"} for row in trainers.rows_of(None, N)]
+        collator = TASKS["masked with a seed"][2]()
+        return hf.Trainer(None, args, collator, data, model_init=TASKS["masked"][0])
+
+    plain, other = trainer(), trainer()
+    plain.train()
+    assert watched(other).unmet == () and torch.equal(weights(plain), weights(other))
+
+
+class Penalised(hf.Trainer):
+    """Its loss gains a term that belongs to no row, from the step `since`."""
+
+    since = 0
+
+    def compute_loss(self, model, inputs, return_outputs=False, **options):
+        loss, outputs = super().compute_loss(model, inputs, True, **options)
+        loss = loss + 0.01 * (self.state.global_step >= self.since)
+        return (loss, outputs) if return_outputs else loss
+
+
+def test_an_unknown_loss_is_refused_before_training(tmp_path):
+    trainer = build(tmp_path, kind=Penalised)
+    with pytest.raises(ValueError, match=r"none of the usual ones.*losses="):
+        watched(trainer)
+    assert trainer.fed == {}
+
+
+def test_rows_packed_into_one_are_refused_before_training(tmp_path):
+    trainer = build(tmp_path)
+    trainer.data_collator = hf.DataCollatorWithFlattening()
+    with pytest.raises(ValueError, match=r"for each of its rows.*losses="):
+        watched(trainer)
+
+
+def test_a_loss_that_disagrees_later_gives_no_number_and_training_goes_on(tmp_path):
+    trainer = build(tmp_path, kind=Penalised)
+    trainer.since = 5
+    result = watched(trainer)
+    assert trainer.state.global_step == 12
+    assert result.table["loss"].isna().equals(result.table["step"] >= 5)
+    assert "none of the usual ones" in result.unmet[0]
+
+
+def test_your_own_losses_and_weights_are_called_safely(tmp_path):
+    def losses(rows):
+        assert not trainer.model.training and not torch.is_grad_enabled()
+        torch.rand(1)
+        return rows + weights(trainer).sum().item(), rows % 2
+
+    plain = build(tmp_path, kind=Penalised)
+    plain.train()
+    trainer = build(tmp_path, kind=Penalised)
+    result = watched(trainer, losses)
+    assert torch.equal(weights(trainer), weights(plain))
+    assert result.table["loss"].iloc[-1] == pytest.approx(11 + weights(trainer).sum().item())
+
+
+@pytest.mark.parametrize(
+    ("strategy", "cause"), [("group_by_length", "LengthGrouped"), ("sequential", "Sequential")]
+)
+def test_another_order_gets_its_losses_but_no_bias(strategy, cause, tmp_path):
+    trainer = build(tmp_path, train_sampling_strategy=strategy)
+    result = watched(trainer)
+    assert result.table["bias"].isna().all() and result.table["unused_loss"].notna().all()
+    assert cause in result.unmet[0]
+    assert not any("watch_bias" in entry for entry in trainer.state.log_history)
+    assert_knows_the_rows(result, trainer.fed)
+
+
+def test_a_second_call_of_train_repeats_the_orders(tmp_path):
+    trainer = build(tmp_path, num_train_epochs=1)
+    watch = cl.watch_trainer(trainer)
+    trainer.train()
+    assert watch.result().unmet == ()
+    trainer.train()
+    assert trainer.fed[0][:4] == trainer.fed[0][4:]
+    assert "called again" in watch.result().unmet[0] and watch.result().table["bias"].isna().all()
+
+
+def test_an_epoch_that_a_callback_cuts_short(tmp_path):
+    class Cut(hf.TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            control.should_epoch_stop = state.global_step == 3
+
+    trainer = build(tmp_path, **WORKERS)
+    trainer.add_callback(Cut)
+    result = watched(trainer)
+    assert result.table.query("position == 0")["step"].tolist() == [0, 3, 9]
+    assert_knows_the_rows(result, trainer.fed)
+
+
+SAVING = {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 2}
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """A run of 6 steps an epoch, with its checkpoints."""
+    folder = tmp_path_factory.mktemp("whole")
+    trainer = build(folder, save_strategy="steps", save_steps=3, **SAVING)
+    return folder, trainer, watched(trainer)
+
+
+@pytest.mark.parametrize("step", [3, 6, 9])
+def test_a_resumed_run_goes_on_with_its_watch(step, whole, tmp_path):
+    folder, uninterrupted, expected = whole
+    checkpoint = shutil.copytree(folder / f"checkpoint-{step}", tmp_path / f"checkpoint-{step}")
+    trainer = build(tmp_path if step == 9 else tmp_path / "elsewhere", **SAVING)
+    result = watched(trainer, checkpoint=True if step == 9 else str(checkpoint), rng=None)
+    assert torch.equal(weights(trainer), weights(uninterrupted))
+    pd.testing.assert_frame_equal(result.table, expected.table, check_exact=True)
+    pd.testing.assert_frame_equal(result.log, expected.log)
+    assert (result.unmet, result.seed) == ((), expected.seed)
+    assert cl.load(checkpoint / "watch.zip").table.equals(expected.table.query("step <= @step"))
+
+
+@pytest.mark.parametrize("cause", ["unwatched", "another model", "another order", "no skipping"])
+def test_a_resumed_epoch_whose_start_is_unknown_has_only_F(cause, whole, tmp_path):
+    folder, _, expected = whole
+    checkpoint = shutil.copytree(folder / "checkpoint-3", tmp_path / "copy")
+    if cause == "unwatched":
+        (checkpoint / "watch.zip").unlink()
+    if cause == "another model":
+        shutil.copy(folder / "checkpoint-6" / "model.safetensors", checkpoint)
+    options = {"another order": {"data_seed": 1}, "no skipping": {"ignore_data_skip": True}}
+    trainer = build(tmp_path, **SAVING, **options.get(cause, {}))
+    result = watched(trainer, checkpoint=str(checkpoint))
+    resumed, later = result.table.query("epoch == 0"), result.table.query("epoch > 0")
+    assert resumed["step"].iloc[0] == 3 and resumed["loss"].notna().all()
+    assert resumed[["unused_loss", "bias"]].isna().all(axis=None)
+    assert later["bias"].notna().all() and "resumed epoch" in result.unmet[0]
+    if cause == "unwatched":
+        np.testing.assert_array_equal(later, expected.table.query("epoch > 0"))
+
+
+def test_two_processes(tmp_path):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", *address]
+    loopback = os.environ | {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    subprocess.run([*torchrun, trainers.__file__, tmp_path], check=True, env=loopback, timeout=300)
+    seen = [torch.load(tmp_path / f"seen-{rank}.pt") for rank in (0, 1)]
+    for each in seen:
+        assert torch.equal(each["plain"]["weights"], each["watched"]["weights"])
+    result = cl.load(tmp_path / "watched-0.zip")
+    assert result.unmet == result.assumed == () and result.table["epoch"].max() == 2
+    first, second = (each["watched"]["fed"] for each in seen)
+    assert_knows_the_rows(result, {step: first[step] + second[step] for step in first}, 21)
+    for name in ("watched-1", "resumed-0", "resumed-1"):
+        other = cl.load(tmp_path / f"{name}.zip")
+        assert other.table.equals(result.table) and other.seed == result.seed
+    alone = build(tmp_path, n=21)
+    torch.nn.utils.vector_to_parameters(seen[0]["plain"]["weights"], alone.model.parameters())
+    assert result.probe_losses[-1] == pytest.approx(own_losses(alone), rel=1e-4)
+
+
+def test_what_can_not_be_watched_is_refused_at_once(tmp_path):
+    class Stream(torch.utils.data.IterableDataset):
+        def __len__(self):
+            return N
+
+        def __iter__(self):
+            return iter(trainers.rows_of(None, N))
+
+    trainer = build(tmp_path)
+    with pytest.raises(TypeError, match=r"transformers\.Trainer"):
+        cl.watch_trainer(trainer.model)
+    with pytest.raises(TypeError, match="losses"):
+        cl.watch_trainer(trainer, 8)
+    with pytest.raises(ValueError, match="points"):
+        cl.watch_trainer(trainer, points=0)
+    with pytest.raises(ValueError, match=r"before trainer\.train"):
+        cl.watch_trainer(trainer).result()
+    trainer.is_fsdp_enabled = True
+    with pytest.raises(ValueError, match="splits its model"):
+        cl.watch_trainer(trainer)
+    trainer.train_dataset = Stream()
+    with pytest.raises(ValueError, match="streamed"):
+        cl.watch_trainer(trainer)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({**WORKERS, "dataloader_in_order": False}, "dataloader_in_order"),
+        ({"accelerator_config": {"dispatch_batches": True}}, "dispatch_batches"),
+    ],
+)
+def test_a_loader_that_hides_its_order_is_refused(options, cause, tmp_path):
+    with pytest.raises(ValueError, match=cause):
+        watched(build(tmp_path, **options))
+
+
+def test_the_name_is_there_without_importing_torch():
+    code = "import sys, coupling_lab as cl; cl.watch_trainer; print('torch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
