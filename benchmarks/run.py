@@ -1,4 +1,4 @@
-"""Run every benchmark, in float64. Use a machine that is otherwise idle."""
+"""Run every benchmark, in float64 unless it says so. Use a machine that is otherwise idle."""
 
 import argparse
 import importlib
@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-PARTS = ("steps", "optimizers", "models", "measurements", "processes")
+PARTS = ("steps", "optimizers", "models", "measurements", "processes", "watching")
 
 
 def run_part(part: str, w8a: Path | None) -> Any:
