@@ -276,7 +276,7 @@ def test_the_figure_has_the_three_curves():
     np.testing.assert_array_equal(logged, result.log[["epochs_elapsed", "loss"]])
     np.testing.assert_array_equal(F, result.table[["epochs_elapsed", "loss"]])
     is_break = np.isnan(unused[:, 1])
-    np.testing.assert_array_equal(unused[~is_break, 1], result.table["unused_loss"])
+    np.testing.assert_array_equal(unused[~is_break, 1], result.table["unused_loss"][:-1])
     assert unused[is_break, 0] == pytest.approx([1, 2])
 
 
@@ -292,7 +292,7 @@ def test_the_figure_averages_a_long_log_within_epochs_and_draws_bands():
 def test_the_figure_of_the_bias():
     result = Loop(64).run(shuffles(64))
     drawn = lines_of(result, show="bias")[1]["bias"][:, 1]
-    np.testing.assert_array_equal(drawn[~np.isnan(drawn)], result.table["bias"])
+    np.testing.assert_array_equal(drawn[~np.isnan(drawn)], result.table["bias"][:-1])
     with pytest.raises(ValueError, match="set_epoch"):
         lines_of(Loop(400).run([ORDER] * 2), show="bias")
     with pytest.raises(TypeError, match=r"watch\.result\(\)"):

@@ -109,6 +109,15 @@ def test_rows_count_by_their_labelled_tokens_as_in_the_log(tmp_path):
     assert result.probe_losses[-1].mean() != pytest.approx(whole, rel=1e-3)
 
 
+def test_without_dropout_a_full_batch_logs_F(tmp_path):
+    trainer = build(tmp_path, per_device_train_batch_size=N)
+    for module in trainer.model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0
+    result = watched(trainer)
+    assert result.log["loss"].tolist() == pytest.approx(result.table["loss"][:2].tolist(), rel=1e-5)
+
+
 def test_looks_have_the_training_s_precision(tmp_path):
     full, mixed = (watched(build(tmp_path, max_steps=1, bf16=is_on)) for is_on in (False, True))
     assert 1e-5 < np.abs(full.probe_losses[0] - mixed.probe_losses[0]).max() < 0.02

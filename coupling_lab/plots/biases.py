@@ -13,11 +13,7 @@ from coupling_lab.plots.chart import Chart, Options, hue_columns
 from coupling_lab.watching.watch import WatchedCurve
 
 _OF_A_CURVE = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
-_OF_A_WATCH = {
-    "unused_loss": "rows not yet used in the epoch",
-    "loss": "all rows, $F$",
-    "bias": "bias",
-}
+_OF_A_WATCH = {"unused_loss": "rows not yet used", "loss": "all rows, $F$", "bias": "bias"}
 _MOST_LOGGED = 200  # points; more are averaged, as their noise would hide the curves
 _MOST_EPOCHS_MARKED = 30
 
@@ -127,6 +123,7 @@ def watched(
     parts = [_with_limits(table, name).assign(quantity=_OF_A_WATCH[name]) for name in names]
     # The unused rows are others in each epoch, so their curve breaks at its end.
     ends = parts[0][(table["position"] == 0) & (table.index > 0)]
+    parts[0] = parts[0].drop(ends.index.intersection(table.index[-1:]))  # an epoch not begun
     parts.append(
         ends.assign(epochs_elapsed=ends["epochs_elapsed"] - 1e-9, size=np.nan, upper=np.nan)
     )

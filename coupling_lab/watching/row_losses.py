@@ -65,7 +65,8 @@ def _terms(kind: str, logits: Any, labels: Any, smoothing: float) -> tuple[Any, 
         loss = functional.mse_loss if is_squared else functional.binary_cross_entropy_with_logits
         terms = loss(logits.flatten(), labels.flatten().to(logits.dtype), reduction="none")
         return terms, torch.ones_like(terms)
-    if labels.is_floating_point() or labels.max() >= logits.shape[-1]:
+    is_class = (labels >= 0) & (labels < logits.shape[-1])
+    if labels.is_floating_point() or not (is_class | (labels == _NO_LABEL)).all():
         return None
     if logits.ndim == 3 and labels.ndim == 2:
         # Prompt tuning puts tokens without labels in front.
