@@ -54,6 +54,13 @@ def test_last_batch(study):
     assert gaps[0.9, "step scaled"] > gaps[0.9, "kept"] / 3 > 10 * gaps[0.9, "loss scaled"]
 
 
+def test_staircase(study):
+    pytest.importorskip("transformers")
+    for drop in study("staircase")["drops"].itertuples():
+        assert abs(drop.logged - drop.unused_loss) < 3 * drop.standard_error
+        assert abs(drop.loss) < drop.unused_loss / 3
+
+
 def test_distance(study):
     assert set(study("distance")["table"]["verdict"]) == {"holds"}
 

@@ -4,6 +4,8 @@ import matplotlib.pyplot as plt
 import pytest
 from test_docs import examples
 
+import coupling_lab as cl
+
 torch = pytest.importorskip("torch")
 TRAINER, PYTORCH, LIGHTNING, MEAN, PAIRS = examples("docs/watching.md")
 
@@ -27,11 +29,12 @@ def assert_shows_a_bias(result):
     assert result.table.query("position > 20")["bias"].mean() > 0.002
 
 
-def test_trainer(run, tmp_path):
+@pytest.mark.parametrize("recipe", [TRAINER, examples("README.md")[1]], ids=["page", "README"])
+def test_trainer(recipe, run, tmp_path):
     pytest.importorskip("transformers")
     from trainers import build
 
-    result = run(TRAINER, trainer=build(tmp_path))["watch"].result()
+    result = run(recipe, cl=cl, trainer=build(tmp_path))["watch"].result()
     assert result.unmet == () and len(result.log) == 12
     assert (tmp_path / "staircase.png").stat().st_size
 

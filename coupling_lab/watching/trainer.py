@@ -21,6 +21,7 @@ from coupling_lab.watching.row_losses import RowLosses, undisturbed
 from coupling_lab.watching.watch import Losses, Watch, WatchedRun, evaluate
 
 _FILE = "watch.zip"
+_STATE_VERSION = 1  # of what that file holds, which includes the fields of Epochs
 _AGAIN = "order: train() was called again on the same model, which repeats the first call's orders"
 _RESUMED = (
     f"checkpoint: it has no {_FILE} for this model, order and settings, so the resumed epoch has "
@@ -149,7 +150,8 @@ class TrainerWatch(Watch):
         return evaluate(self._losses, np.arange(min(self._settings["n"], 16)))
 
     def on_save(self, args: Any, *_: Any, **__: Any) -> None:
-        state = {"result": self.result(), "fingerprint": self._fingerprint()}
+        state: dict[str, Any] = {"version": _STATE_VERSION, "result": self.result()}
+        state |= {"fingerprint": self._fingerprint()}
         state |= {"epochs": self._epochs.state(), "at_epoch_start": self._at_epoch_start}
         state |= {"unmet": self._unmet, "assumed": self._assumed}
         if args.should_save and self._folder().is_dir():
@@ -164,7 +166,8 @@ class TrainerWatch(Watch):
         state = read_value(path)
         run = state["result"]
         if not (
-            run.settings == self._settings
+            state["version"] == _STATE_VERSION
+            and run.settings == self._settings
             and state["epochs"]["epoch"] == self._epochs.epoch
             and np.array_equal(state["epochs"]["is_used"], self._epochs.is_used)
             and np.allclose(state["fingerprint"], self._fingerprint(), rtol=1e-4, equal_nan=True)
