@@ -61,6 +61,12 @@ def test_the_named_hard_settings_hold(words):
     assert not falls_short(table).any(), table["coverage"]
 
 
+def test_a_heavy_tail_gets_runs_of_its_own_where_few_slots_matter():
+    setting = schedules.Setting("lognormal", 966, ((0, 0.25), (240, 0.61)), position=1)
+    found = Case("", "", "", lambda seed: schedules.drift(setting, seed)).cells(range(5))
+    assert max(cell["half_width"] for cell in found) < 0.3  # untilted it is 0.8, and covers in 90%
+
+
 def test_widths_at_a_large_step_beside_an_outlier():
     (name,) = (name for name in CASES if "distance | one outlier | n = 2000" in name)
     assert cells(name, 3)["upper_over_lower"]["W_1"] <= 1.15

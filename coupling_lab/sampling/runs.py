@@ -22,15 +22,19 @@ from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk, chunks
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
-ENOUGH_HITS = 40  # the row law is a mixture, so an outlier's own hits are about a quarter of these
+ENOUGH_HITS = 16  # with 3, the drift on lognormal data covers in 90%
 RUNS_FOR_A_TIME = 256  # tilted runs of which enough are hits
 _FORCED_RUNS = 64
 _MOST_EXTRA_WORK = 1e9  # about a second
 
 
 def runs_for_a_hit(rows: Floats, slots: float) -> float:
-    """Without a tilt, where that many slots matter."""
-    return len(rows) * float(rows @ rows) / slots
+    """Without a tilt, where that many slots matter.
+
+    It is the squared skewness of a row's chance: n beside one outlier, and 1 for equal rows. A
+    sample's mean then has the skewness 1/√hits, whatever the tail's shape.
+    """
+    return len(rows) * float(np.sum(rows**3) ** 2 / np.sum(rows**2) ** 3) / slots
 
 
 def share_runs(
