@@ -27,6 +27,7 @@ def falls_short(table):
     [
         (f"drift | {OUTLIER}", 10, "position 5000", 6.33),
         (f"variance_reduction | {OUTLIER}", 20, "sgdo", 1.01e-6),
+        ("loss_curve | one outlier | 1/(2L)", 20, "bias at (1, 1)", 0.181),
         (f"settled_offset | {OUTLIER}", 30, "offset, jointly", 0.0),
         (f"convergence | {OUTLIER}", 10, "reshuffle, K = 2", 3.16),
         ("convergence | lognormal | hard: n = 5000, step 0.5", 20, "reshuffle, K = 2", 7.02),

@@ -85,16 +85,20 @@ def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats
     return found
 
 
-def _estimates(sample: Sample, tail: float) -> dict[str, float]:
+def _estimates(sample: Sample, n: int, tail: float) -> dict[str, float]:
     _, bias, control = sample.values.T
     covariance = np.cov(bias, control, aweights=sample.weights**2)
     slope = np.clip(covariance[0, 1] / covariance[1, 1], 0, 1) if covariance[1, 1] else 0.0
     mixes = {"next_loss": [1, 1, -slope], "loss": [1, 0, 0], "bias": [0, 1, -slope]}
     noise = 16 * ROUNDOFF * np.abs(sample.values).max()
+    # One order in n² has an outlier on both sides of an epoch's end, and no tilt aims at that. It
+    # adds about 1/n of the bias, which shows just after that end, where the limits are very sharp.
+    twice = 2 / n * abs(np.average(bias - slope * control, weights=sample.weights))
+    twice *= n**2 > len(bias)  # or else the sample shows it
     columns: dict[str, float] = {}
     for name, mix in mixes.items():
         limits = sample.transformed(partial(np.dot, b=mix)).limits(tail)
-        columns |= estimate(limits, noise).columns(name)
+        columns |= estimate(limits, noise + mix[1] * twice).columns(name)
     return columns
 
 
@@ -151,7 +155,7 @@ def loss_curve(
         extra=2 * problem.n,
         read_ahead=None if simulation.ordering.replaces else partial(_may_come_next, simulation),
     )
-    estimates = [_estimates(sample, options.tail) for sample in samples]
+    estimates = [_estimates(sample, problem.n, options.tail) for sample in samples]
     rows = [
         {"epoch": epoch, "position": position, "step": times[k], **estimates[k]}
         for (epoch, position), k in zip(points, index, strict=True)
