@@ -42,10 +42,12 @@ def mean_gap(
     tail: float,
     counts: Floats | None = None,
     chances: Floats | float = 1.0,
+    hidden: float = 0.0,
 ) -> Limits:
     """Over `count` independent groups, each read twice so that they need not be held together.
 
     If the rows are a sample, each was drawn with its `chances`, and stands for `counts` rows.
+    An unseen run's gap may be larger by `hidden`, for a reason that the caller knows.
     """
     totals, seen = np.zeros(1), np.zeros(1)
     for losses, _ in map(group, range(count)):
@@ -67,7 +69,7 @@ def mean_gap(
         np.sqrt(squares / np.maximum(seen, 1)),
         np.ones(len(seen)) if counts is None else counts,
     )
-    rare = moments.mean + _size_of_a_rare_gap(spreads, counts, unseen_share(count, tail))
+    rare = moments.mean + hidden + _size_of_a_rare_gap(spreads, counts, unseen_share(count, tail))
     return replace(moments, deviation=math.sqrt(variance)).limits(tail, (math.inf, rare))
 
 
@@ -88,6 +90,15 @@ def _size_of_a_rare_gap(spreads: Floats, counts: Floats, share: float) -> float:
         return 0.0
     own_effects = spreads * (spreads / (counts @ spreads / n))
     return math.sqrt(counts @ own_effects**2 / (n * share)) / n
+
+
+def hidden_by_agreement(changes: Floats, weights: Floats) -> float:
+    """If all of a few runs have used a row, their mean takes its whole effect out of the gap. Its
+    change since the epoch's start still shows what a run without it would add."""
+    is_always_used = np.all(weights < 0, axis=0)
+    terms = np.mean(weights * _centred(changes), axis=0)
+    unused_share = max(np.sum(weights > 0), 1) / max(np.count_nonzero(weights), 1)
+    return float(terms[is_always_used].max(initial=0.0) / unused_share)
 
 
 def loss_in_rare_runs(losses: Floats, counts: Floats) -> float:

@@ -55,3 +55,12 @@ def test_the_mean_has_the_runs_columns_and_saves(tmp_path):
 def test_runs_that_are_no_sample_of_orders_are_refused(results, words):
     with pytest.raises((ValueError, TypeError), match=words):
         cl.mean_curve(results())
+
+
+def test_an_outlier_that_every_run_has_used_still_counts():
+    y, random = np.append(300.0, Y[1:]), np.random.default_rng(0)
+    drawn = (watched_ones(y, 1, 1e-4, random, rng=0) for _ in range(24))
+    agreeing = [run for run in drawn if run.coefficients[3, 0] < 0][:8]
+    row = cl.mean_curve(agreeing).table.iloc[3]
+    truth = (1 - (1 - 1e-4) ** 300) * y.var() / 399
+    assert row["bias"] < truth / 5 and truth < row["bias_upper"]

@@ -100,7 +100,8 @@ def _at_one_look(rows: _Rows, looks: pd.DataFrame, starts: Sequence[int], tail: 
         def run(index: int) -> gaps.Group:
             return changes[[index]], coefficients[[index]]
 
-        bias = estimate(gaps.mean_gap(run, len(looks), tail, rows.counts, rows.chances))
+        hidden = gaps.hidden_by_agreement(changes, coefficients)
+        bias = estimate(gaps.mean_gap(run, len(looks), tail, rows.counts, rows.chances, hidden))
         unused = _sum(loss, bias)  # without the luck of which rows were unused
     return columns_of(loss, unused, bias)
 
