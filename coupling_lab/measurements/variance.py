@@ -43,6 +43,7 @@ from coupling_lab.theory.premises import (
 
 METHODS = ("sgdo", "sgd", "svrg", "saga")
 LARGEST_TABLE = 2**24  # n × d
+_CHEAP_TABLE, _FEWEST_WITH_A_TABLE = 2**18, 128  # fewer replicas would miss outliers
 _CARRIED_OVER = (
     "weights: ḡ weights a gradient by its own step, but momentum also applies it in later steps of "
     "other sizes, so the run need not get this reduction. convergence measures what it gets"
@@ -93,7 +94,10 @@ def _epoch_error(
     simulation: Simulation, method: str, rows: Floats, options: SampleOptions
 ) -> Estimate:
     problem, table, extra = simulation.problem, None, 2 * simulation.problem.d
+    count = options.replicas
     if method in ("svrg", "saga"):
+        share = max(_CHEAP_TABLE / (problem.n * problem.d), 1 / 8)
+        count = min(count, max(int(share * count), _FEWEST_WITH_A_TABLE))
         table = np.concatenate(list(problem.gradients_at(simulation.x0)))
         extra += problem.n * problem.d // 32  # these steps cost d each, and NumPy's SAGA a table
     truth, total = problem.full_gradient(simulation.x0), simulation.schedule.of_epoch(0).sum()
@@ -108,7 +112,7 @@ def _epoch_error(
     # The gradients add up to the epoch's whole move, so they remember what its end remembers.
     tilt = tilt_towards(simulation, rows, [simulation.steps])
     seed = seeds.derive(options.seed, method)
-    sample = sample_runs(squared_errors, tilt, options.replicas, seed, extra)
+    sample = sample_runs(squared_errors, tilt, count, seed, extra)
     terms = np.nan_to_num(bounds.smoothness(problem)) * float(np.linalg.norm(simulation.x0))
     noise = rounding(terms + 2 * simulation.guard.typical_gradient, problem.n)
     error = square_estimate(sample.limits(options.tail), noise)
@@ -147,6 +151,8 @@ def variance_reduction(
         x0: one point; by default x*
         methods: of "sgdo", "sgd" (with replacement), "svrg" and "saga". By default all, but the
             last two are left out where their n × d table would be large.
+        replicas: for each method. Where n × d is over 2¹⁸, SVRG and SAGA get fewer: at least an
+            eighth of them, and at least 128.
         optimizer: for "sgdo" and "sgd"; SVRG and SAGA always take plain steps
         ordering: for "sgdo"; the others sample with replacement
         <shared arguments>
