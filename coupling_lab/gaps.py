@@ -97,7 +97,7 @@ def hidden_by_agreement(changes: Floats, weights: Floats) -> float:
     change since the epoch's start still shows what a run without it would add."""
     is_always_used = np.all(weights < 0, axis=0)
     terms = np.mean(weights * _centred(changes), axis=0)
-    unused_share = max(np.sum(weights > 0), 1) / max(np.count_nonzero(weights), 1)
+    unused_share = ((weights > 0).sum() or 1) / ((weights != 0).sum() or 1)
     return float(terms[is_always_used].max(initial=0.0) / unused_share)
 
 

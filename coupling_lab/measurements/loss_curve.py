@@ -89,7 +89,7 @@ def _estimates(sample: Sample, n: int, tail: float) -> dict[str, float]:
     _, bias, control = sample.values.T
     covariance = np.cov(bias, control, aweights=sample.weights**2)
     slope = np.clip(covariance[0, 1] / covariance[1, 1], 0, 1) if covariance[1, 1] else 0.0
-    mixes = {"next_loss": [1, 1, -slope], "loss": [1, 0, 0], "bias": [0, 1, -slope]}
+    mixes = {"next_loss": (1, 1, -slope), "loss": (1, 0, 0.0), "bias": (0, 1, -slope)}
     noise = 16 * ROUNDOFF * np.abs(sample.values).max()
     # One order in n² has an outlier on both sides of an epoch's end, and no tilt aims at that. It
     # adds about 1/n of the bias, which shows just after that end, where the limits are very sharp.
