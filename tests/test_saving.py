@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from calibration_suite.watching import watched_ones
 
 import coupling_lab as cl
 from coupling_lab.storage.atomic import atomic_write
@@ -37,7 +38,13 @@ RESULTS = {
     "LossCurve": lambda: cl.loss_curve(PROBLEM, 0.1, optimizer=cl.adam(), replicas=64),
     "SettledOffset": lambda: cl.settled_offset(PROBLEM, 0.5, epochs=8),
     "ShufflingVariance": lambda: cl.shuffling_variance(PROBLEM, 0.1),
+    "WatchedRun": lambda: watched(0),
+    "WatchedCurve": lambda: cl.mean_curve(map(watched, range(8))),
 }
+
+
+def watched(seed):
+    return watched_ones(np.linspace(0, 1, 64), 1, 0.1, np.random.default_rng(seed), rng=seed)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -85,7 +85,7 @@ def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats
     return found
 
 
-def _estimates(sample: Sample, n: int, tail: float) -> dict[str, float]:
+def _estimates(sample: Sample, simulation: Simulation, tail: float) -> dict[str, float]:
     _, bias, control = sample.values.T
     covariance = np.cov(bias, control, aweights=sample.weights**2)
     slope = np.clip(covariance[0, 1] / covariance[1, 1], 0, 1) if covariance[1, 1] else 0.0
@@ -93,8 +93,9 @@ def _estimates(sample: Sample, n: int, tail: float) -> dict[str, float]:
     noise = 16 * ROUNDOFF * np.abs(sample.values).max()
     # One order in n² has an outlier on both sides of an epoch's end, and no tilt aims at that. It
     # adds about 1/n of the bias, which shows just after that end, where the limits are very sharp.
-    twice = 2 / n * abs(np.average(bias - slope * control, weights=sample.weights))
-    twice *= n**2 > len(bias)  # or else the sample shows it
+    n, twice = simulation.problem.n, 0.0
+    if simulation.ordering.is_random and n**2 > len(bias):
+        twice = 2 / n * abs(np.average(bias - slope * control, weights=sample.weights))
     columns: dict[str, float] = {}
     for name, mix in mixes.items():
         limits = sample.transformed(partial(np.dot, b=mix)).limits(tail)
@@ -155,7 +156,7 @@ def loss_curve(
         extra=2 * problem.n,
         read_ahead=None if simulation.ordering.replaces else partial(_may_come_next, simulation),
     )
-    estimates = [_estimates(sample, problem.n, options.tail) for sample in samples]
+    estimates = [_estimates(sample, simulation, options.tail) for sample in samples]
     rows = [
         {"epoch": epoch, "position": position, "step": times[k], **estimates[k]}
         for (epoch, position), k in zip(points, index, strict=True)

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from coupling_lab import checks
-from coupling_lab.plots import tables
+from coupling_lab.plots import figures, tables
 from coupling_lab.plots.chart import Chart, Options, hue_columns
 from coupling_lab.watching.watch import WatchedCurve
 
@@ -139,7 +139,7 @@ def watched(
         chart.ax.plot(log["epochs_elapsed"], log["loss"], c="0.6", lw=0.8, label="logged loss")
     chart.draw("size")
     for end in ends["epochs_elapsed"] if len(ends) <= _MOST_EPOCHS_MARKED else ():
-        chart.ax.axvline(end, color="0.85", linewidth=0.8, zorder=0)
+        chart.ax.axvline(end, color=figures.ink(), alpha=0.15, linewidth=0.8, zorder=0)
     for words in source.unmet:
         chart.note(words)
     return chart.finish("bias" if is_bias else "training loss", log_x=False)
