@@ -84,7 +84,9 @@ def _groups(trial: TrialRun, epoch: int, positions: Integers, replicas: int) -> 
     """The positive positions that share runs: first those that need no tilt of their own."""
     start = epoch * trial.simulation.steps
     times = start + positions[positions > 0]
-    return [group - start for group in share_runs(trial.simulation, trial.row_law, times, replicas)]
+    # A base's unused slots are never tilted, so they are no reason for runs of its own.
+    groups = share_runs(trial.simulation, trial.row_law, times, replicas, used_only=True)
+    return [group - start for group in groups]
 
 
 def _is_small(trial: TrialRun, epoch: int, positions: Integers, rows: int, replicas: int) -> bool:

@@ -43,6 +43,7 @@ def share_runs(
     times: Integers,
     count: int,
     read_ahead: ReadAhead | None = None,
+    used_only: bool = False,
 ) -> list[Integers]:
     """Group the rising `times` so that `count` runs for each group give every time enough hits.
 
@@ -51,7 +52,7 @@ def share_runs(
     enough_slots = ENOUGH_HITS * runs_for_a_hit(rows, count)
     if enough_slots <= 1:
         return [times]
-    slots = np.array([fewest_slots_that_matter(simulation, time) for time in times])
+    slots = np.array([fewest_slots_that_matter(simulation, time, used_only) for time in times])
     if read_ahead:
         slots = np.minimum(slots, [read_ahead(time) for time in times])
     rare, size = times[slots < enough_slots], max(count // RUNS_FOR_A_TIME, 1)

@@ -114,8 +114,11 @@ def slot_law(simulation: Simulation, epochs: range, times: Times) -> Floats:
     return total / max(count, 1)
 
 
-def fewest_slots_that_matter(simulation: Simulation, time: int) -> float:
+def fewest_slots_that_matter(simulation: Simulation, time: int, used_only: bool = False) -> float:
     """Their effective number, under the most concentrated of the laws."""
-    widths = slots_in_each_column(simulation)
-    laws = _laws(simulation, epochs_until(simulation, time), [time])
-    return min((1 / np.sum(law**2 @ widths) for law in laws), default=math.inf)
+    widths, squares = slots_in_each_column(simulation), 0.0
+    for law in _laws(simulation, epochs_until(simulation, time), [time]):
+        if used_only:
+            law[-1, (time - 1) % simulation.steps + 1 :] = 0.0
+        squares = max(squares, np.sum(law**2 @ widths))
+    return 1 / float(squares) if squares else math.inf
