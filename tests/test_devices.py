@@ -31,7 +31,7 @@ def uniform_swaps(place, law=families.swap_law):
     return (law(place) > 0) / np.count_nonzero(law(place))
 
 
-def one_group(simulation, rows, times, *_):
+def one_group(simulation, rows, times, *_, **__):
     return [times]
 
 
