@@ -22,9 +22,11 @@ def test_a_probe_s_limits_hold_the_full_pass(kind):
         assert table["half_width"].filter(regex="^loss").max() < 0.03
 
 
-@pytest.mark.parametrize("kind", ["clean", "one outlier"])
-def test_the_mean_holds_the_closed_forms_at_a_large_step(kind):
-    table = cells(f"mean_curve | {kind} | n = 2000, b = 1, step 0.5", 20)
+@pytest.mark.parametrize(
+    "case", ["one outlier | n = 2000, b = 1, step 0.5", "lognormal | n = 8000, b = 1, step 1.0"]
+)
+def test_the_mean_holds_the_closed_forms_at_a_large_step(case):
+    table = cells(f"mean_curve | {case}", 20)
     assert not falls_short(table).any(), table["coverage"]
 
 
