@@ -7,7 +7,18 @@ sample would often not meet a given row in a given slot.
 from functools import partial
 from itertools import product
 
-from . import distances, hidden, jumps, optimizers, own_bias, pairs, runs, schedules, watching
+from . import (
+    distances,
+    hidden,
+    jumps,
+    optimizers,
+    own_bias,
+    pairs,
+    runs,
+    schedules,
+    shared_orders,
+    watching,
+)
 from .checks import Case
 from .data import KINDS, KINDS_FOR_OPTIMUM, ONES, STEPS, make
 from .optimizers import Training
@@ -150,6 +161,7 @@ def cases():
         jumps.cases,
         own_bias.cases,
         schedules.cases,
+        shared_orders.cases,
         watching.cases,
     )
     return {case.name: case for group in groups for case in group()}
