@@ -92,15 +92,6 @@ def _size_of_a_rare_gap(spreads: Floats, counts: Floats, share: float) -> float:
     return math.sqrt(counts @ own_effects**2 / (n * share)) / n
 
 
-def hidden_by_agreement(changes: Floats, weights: Floats) -> float:
-    """If all of a few runs have used a row, their mean takes its whole effect out of the gap. Its
-    change since the epoch's start still shows what a run without it would add."""
-    is_always_used = np.all(weights < 0, axis=0)
-    terms = np.mean(weights * _centred(changes), axis=0)
-    unused_share = ((weights > 0).sum() or 1) / ((weights != 0).sum() or 1)
-    return float(terms[is_always_used].max(initial=0.0) / unused_share)
-
-
 def loss_in_rare_runs(losses: Floats, counts: Floats) -> float:
     """F rises by less than that, in M runs of n. Rows as spread as normal ones are seen anyway."""
     centred, is_seen = _centred(losses), ~np.isnan(losses)
@@ -108,3 +99,12 @@ def loss_in_rare_runs(losses: Floats, counts: Floats) -> float:
     spreads = np.sqrt(np.sum(deviations**2, axis=0) / np.maximum(is_seen.sum(axis=0) - 1, 1))
     usual = counts @ spreads / (counts.sum() or 1.0)
     return max(np.average(spreads**2, weights=counts) / usual - 2 * usual, 0.0) if usual else 0.0
+
+
+def hidden_by_agreement(changes: Floats, weights: Floats) -> float:
+    """If all of a few runs have used a row, their mean takes its whole effect out of the gap. Its
+    change since the epoch's start still shows what a run without it would add."""
+    is_always_used = np.all(weights < 0, axis=0)
+    terms = np.mean(weights * _centred(changes), axis=0)
+    unused_share = ((weights > 0).sum() or 1) / ((weights != 0).sum() or 1)
+    return float(terms[is_always_used].max(initial=0.0) / unused_share)

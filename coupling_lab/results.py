@@ -38,6 +38,9 @@ class Estimate:
         return {name: self.value, f"{name}_lower": self.lower, f"{name}_upper": self.upper}
 
 
+UNKNOWN = Estimate(math.nan, math.nan, math.nan)
+
+
 def caveat_columns(source: object) -> dict[str, Any]:
     """Those of G, its source, `unmet` and `assumed` that `source` has, as a table shows them."""
     known = {name: getattr(source, name) for name in _CAVEAT_COLUMNS if hasattr(source, name)}

@@ -14,7 +14,7 @@ from coupling_lab.intervals import estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.problems.base import Problem, require_problem
-from coupling_lab.results import Estimate, Result, caveat_columns
+from coupling_lab.results import UNKNOWN, Estimate, Result, caveat_columns
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import sample_runs
 from coupling_lab.sampling.slots import slot_law
@@ -123,7 +123,7 @@ def settled_offset(
     noise = rounding(float(np.linalg.norm(simulation.x0)), epochs * steps)
 
     predicted = predictions.settled_offset(simulation)
-    ratio, length = Estimate(math.nan, math.nan, math.nan), float(np.linalg.norm(predicted))
+    ratio, length = UNKNOWN, float(np.linalg.norm(predicted))
     if length > 1e-8 * step_size * simulation.guard.typical_gradient / simulation.batch_size:
         along = sample.transformed(lambda offsets: offsets @ (predicted / length) / length)
         ratio = estimate(along.limits(options.tail), noise / length)

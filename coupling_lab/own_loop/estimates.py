@@ -22,10 +22,9 @@ from coupling_lab.own_loop.design import Design
 from coupling_lab.own_loop.outputs import NUMBERS_AT_ONCE, Outputs
 from coupling_lab.own_loop.runs import PairedRun
 from coupling_lab.parallel import serial_blas
-from coupling_lab.results import Estimate
+from coupling_lab.results import UNKNOWN, Estimate
 
 _NO_BOUND = "no bound"
-_UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 _RARE_EVENTS = "rare events: twins that were not seen differ no more than independent runs do"
 _DECLARED = "rare events: twins that were not seen differ no more than those that were, as declared"
 _UNTRIED = (
@@ -184,9 +183,9 @@ def bias(
         gradient_bias=np.empty(0),
         gradient_lower=np.empty(0),
         gradient_upper=np.empty(0),
-        gradient_norm=_UNKNOWN,
+        gradient_norm=UNKNOWN,
         gradient_chain=math.nan,
         gradient_bound=math.nan,
         gradient_verdict=_NO_BOUND,
-        mean_distance=_UNKNOWN,
+        mean_distance=UNKNOWN,
     )

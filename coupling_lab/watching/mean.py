@@ -10,9 +10,9 @@ import pandas as pd
 from coupling_lab import checks, gaps
 from coupling_lab.checks import Floats
 from coupling_lab.intervals import Moments, estimate, unseen_share
-from coupling_lab.results import Estimate
+from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.watching.probe import counts_for
-from coupling_lab.watching.watch import UNKNOWN, WatchedCurve, WatchedRun, columns_of
+from coupling_lab.watching.watch import WatchedCurve, WatchedRun, columns_of
 
 _FEWEST_RUNS = 8  # four covered only 87% beside an outlier
 # A few runs understate the spread of F: near a minimum it can be χ² with one degree of freedom, and
@@ -90,19 +90,20 @@ def _sum(first: Estimate, second: Estimate) -> Estimate:
 def _at_one_look(rows: _Rows, looks: pd.DataFrame, starts: Sequence[int], tail: float) -> dict:
     if looks["loss"].isna().any():
         return columns_of(UNKNOWN, UNKNOWN, UNKNOWN)
-    losses, bias = rows.at("probe_losses", list(looks["look"])), UNKNOWN
+    losses = rows.at("probe_losses", list(looks["look"]))
     missed = gaps.loss_in_rare_runs(losses, rows.counts)
-    loss, unused = (_mean_loss(looks, name, missed, tail) for name in ("loss", "unused_loss"))
-    if looks["bias"].notna().all():
-        changes = losses - rows.at("probe_losses", starts)
-        coefficients = rows.at("coefficients", list(looks["look"]), 0.0)
+    loss = _mean_loss(looks, "loss", missed, tail)
+    if looks["bias"].isna().any():
+        return columns_of(loss, _mean_loss(looks, "unused_loss", missed, tail), UNKNOWN)
+    changes = losses - rows.at("probe_losses", starts)
+    coefficients = rows.at("coefficients", list(looks["look"]), 0.0)
 
-        def run(index: int) -> gaps.Group:
-            return changes[[index]], coefficients[[index]]
+    def run(index: int) -> gaps.Group:
+        return changes[[index]], coefficients[[index]]
 
-        hidden = gaps.hidden_by_agreement(changes, coefficients)
-        bias = estimate(gaps.mean_gap(run, len(looks), tail, rows.counts, rows.chances, hidden))
-        unused = _sum(loss, bias)  # without the luck of which rows were unused
+    hidden = gaps.hidden_by_agreement(changes, coefficients)
+    bias = estimate(gaps.mean_gap(run, len(looks), tail, rows.counts, rows.chances, hidden))
+    unused = _sum(loss, bias)  # without the luck of which rows were unused
     return columns_of(loss, unused, bias)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.intervals import Moments, estimate
-from coupling_lab.results import Estimate
+from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.sampling.tilt import TILTED
 
 
@@ -68,7 +68,7 @@ class Probe:
         shares, effects = np.zeros((2, len(values)))  # of one row: in the mean, and on it
         for sign, own in [(1, weights), *([] if less is None else [(-1, less)])]:
             if not (total := counts @ own) or not np.isfinite(values).all():
-                return Estimate(np.nan, np.nan, np.nan)
+                return UNKNOWN
             mean = counts @ (own * values) / total
             value += sign * mean
             shares += sign * own / total

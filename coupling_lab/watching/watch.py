@@ -18,14 +18,13 @@ from coupling_lab import checks, gaps, seeds
 from coupling_lab.arguments import lists_arguments
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.own_loop.outputs import as_array
-from coupling_lab.results import Estimate, TableResult
+from coupling_lab.results import UNKNOWN, Estimate, TableResult
 from coupling_lab.watching.epochs import Epochs
 from coupling_lab.watching.probe import Probe
 
 Losses = Callable[[Integers], Any]
 _ROWS_AT_ONCE = 1024
 _FEWEST_PROBE_ROWS = 128
-UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 _RANDOM = (
     "losses: it gave other numbers for the same rows, as with dropout or augmentation. The limits "
     "leave that noise out, and its draws may change the training"
