@@ -7,11 +7,14 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import tokenizers
-import torch
-import transformers as hf
+import pytest
 
 import coupling_lab as cl
+
+# pytest imports this file too, in search of doctests.
+torch = pytest.importorskip("torch")
+hf = pytest.importorskip("transformers")
+tokenizers = pytest.importorskip("tokenizers")
 
 N, WORDS = 22, 40
 _VOCABULARY = {"[PAD]": 0, "[MASK]": 1, **{f"w{k}": k for k in range(2, WORDS)}}
