@@ -7,7 +7,7 @@ from calibration_suite.runs import suboptimality
 from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
-from coupling_lab import gaps, intervals
+from coupling_lab import intervals
 from coupling_lab.coupling import bracket, families, upper
 from coupling_lab.measurements import bias, mapping
 from coupling_lab.sampling import rows, runs, slots
@@ -149,23 +149,3 @@ def test_grab_misses_an_outlier_without_forced_runs(monkeypatch):
     assert covered() >= 18
     monkeypatch.setattr(runs, "_FORCED_RUNS", 0)
     assert covered() < 15
-
-
-def test_the_bias_of_a_rare_row_is_missed_without_its_allowance(monkeypatch):
-    y, n, count = make("one outlier", 5000).y, 5000, 256
-    random = np.random.default_rng(0)
-
-    def upper_limit():
-        """A step of 1 leaves x on the last row's y, which is seldom the outlier's."""
-        orders = [random.permutation(n)[:2500] for _ in range(count)]
-
-        def run(k):
-            is_unused = ~np.isin(np.arange(n), orders[k])
-            return (y[orders[k][-1]] - y[None]) ** 2 / 2, gaps.coefficients(is_unused[None])
-
-        return gaps.mean_gap(run, count, 0.2)[2]
-
-    truth = y.var() / (n - 1)
-    assert sum(upper_limit() >= truth for _ in range(12)) >= 10
-    monkeypatch.setattr(gaps, "_size_of_a_rare_gap", lambda *_: 0.0)
-    assert sum(upper_limit() >= truth for _ in range(12)) <= 7

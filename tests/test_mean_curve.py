@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from calibration_suite.data import make
 from calibration_suite.watching import watched_ones
 from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
+from coupling_lab import gaps
 
 Y = np.random.default_rng(0).normal(size=400)
 
@@ -66,3 +68,23 @@ def test_an_outlier_that_every_run_has_used_still_counts():
     row = cl.mean_curve(agreeing).table.iloc[3]
     truth = (1 - (1 - 1e-4) ** 300) * y.var() / 399
     assert row["bias"] < truth / 5 and truth < row["bias_upper"]
+
+
+def test_the_bias_of_a_rare_row_is_missed_without_its_allowance(monkeypatch):
+    y, n, count = make("one outlier", 5000).y, 5000, 256
+    random = np.random.default_rng(0)
+
+    def upper_limit():
+        """A step of 1 leaves x on the last row's y, which is seldom the outlier's."""
+        orders = [random.permutation(n)[:2500] for _ in range(count)]
+
+        def run(k):
+            is_unused = ~np.isin(np.arange(n), orders[k])
+            return (y[orders[k][-1]] - y[None]) ** 2 / 2, gaps.coefficients(is_unused[None])
+
+        return gaps.mean_gap(run, count, 0.2)[2]
+
+    truth = y.var() / (n - 1)
+    assert sum(upper_limit() >= truth for _ in range(12)) >= 10
+    monkeypatch.setattr(gaps, "_size_of_a_rare_gap", lambda *_: 0.0)
+    assert sum(upper_limit() >= truth for _ in range(12)) <= 7

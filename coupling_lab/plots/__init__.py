@@ -11,12 +11,13 @@ legend     False draws none. `ax.legend()` still finds every entry.
 linestyle, linewidth, marker   of the curves. A distance has no marker.
 """
 
-from coupling_lab.plots.biases import bias, loss_curve, settled_offset, watched
+from coupling_lab.plots.biases import bias, loss_curve, settled_offset
 from coupling_lab.plots.cloud import clouds
 from coupling_lab.plots.coupling import coupling_map, distance, intervals, ladder, top_rows
 from coupling_lab.plots.figures import PAPER, panels, save
 from coupling_lab.plots.rates import buffer_sizes, convergence
 from coupling_lab.plots.variance import drift, epoch_error, shuffling_variance
+from coupling_lab.plots.watching import watched
 from coupling_lab.plots.words import caption
 
 __all__ = [
