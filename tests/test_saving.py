@@ -22,7 +22,7 @@ FIXTURE = Path(__file__).parent / "reference" / "saved_run_v1.zip"
 RELEASED = FIXTURE.parent
 EXPECTED = {
     f"{folder}/{name}": expected
-    for folder in ("saved-v1", "saved-0.2.0")
+    for folder in ("saved-v1", "saved-0.2.0", "saved-0.3.0")
     for name, expected in json.loads((RELEASED / folder / "expected.json").read_bytes()).items()
 }
 RESULTS = {
@@ -221,6 +221,8 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved):
 def stored_fields(path):
     """The names of the outermost result's fields, read without the library."""
     tree = json.loads(zipfile.ZipFile(path).read("coupling-lab.json"))["value"]
+    if tree[0] == "dict":  # a checkpoint's watch
+        tree = next(part for _, name, part in tree[1:] if name == "result")
     return [name for _, name, _ in tree[2][1:]]
 
 
