@@ -25,6 +25,15 @@ def gap(losses: Floats, unused: Integers) -> Floats:
     return np.take_along_axis(losses, unused, axis=1).mean(axis=1) - losses.mean(axis=1)
 
 
+def composition(losses: Floats, batch: Integers, pool: Integers | None = None) -> Floats:
+    """How much harder a batch's rows are than those of the pool that it came from, by default all.
+
+    For each run: `losses` is (runs, n), and `batch` and `pool` list rows. The losses must be fixed
+    before the order is drawn. Under a uniform order the composition then has mean zero.
+    """
+    return gap(losses, batch) - (0.0 if pool is None else gap(losses, pool))
+
+
 def coefficients(is_unused: np.ndarray, weights: Floats | float = 1.0) -> Floats:
     """The gap is the sum of these times the losses. Rows count by their `weights`."""
     every, unused = np.broadcast_to(weights, is_unused.shape), weights * is_unused
