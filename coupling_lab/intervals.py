@@ -1,11 +1,12 @@
 """Confidence limits for a mean. `Moments.limits` is the one function that gives them.
 
 A tail is the chance with which one limit may fail. The limits are Student's, widened for skew, and
-for the part of the law that a sample of this size may have missed altogether.
+for the part of the law that a sample of this size may have missed altogether. Where the largest
+draws show no sign of an end, that part may lie anywhere, and the limit is infinite.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ FEWEST_REPLICAS = 32
 Limits = tuple[Any, Any, Any]  # the mean, and its lower and upper limits: numbers, or arrays
 Span = tuple[Any, Any]  # the least and the most that something can be
 NOTHING_KNOWN: Span = (math.inf, -math.inf)
+LIGHT_TAIL = 0.55  # of `tail_index`: above ½, the variance that Student's limits rest on is gone
+_TOP_FEW, _CROWDED = 8, 2.5
 
 
 def unseen_share(count: int, tail: float) -> float:
@@ -30,6 +33,28 @@ def skew_term(skewness: Any, count: int, tail: float) -> Any:
     return skewness * (2 * ndtri(tail) ** 2 + 1) / (6 * math.sqrt(count))
 
 
+def tail_index(samples: Floats, weights: Floats) -> Any:
+    """Hill's index along the first axis: the mean logarithm of how far the √m largest weighted
+    deviations lie beyond the next. It is 1/a where the chance of passing z falls as z^−a.
+
+    A rare event of a fixed size gives a large index too. But its few largest draws crowd together,
+    which shows that the sample has reached the end, and their own index then caps the result.
+    """
+    count, median = len(samples), np.median(samples, axis=0)
+    deviations, k = np.abs(samples - median) * weights, math.isqrt(count)
+    top = np.sort(np.partition(deviations, count - k - 1, axis=0)[-k - 1 :], axis=0)[::-1]
+    # Deviations that are zero, or only rounding, say nothing of the tail.
+    least = np.min(top, axis=0, where=top > 1e-12 * np.abs(median), initial=1e300)
+    logs, few = np.log(np.maximum(top, least)), min(_TOP_FEW, k)
+    of_all, of_few = logs[:k].mean(axis=0) - logs[k], logs[:few].mean(axis=0) - logs[few]
+    return np.minimum(of_all, _CROWDED * of_few)
+
+
+def is_heavy(index: Any, count: int) -> Any:
+    """Whether the `tail_index` of `count` draws is above a light one by 1.5 standard errors."""
+    return index > LIGHT_TAIL * (1 + 1.5 / math.sqrt(math.isqrt(count)))
+
+
 def _combined(first: Any, second: Any) -> Any:
     """The 4-norm of two margins. For a count of rare events it follows Poisson's exact limits to
     about a tenth, where the larger of the two falls short by a fifth."""
@@ -39,16 +64,21 @@ def _combined(first: Any, second: Any) -> Any:
 
 @dataclass(frozen=True)
 class Moments:
-    """Of `count` independent draws. `extreme` is the furthest that one lies from the mean."""
+    """Of `count` independent draws. `extreme` is the furthest that one lies from the mean.
+
+    With a heavy `tail_index` the mean has no upper limit, and no lower one if draws are `signed`.
+    """
 
     count: int
     mean: Any
     deviation: Any
     skewness: Any
     extreme: Any
+    tail_index: Any = 0.0
+    signed: Any = True
 
     @classmethod
-    def of(cls, samples: Floats, weights: Floats | None = None) -> "Moments":
+    def of(cls, samples: Floats, weights: Floats | None = None, tail_index: Any = 0.0) -> "Moments":
         """Along the first axis. Weights run along the leading axes.
 
         Dividing by the weights' own sum keeps their noise out of a quantity that hardly varies.
@@ -64,11 +94,12 @@ class Moments:
         second = np.einsum("k...,k...->...", centred, centred) / count
         third = np.einsum("k...,k...,k...->...", centred, centred, centred) / count
         skewness = third / np.maximum(second, 1e-100) ** 1.5
-        return cls(count, mean, extreme * np.sqrt(second), skewness, extreme)
+        signed = not np.any(tail_index) or (samples < 0).any(axis=0)
+        return cls(count, mean, extreme * np.sqrt(second), skewness, extreme, tail_index, signed)
 
     def scaled(self, factor: float) -> "Moments":
-        sizes = factor * self.mean, factor * self.deviation
-        return Moments(self.count, *sizes, self.skewness, factor * self.extreme)
+        sizes = {name: factor * getattr(self, name) for name in ("mean", "deviation", "extreme")}
+        return replace(self, **sizes)
 
     def limits(self, tail: float, unseen: Span = NOTHING_KNOWN) -> Limits:
         """A draw that was not seen may lie as far out as any that was, on either side, or anywhere
@@ -81,7 +112,10 @@ class Moments:
             reach = np.maximum(self.extreme, side * (furthest - self.mean))
             return _combined(error * (student + np.maximum(side * skew, 0)), share * reach)
 
-        return self.mean, self.mean - margin(-1, unseen[0]), self.mean + margin(1, unseen[1])
+        heavy = is_heavy(self.tail_index, self.count)
+        below = np.where(heavy & self.signed, math.inf, margin(-1, unseen[0]))
+        above = np.where(heavy, math.inf, margin(1, unseen[1]))
+        return self.mean, self.mean - below, self.mean + above
 
 
 @dataclass(frozen=True)
@@ -111,6 +145,20 @@ class PowerSums:
         skewness = third / np.maximum(variance, 1e-100) ** 1.5
         extreme = np.maximum(self.most - mean, mean - self.least)
         return Moments(self.count, mean, np.sqrt(variance), skewness, extreme)
+
+
+def median_limits(samples: Floats, weights: Floats, tail: float) -> Limits:
+    """The weighted median, between the quantiles that its rank's error reaches (Woodruff).
+
+    Only ranks count, so it has limits however heavy the tail is.
+    """
+    order, weights = np.argsort(samples), weights / weights.sum()
+    reach = -stdtrit(len(samples) - 1, tail) * np.linalg.norm(weights) / 2
+    values = np.concatenate([[-math.inf], samples[order], [math.inf]])
+    ranks = np.append(0.0, np.cumsum(weights[order]))
+    middle, low, high = np.searchsorted(ranks, [0.5, 0.5 - reach, 0.5 + reach])
+    # One draw further out, since the ranks move in steps.
+    return values[middle], values[max(low - 1, 0)], values[min(high + 1, len(values) - 1)]
 
 
 def estimate(limits: Limits, rounding: float = 0.0) -> Estimate:

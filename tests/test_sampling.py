@@ -6,7 +6,8 @@ import truth
 from scipy import stats
 
 import coupling_lab as cl
-from coupling_lab.coupling.families import Families, draw_bases, tilt_for_bases
+from coupling_lab.coupling.bases import draw_bases, tilt_for_bases
+from coupling_lab.coupling.families import Families
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.orderings.draws import prefixes
 from coupling_lab.sampling.rows import TrialRun
@@ -22,7 +23,9 @@ ONES = cl.least_squares(np.ones((4, 1)), [0.0, 1.0, 3.0, 40.0])
 def lopsided_tilt(simulation):
     slots = np.random.default_rng(0).random((simulation.epochs, simulation.steps + 1)) ** 4
     slots /= np.sum(slots @ np.diff(simulation.edges, append=4))
-    return Tilt(simulation, range(simulation.epochs), slots, ROWS)
+    return Tilt(
+        simulation, range(simulation.epochs), slots, ROWS, [simulation.epochs * simulation.steps]
+    )
 
 
 def assert_uniform(draws, weights, possible):
@@ -34,7 +37,9 @@ def assert_uniform(draws, weights, possible):
     assert weights.min() < 0.9 < 1.1 < weights.max() <= 2
 
 
-@pytest.mark.parametrize("name", [*truth.ORDERINGS[:3], "flip_flop", "buffer_shuffle(2)"])
+@pytest.mark.parametrize(
+    "name", [*truth.ORDERINGS[:3], "flip_flop", "buffer_shuffle(2)", "buffer_shuffle(4)"]
+)
 def test_weights_undo_any_tilt(name):
     epochs = 1 if name == "replacement" else 2
     simulation = Simulation(ONES, 0.1, epochs=epochs, ordering=name)
@@ -46,9 +51,10 @@ def test_weights_undo_any_tilt(name):
             found.append(walk.orders())
         return np.hstack(found)
 
-    sample = sample_runs(orders, lopsided_tilt(simulation), COUNT, 0)
+    sample = sample_runs(orders, lopsided_tilt(simulation), TrialRun(simulation, 4, 0), COUNT, 0)
     if "buffer" in name:
-        possible = [[*a, *b] for a in truth.buffer_orders(4, 2) for b in truth.buffer_orders(4, 2)]
+        each = truth.buffer_orders(4, int(name[-2]))
+        possible = [[*a, *b] for a in each for b in each]
     else:
         possible = truth.all_orders(4, epochs, name).reshape(-1, 4 * epochs)
     assert_uniform(sample.values, sample.weights, possible)
@@ -56,7 +62,12 @@ def test_weights_undo_any_tilt(name):
 
 @pytest.mark.parametrize(
     ("ordering", "epoch", "position", "size"),
-    [("reshuffle", 0, 2, 1), ("shuffle_once", 2, 1, 1), ("flip_flop", 1, 1, 2)],
+    [
+        ("reshuffle", 0, 2, 1),
+        ("shuffle_once", 2, 1, 1),
+        ("flip_flop", 1, 1, 2),
+        ("flip_flop", 1, 0, 3),
+    ],
 )
 def test_bases_have_the_conditional_law(ordering, epoch, position, size):
     place = Place.checked(ONES, 0.1, epoch, position, ordering=ordering, batch_size=size)
@@ -71,7 +82,7 @@ def test_bases_have_the_conditional_law(ordering, epoch, position, size):
 def test_weighted_twins_have_the_rest_of_the_law(ordering, epoch):
     place = Place.checked(ONES, 0.3, epoch, 3, ordering=ordering)
     families = Families(place, TrialRun(place.simulation, place.time, 0))
-    pairs, _ = families.draw(np.full(COUNT, 1), [slice(0, 2), slice(2, 3)], 0)
+    pairs = families.draw(np.full(COUNT, 1), [slice(0, 2), slice(2, 3)], 0).pairs
     orders = truth.all_orders(4, epoch + 1, ordering)
     x = truth.sgd(truth.linear("least_squares", ONES.X, ONES.y), 0.3, orders)[0][:, place.time, 0]
     for found, is_next in ((pairs.bases, True), (pairs.twins, False)):

@@ -21,7 +21,7 @@ from coupling_lab.coupling.observables import ITERATE, LOSS
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.coupling.upper import MOST_ATOMS, UpperBound
 from coupling_lab.errors import ResolutionError
-from coupling_lab.intervals import FEWEST_REPLICAS, Moments, unseen_share
+from coupling_lab.intervals import FEWEST_REPLICAS, LIGHT_TAIL, Moments, tail_index, unseen_share
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.theory.hypotheses import twins_stay_close
@@ -77,6 +77,12 @@ class Jumps:
             )
         return self.largest_move
 
+    def tail_index(self, sizes: Floats, apart: Floats, weights: Floats) -> Any:
+        """Of the pairs' `sizes`. Where jumps are allowed for, no pair lies further apart than
+        independent runs do, so a tail counts only if it shows in how far `apart` those lie too."""
+        index = tail_index(sizes, weights)
+        return np.minimum(index, tail_index(apart, weights)) if self.possible else index
+
 
 @dataclass(frozen=True)
 class Bracket:
@@ -87,6 +93,7 @@ class Bracket:
     lower_method: str
     upper_method: str
     replicas: int = 0
+    tail_index: float = 0.0
 
     @classmethod
     def zero(cls) -> "Bracket":
@@ -99,7 +106,8 @@ class Bracket:
 
     def fields(self) -> dict[str, Any]:
         """Those that it gives a CouplingDistance."""
-        return {**asdict(self), "sampling_error": self.sampling_error}
+        own = {name: value for name, value in asdict(self).items() if name != "tail_index"}
+        return {**own, "sampling_error": self.sampling_error}
 
     @property
     def error_ratio(self) -> float:
@@ -202,19 +210,23 @@ def _bracket(
     masses, fresh = np.concatenate([each.masses for each in scores]), slice(bounds.fitted, None)
     below = zip(bounds.below, np.hstack([each.below for each in scores]), strict=True)
     rivals = [(bound, row) for bound, row in below if p in bound.serves]
-    ends = []
+    lows = []
     for bound, row in rivals:  # choosing the best of several costs confidence, so they share it
         mean, limit, _ = Moments.of(row[fresh], masses[fresh]).limits(tail / len(rivals))
         root = 1 / bound.power
-        ends.append((max(limit, 0.0) ** root, max(mean, 0.0) ** root, bound.name))
-    least, shown, lower_method = max(ends, key=lambda end: end[0])
+        lows.append((max(limit, 0.0) ** root, max(mean, 0.0) ** root, bound.name))
+    least, shown, lower_method = max(lows, key=lambda end: end[0])
 
     index = [bound.p for bound in bounds.above].index(p)
-    costs = Moments.of(np.concatenate([each.above[index] for each in scores]), masses)
-    apart = spread(np.concatenate([each.distances for each in scores]), masses, p)
-    jump = jumps.size(apart, any(each.moved for each in scores), len(masses), tail)
-    cost, _, most = np.maximum(costs.limits(tail, (0.0, q * jump**p)), 0.0) ** (1 / p)
+    costs = np.concatenate([each.above[index] for each in scores])
+    distances = np.concatenate([each.distances for each in scores])
+    jump = jumps.size(spread(distances, masses, p), any(x.moved for x in scores), len(masses), tail)
+    heaviness = jumps.tail_index(costs, distances**p, masses)
+    limits = Moments.of(costs, masses, heaviness).limits(tail, (0.0, q * jump**p))
+    cost, _, most = np.maximum(limits, 0.0) ** (1 / p)
     upper_method = bounds.above[index].name + (", and jumps not seen" if jump else "")
+    if math.isinf(most):
+        upper_method = "none, as a few rare runs carry the cost"
 
     rounding = q ** (1 / p) * max(each.rounding for each in scores) if most else 0.0
     # Where both bounds are tight, noise can make the ends cross.
@@ -223,7 +235,8 @@ def _bracket(
         max(most, least) * _ROUNDED_UP + rounding,
     )
     gap, lower_method = float(max(cost - shown, 0.0)), lower_method if low else "none"
-    return Bracket(float(low), float(cost), float(high), gap, lower_method, upper_method)
+    ends = float(low), float(cost), float(high)
+    return Bracket(*ends, gap, lower_method, upper_method, tail_index=float(heaviness))
 
 
 def bracket_to_precision(
@@ -237,7 +250,8 @@ def bracket_to_precision(
     """`measure(replicas, tail, seed)` is one round.
 
     Stopping when an interval looks narrow favours intervals that are too narrow. So a trial only
-    sizes the first round, each round draws afresh, and all rounds share one tail.
+    sizes the first round, each round draws afresh, and all rounds share one tail. A sample whose
+    own tail looks heavy is not trusted to show its error.
     """
     size = min(trial_size, budget // 2)
     if size < FEWEST_REPLICAS:
@@ -246,9 +260,11 @@ def bracket_to_precision(
     while True:
         wanted = size * max(1.0, _OVERSHOOT * min(bracket.error_ratio / rtol, budget) ** 2)
         left = budget - spent
+        if bracket.tail_index > LIGHT_TAIL:
+            wanted = max(wanted, 4 * size)
         size = left if 2 * wanted > left else math.ceil(wanted)
         share = tail if size == left else _FIRST_SHARE * tail
         bracket = measure(size, share, seeds.derive(seed, "round", spent))
         spent, tail = spent + size, tail - share
-        if bracket.error_ratio <= rtol or spent == budget:
+        if (bracket.error_ratio <= rtol and bracket.tail_index <= LIGHT_TAIL) or spent == budget:
             return replace(bracket, replicas=spent)

@@ -4,6 +4,9 @@ The slots are cut into bands of equal mass under the slot law. In each band one 
 by that law and half by it times the row law of the row that the slot holds. The twin's share is
 1 / (slots × the chance of that pick), and its weight is that times the base's. The base is tilted
 like any run, which brings outliers both into the picked slots and just before them.
+
+One run is a base for every row that it has not used. Many rows can thus share their runs, and each
+pays only for its twins. A twin stops once it has rejoined its base.
 """
 
 from collections.abc import Callable, Iterator
@@ -16,94 +19,59 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
+from coupling_lab.coupling.bases import Bases, draw_bases, tilt_for_bases
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.kernels.editing import exchange_rows, pick_slots
-from coupling_lab.orderings.draws import prefixes, swap_into, taking_turns
 from coupling_lab.parallel import map_in_order
+from coupling_lab.sampling import effort
 from coupling_lab.sampling.rows import TrialRun
-from coupling_lab.sampling.slots import Memory
 from coupling_lab.sampling.tilt import Tilt, tilt_towards
+from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.loop import State
+from coupling_lab.simulation.loop import State, take
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS
 
 T = TypeVar("T")
 MOST_TWINS = 8
 _STEPS_FOR_A_TWIN = 4  # after fewer, a twin costs nearly as much as a new base, which tells more
 _FEWEST_FAMILIES = 128  # for limits on skewed costs; a small sample gets fewer twins in each
+_LEAST_UNIFORM = 0.1  # of the picks' law, so that no slot's share is far above 1
+_FIRST_STRETCH = 32  # steps until twins are first compared with their bases; then twice as many
+_REJOINED = 64 * ROUNDOFF  # of the base's size: rounding alone keeps two runs about so far apart
+_FEWEST_TO_SHARE = 8  # rows that a run serves
+# Runs that are drawn together fork at the earliest of their picks, so they should be few. But they
+# must have enough families to outweigh the calls from Python: this much work, or without a kernel
+# this many.
+_WORK_WORTH_A_CALL, _FAMILIES_WORTH_A_CALL = 2e7, 128
 
 
 @dataclass(frozen=True)
-class Bases:
-    """Runs about to start the first epoch in which twins differ. Orders are (epochs, runs, slots).
+class Drawn:
+    """A family for each of `components`, the row that each twin displaces, and the twins' steps."""
 
-    Those of a fresh epoch stop after the next row.
-    """
+    pairs: Pairs
+    components: Integers
+    displaced: Integers
+    steps: int
 
+
+@dataclass(frozen=True)
+class _Fork:
+    """One band's pick in each run, and the runs' state before the step at which twins start."""
+
+    step: int
     state: State
-    orders: Integers
-    weights: Floats
+    slots: Integers
+    shares: Floats
 
 
-def tilt_for_bases(place: Place, tilt: Tilt) -> Tilt:
-    """Without the slots that a fresh epoch has yet to use, which are never drawn."""
-    slots = tilt.slots.copy()
-    if place.is_fresh and place.epoch in tilt.epochs:
-        slots[-1, place.position :] = 0.0
-    return Tilt(place.simulation, tilt.epochs, slots, tilt.rows)
-
-
-def draw_bases(
-    place: Place, tilt: Tilt, components: Integers | None, count: int, seed: int
-) -> Bases:
-    """Tilted runs, of which run k has `components[k]` in its next batch. It may be None."""
-    simulation, n, runs = place.simulation, len(tilt.rows), range(count)
-    random = np.random.default_rng(seeds.derive(seed, "tilt"))
-    placements, first = tilt.placements(count, random), place.first_epoch
-    walk, densities = tilt.walk(seed, runs, placements, epochs=first)
-    walk.advance_to(first * simulation.steps)
-
-    stream, epochs = seeds.derive(seed, "shared"), np.arange(first, place.epoch + 1)
-    if place.is_fresh:
-        orders = prefixes(stream, runs, n, place.used + 1)[None]
-        placed, next_slots = placements.epochs == place.epoch, np.full(count, place.used)
-        # The other runs take turns with the rows in their first slot. At position 1 the sample
-        # then holds every atom of the law, which the lower end of W_2 needs.
-        turns = taking_turns(seeds.derive(seed, "turns"), count, n, n)
-        rows = np.where(placed, placements.rows, turns[np.cumsum(~placed) - 1])
-        swap_into(orders[0], placed * placements.slots, rows)
-    else:
-        drawn = simulation.ordering.draw_placed(stream, runs, epochs, n, placements)
-        orders = np.ascontiguousarray(drawn.swapaxes(0, 1))
-        next_slots = random.integers(place.used, simulation.edges[place.position + 1], size=count)
-    if components is not None:
-        exchange_rows(orders, components, orders[-1, runs, next_slots].astype(np.int64))
-    for epoch, order in zip(epochs.tolist(), orders, strict=True):
-        densities += tilt.density(epoch, order, components)
-    return Bases(walk.state, orders, tilt.weights(densities))
-
-
-def swap_law(place: Place) -> Floats:
-    """For each slot that the component may move to: how much that move matters. Others have 0."""
-    simulation, n = place.simulation, place.simulation.problem.n
-    epochs = range(place.first_epoch, place.epoch + 1)
-    memory, widths = Memory(simulation, epochs, [place.time]), np.diff(simulation.edges)
-    next_batch = slice(place.used, simulation.edges[place.position + 1])
-    # Any one draw shows which slots of the epochs hold the same row.
-    same = [np.arange(n)]
-    if not place.is_fresh:
-        same = list(simulation.ordering.draw(0, range(1), np.array(epochs), n)[0])
-    is_open = np.arange(n) < place.used if place.is_fresh else np.ones(n, dtype=bool)
-    is_open[next_batch] = False
-
-    law = is_open / is_open.sum()
-    for curvature in memory.curvatures:
-        by_row = np.zeros(n)
-        for order, effects in zip(same[::-1], memory.effects(curvature)[::-1], strict=False):
-            by_row[order[: simulation.edges[-1]]] += np.repeat(effects, widths)
-        by_slot = by_row[same[-1]]
-        change = np.abs(by_slot - by_slot[next_batch].mean()) * is_open
-        law += sum(sizes / sizes.sum() for sizes in (change, change**2) if sizes.any())
+def picking_law(place: Place, tilt: Tilt) -> Floats:
+    """The tilt's slot law, on the slots that the component may move to. What that law gives to
+    other slots belongs to long memories, for which all slots are alike, and is spread evenly."""
+    is_open = np.arange(len(tilt.rows)) < (place.used if place.is_fresh else np.inf)
+    is_open[place.used : place.simulation.edges[place.position + 1]] = False
+    law = tilt.slot_chances(place.first_epoch)[tilt.slots_in_first(place.epoch)] * is_open
+    law += max(1 - law.sum(), _LEAST_UNIFORM) * is_open / is_open.sum()
     return law / law.sum()
 
 
@@ -121,7 +89,10 @@ class Families:
         self.tilt = tilt_for_bases(
             place, tilt_towards(place.simulation, trial.row_law, [place.time])
         )
-        self.law = swap_law(place)
+        self.law = picking_law(place, self.tilt)
+        move = place.step_size * float(np.max(trial.gradient_norms))
+        # Two twins, each with the rounding of its gradients and of its steps.
+        self._noise = 4 * rounding(trial.largest_norm + move, place.steps_apart)
 
     def shape(self, pairs: int) -> tuple[int, int]:
         """The families, and the most twins in each, that make about so many pairs."""
@@ -129,62 +100,176 @@ class Families:
         twins = min(max(twins, 1), MOST_TWINS)
         return pairs // twins, twins
 
-    def _bands(self, twins: int) -> list[slice]:
+    def attempts(self, replicas: int, seed: int) -> Iterator[effort.Attempt]:
+        """A replica is two pairs, and costs about one run."""
+        simulation, time = self.place.simulation, self.place.time
+        affordable = effort.affordable_runs(simulation, time, effort.WORK_FOR_A_TAIL)
+        return effort.attempts(replicas, affordable, seed)
+
+    def bands(self, twins: int) -> list[slice]:
         size, mass = self.place.simulation.batch_size, np.cumsum(self.law)
         cuts = np.searchsorted(mass, np.arange(1, twins) / twins - 1e-9) // size * size
         cuts = np.unique([0, *cuts, np.flatnonzero(self.law)[-1] + 1])
         return [slice(*ends) for ends in pairwise(cuts.tolist()) if self.law[slice(*ends)].any()]
 
-    def draw(self, components: Integers, bands: list[slice], seed: int) -> tuple[Pairs, Integers]:
-        """A family for each of `components`, and the row that each twin displaces."""
-        place, count, random = self.place, len(components), np.random.default_rng(seed)
-        bases = draw_bases(place, self.tilt, components, count, seed)
-        state, orders, runs, now = bases.state, bases.orders, np.arange(count), 0
-        twins = np.empty((len(bands), *state[0].shape))
-        shares, displaced = np.empty((len(bands), count)), np.empty((len(bands), count), np.int64)
-        for index, band in enumerate(bands):
-            laws = self.law[band], self.tilt.rows
-            slots, chances = pick_slots(orders[-1], band.start, *laws, random.random(count))
-            shares[index] = 1 / (place.q * len(self.law) * chances)
-            displaced[index] = orders[-1, runs, slots]
+    def _run_bases(self, bases: Bases, bands: list[slice], seed: int) -> tuple[list[_Fork], Floats]:
+        """The forks on the bases' way, and their last iterates."""
+        place, random, forks = self.place, np.random.default_rng(seed), []
+        state, now = bases.state, 0
+        for band in bands:
+            laws, levels = (self.law[band], self.tilt.rows), random.random(len(bases.weights))
+            slots, chances = pick_slots(bases.orders[-1], band.start, *laws, levels)
+            step = int(slots.min()) // place.simulation.batch_size if place.is_fresh else 0
+            state, now = place.advance(state, bases.orders, now, step), step
+            shares = 1 / (place.q * len(self.law) * chances)
+            forks.append(_Fork(step, tuple(part.copy() for part in state), slots, shares))
+        return forks, place.advance(state, bases.orders, now, place.steps_apart)[0]
 
-            fork = band.start // place.simulation.batch_size if place.is_fresh else 0
-            state, now = place.advance(state, orders, now, fork), fork
-            exchange_rows(orders, components, displaced[index])
-            copy = tuple(part.copy() for part in state)
-            twins[index] = place.advance(copy, orders, fork, place.steps_apart)[0]
-            exchange_rows(orders, components, displaced[index])  # back to the base's
-        ends = place.advance(state, orders, now, place.steps_apart)[0]
-        return self._observed(ends[None], twins, bases.weights * shares), displaced
+    def _run_twins(
+        self,
+        bases: Bases,
+        ends: Floats,
+        fork: _Fork,
+        runs: Integers,
+        components: Integers,
+        negligible: float,
+    ) -> tuple[Floats, int]:
+        """The last iterates of twins of those `runs`, and the steps that they took.
+
+        Where runs are shared, they go along once more, for their twins to be compared with. A twin
+        that has rejoined its base stops, and keeps its gap to the end.
+        """
+        place, last, begin, steps = self.place, self.place.steps_apart, fork.step, 0
+        displaced = bases.orders[-1, runs, fork.slots[runs]].astype(np.int64)
+        beside = np.arange(len(ends) if len(runs) >= 2 * len(ends) else 0)
+        swapped = int(fork.slots.max()) // place.simulation.batch_size + 1
+        found, live = np.empty((len(runs), ends.shape[1])), np.arange(len(runs))
+        state, stretch = take(fork.state, np.append(runs, beside)), _FIRST_STRETCH
+
+        def edit(slots: Integers) -> Integers:
+            own = slots[np.append(runs[live], beside)]
+            if begin < swapped:
+                exchange_rows(own[None], components[live], displaced[live])
+            return own
+
+        while len(live):
+            end = max(begin, swapped) + stretch if len(beside) else last
+            end = last if end + stretch > last else end
+            state = place.advance(state, bases.orders, begin, end, edit=edit)
+            steps += len(live) * (end - begin)
+            if end == last:
+                found[live] = state[0][: len(live)]
+                break
+            gaps, has_rejoined = _compared(state, len(live) + runs[live], negligible)
+            if has_rejoined.any():
+                stopped, live = live[has_rejoined], live[~has_rejoined]
+                found[stopped] = ends[runs[stopped]] + gaps[has_rejoined]
+                state = take(state, np.flatnonzero(np.append(~has_rejoined, beside >= 0)))
+            begin, stretch = end, 2 * stretch
+        return found, steps
+
+    def _families(
+        self,
+        bases: Bases,
+        bands: list[slice],
+        runs: Integers,
+        components: Integers,
+        seed: int,
+        negligible: float = 0.0,
+    ) -> Iterator[Drawn]:
+        """Family k has the base `runs[k]` and the row `components[k]`. They come in blocks."""
+        forks, ends = self._run_bases(bases, bands, seed)
+        size = max(self._families_in_a_chunk(len(bands)), len(ends), CHUNK_ELEMENTS // ends.size)
+        for block in (slice(start, start + size) for start in range(0, len(runs), size)):
+            own, rows = runs[block], components[block]
+            ran = [self._run_twins(bases, ends, fork, own, rows, negligible) for fork in forks]
+            weights = bases.weights[own] * np.array([fork.shares[own] for fork in forks])
+            pairs = self._observed(ends[own][None], np.array([x for x, _ in ran]), weights)
+            displaced = np.array([bases.orders[-1, own, fork.slots[own]] for fork in forks])
+            yield Drawn(pairs, rows, displaced.astype(np.int64), sum(steps for _, steps in ran))
 
     def _observed(self, bases: Floats, twins: Floats, weights: Floats) -> Pairs:
-        move = self.place.step_size * float(np.max(self.trial.gradient_norms))
-        # Two twins, each with the rounding of its gradients and of its steps.
-        noise = 4 * rounding(self.trial.largest_norm + move, self.place.steps_apart)
-        pairs = Pairs(bases, twins, weights, noise)
+        pairs = Pairs(bases, twins, weights, self._noise)
         if self.observe is None:
             return pairs
         bases, twins = (np.array([self.observe(x) for x in runs]) for runs in (bases, twins))
         stretch = row_norms(twins - bases).max() / (row_norms(pairs.moves).max() or 1.0)
-        return Pairs(bases, twins, weights, noise * stretch + 4 * ROUNDOFF * row_norms(bases).max())
+        noise = self._noise * stretch + 4 * ROUNDOFF * row_norms(bases).max()
+        return Pairs(bases, twins, weights, noise)
+
+    def _families_in_a_chunk(self, twins: int) -> int:
+        place, problem = self.place, self.place.simulation.problem
+        slots = place.used if place.time == place.position else problem.n * len(place.step_sizes)
+        size = max(CHUNK_ELEMENTS // ((twins + 1) * problem.d + slots // 4), 1)
+        return 1 << (size.bit_length() - 1)
+
+    def draw(self, components: Integers, bands: list[slice], seed: int) -> Drawn:
+        """A family with a base of its own for each of `components`."""
+        bases = draw_bases(self.place, self.tilt, components, len(components), seed)
+        return next(self._families(bases, bands, np.arange(len(components)), components, seed))
 
     def map(
-        self,
-        function: Callable[[Pairs, Integers, Integers], T],
-        components: Integers,
-        twins: int,
-        seed: int,
+        self, function: Callable[[Drawn], T], components: Integers, twins: int, seed: int
     ) -> Iterator[T]:
-        """`function(pairs, components, displaced)` for a few families at a time, in order."""
-        place, problem, bands = self.place, self.place.simulation.problem, self._bands(twins)
-        slots = place.used if place.time == place.position else problem.n * len(place.step_sizes)
-        size = max(CHUNK_ELEMENTS // ((len(bands) + 1) * problem.d + slots // 4), 1)
+        """`function` of a few independent families at a time, in the order of `components`."""
+        bands = self.bands(twins)
         # A quarter at most: that is what the lower end is fitted to, and threads need work.
-        size = min(1 << (size.bit_length() - 1), -(-len(components) // 4))
+        size = min(self._families_in_a_chunk(len(bands)), -(-len(components) // 4))
 
         def chunk(start: int) -> T:
-            own = components[start : start + size]
-            pairs, displaced = self.draw(own, bands, seeds.derive(seed, "families", start))
-            return function(pairs, own, displaced)
+            own_seed = seeds.derive(seed, "families", start)
+            return function(self.draw(components[start : start + size], bands, own_seed))
 
         return map_in_order(chunk, range(0, len(components), size))
+
+    def rows_served(self, rows: int) -> float:
+        """By one run, of so many that are asked for."""
+        served = rows * (1 - self.place.q)
+        return served if self.place.is_fresh and served >= _FEWEST_TO_SHARE else 1.0
+
+    def map_rows(
+        self,
+        function: Callable[[Drawn], T],
+        rows: Integers,
+        count: int,
+        twins: int,
+        seed: int,
+        negligible: float = 0.0,
+    ) -> Iterator[T]:
+        """`function` of about `count` families for each of `rows`, a few at a time.
+
+        One row's families are independent, but different rows share runs. A twin may stop once its
+        gap is `negligible`, which is only for steps that can't widen it again.
+        """
+        place, simulation, served = self.place, self.place.simulation, self.rows_served(len(rows))
+        if served == 1:
+            yield from self.map(function, np.tile(rows, count), twins, seed)
+            return
+        bands, total = self.bands(twins), int(np.ceil(count / (1 - place.q)))
+        families = _WORK_WORTH_A_CALL / simulation.work(place.position)
+        if not has_kernel(simulation.problem, simulation.optimizer):
+            families = _FAMILIES_WORTH_A_CALL
+        size = max(int(min(families, self._families_in_a_chunk(len(bands))) / served), 1)
+
+        def chunk(start: int) -> list[T]:
+            own_seed = seeds.derive(seed, "families", start)
+            bases = draw_bases(place, self.tilt, None, min(size, total - start), own_seed)
+            is_unused = np.ones((len(bases.weights), simulation.problem.n), dtype=bool)
+            np.put_along_axis(is_unused, bases.orders[0, :, : place.used], False, axis=1)
+            runs, index = np.nonzero(is_unused[:, rows])
+            drawn = self._families(bases, bands, runs, rows[index], own_seed, negligible)
+            return list(map(function, drawn))
+
+        for found in map_in_order(chunk, range(0, total, size)):
+            yield from found
+
+
+def _compared(state: State, bases: Integers, negligible: float) -> tuple[Floats, np.ndarray]:
+    """The first replicas' gaps in x from the replicas `bases`, and which of them have rejoined."""
+    count, bases = len(bases), bases[:1] if bases[0] == bases[-1] else bases
+    gaps = state[0][:count] - state[0][bases]
+    has_rejoined = row_norms(gaps) <= np.maximum(_REJOINED * row_norms(state[0][bases]), negligible)
+    for part in state[1:]:  # a user's optimiser may keep arrays of any shape and type
+        flat = np.asarray(part, dtype=float).reshape(len(part), -1)
+        has_rejoined &= row_norms(flat[:count] - flat[bases]) <= _REJOINED * row_norms(flat[bases])
+    return gaps, has_rejoined

@@ -6,7 +6,6 @@ the twin sits at a slot whose chance is known.
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,13 +13,13 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.coupling.bases import draw_bases, tilt_for_bases
 from coupling_lab.coupling.bracket import Jumps, spread
-from coupling_lab.coupling.families import draw_bases, tilt_for_bases
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import Moments
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
-from coupling_lab.sampling.slots import Memory
+from coupling_lab.sampling.slots import Stretch, growing_laws
 from coupling_lab.sampling.tilt import draw_from_each, tilt_towards_each
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.loop import Steps
@@ -37,27 +36,7 @@ class Cells(NamedTuple):
     joint_lower: Floats
     pair_cost: Floats
     upper: Floats
-
-
-class Stretch(NamedTuple):
-    """The steps between two positions. Each law has weights for the new slots, and a decay."""
-
-    begin: int
-    end: int
-    weights: Floats
-    decay: Floats
-
-
-def _stretches(last: Place, positions: Integers) -> Iterator[Stretch]:
-    memory = Memory(last.simulation, range(last.epoch, last.epoch + 1), [last.time])
-    laws = [(0.0, 0), *((c, power) for c in memory.curvatures for power in (1, 2))]
-    curvatures, powers = np.transpose(laws)[..., None]
-    at_once, later = memory.effects(0.0)[0], memory.later[0]
-    for begin, end in pairwise([0, *positions.tolist()]):
-        effects = at_once[begin:end] * np.exp(-curvatures * (later[begin:end] - later[end - 1]))
-        weights = np.repeat(np.maximum(effects**powers, 1e-200), last.simulation.batch_size, axis=1)
-        decay = np.exp(-curvatures * powers * memory.step_sizes[0, begin:end].sum())
-        yield Stretch(begin, end, weights, decay)
+    tail_index: Floats
 
 
 class Reservoir:
@@ -102,7 +81,7 @@ class Forks:
         self.trial, self.replicas = trial, replicas
         times = epoch * simulation.steps + tilted
         self.tilt = tilt_for_bases(self.last, tilt_towards_each(simulation, trial.row_law, times))
-        self.stretches = list(_stretches(self.last, positions))
+        self.stretches = list(growing_laws(simulation, epoch, positions))
         slots = simulation.problem.n if epoch else self.last.used
         self._numbers_in_a_run = simulation.problem.d + slots // 16
 
@@ -126,11 +105,11 @@ class Forks:
             yield x[:count], x[count:] - x[:count], bases.weights * shares
 
     def _sample(self, components: Integers, p: int, jumps: Jumps, seed: int) -> tuple[Floats, ...]:
-        """Each pair's shift, length and weight, as (replicas, positions, components). Then the
-        spread of the bases at each position."""
+        """Each pair's shift, length and weight, and how far its base lies from an ordinary one, as
+        (replicas, positions, components). Then the spread of the bases at each position."""
         shape, fitted = (len(self.positions), len(components)), self.replicas // 4
         directions, spreads = np.zeros((*shape, self.simulation.problem.d)), np.zeros(shape[0])
-        shifts, lengths, all_weights = np.zeros((3, self.replicas, *shape))
+        shifts, lengths, all_weights, distances = np.zeros((4, self.replicas, *shape))
         size = max(1, CHUNK_ELEMENTS // (len(components) * self._numbers_in_a_run))
         for start in range(0, self.replicas, size):
             count, fitting = min(size, self.replicas - start), max(fitted - start, 0)
@@ -140,16 +119,18 @@ class Forks:
                 if jumps.possible or not length.any():
                     apart = row_norms(bases - bases[weights.argmax()])
                     spreads[index] = max(spreads[index], spread(apart, weights, p))
+                    distances[part] = apart.reshape(count, -1)
                 moves, weights = moves.reshape(count, shape[1], -1), weights.reshape(count, -1)
                 directions[index] += np.einsum("kcj,kc->cj", moves[:fitting], weights[:fitting])
                 shifts[part] = np.einsum("kcj,cj->kc", moves, directions[index])
                 lengths[part], all_weights[part] = length.reshape(count, -1), weights
-        return shifts / np.maximum(row_norms(directions), 1e-300), lengths, all_weights, spreads
+        shifts /= np.maximum(row_norms(directions), 1e-300)
+        return shifts, lengths, all_weights, distances, spreads
 
     def _cells(
         self, components: Integers, p: int, tails: tuple[float, float], jumps: Jumps, seed: int
     ) -> Cells:
-        shifts, lengths, weights, spreads = self._sample(components, p, jumps, seed)
+        shifts, lengths, weights, distances, spreads = self._sample(components, p, jumps, seed)
         simulation, fresh = self.simulation, slice(self.replicas // 4, None)
         unit = self.last.step_size * (simulation.guard.typical_gradient or 1.0)
         noise = 4 * rounding(self.trial.largest_norm + unit, self.last.position)
@@ -159,9 +140,12 @@ class Forks:
         lower, joint = (q * np.maximum(shift.limits(tail)[1] - noise, 0.0) for tail in tails)
         seen = zip(spreads, lengths.max(axis=(0, 2)) > 0, strict=True)
         jump = np.array([[jumps.size(*each, self.replicas, tails[0])] for each in seen])
-        cost, _, upper = Moments.of(lengths**p, weights).limits(tails[0], (0.0, jump**p))
+        # The cells of a position share their tail, and their mean index has far less noise.
+        index = jumps.tail_index(lengths**p, distances**p, weights)
+        index = np.broadcast_to(index.mean(axis=1)[:, None], index.shape)
+        cost, _, upper = Moments.of(lengths**p, weights, index).limits(tails[0], (0.0, jump**p))
         upper = q ** (1 / p) * (upper ** (1 / p) + noise * (upper > 0))
-        return Cells(q * shift.mean, lower, joint, (q * cost) ** (1 / p), upper)
+        return Cells(q * shift.mean, lower, joint, (q * cost) ** (1 / p), upper, index)
 
     def measure(
         self, components: Integers, p: int, tails: tuple[float, float], jumps: Jumps, seed: int

@@ -13,7 +13,7 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.coupling.families import draw_bases, tilt_for_bases
+from coupling_lab.coupling.bases import draw_bases, tilt_for_bases
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import Moments
 from coupling_lab.parallel import map_in_order

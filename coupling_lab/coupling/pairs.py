@@ -9,7 +9,7 @@ that the component lies in such a slot,
 and the base's law is the conditional one. A family is the pairs that share one random draw.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -155,13 +155,21 @@ class Place:
         self.simulation.guard.require_resolved(taken.max(), largest_norm, self.steps_apart)
 
     def advance(
-        self, state: State, orders: Integers, begin: int, end: int, observed: bool = True
+        self,
+        state: State,
+        orders: Integers,
+        begin: int,
+        end: int,
+        observed: bool = True,
+        edit: Callable[[Integers], Integers] = lambda slots: slots,
     ) -> State:
-        """Take those of the `steps_apart`. `orders` is (epochs, replicas, slots)."""
+        """Take those of the `steps_apart`. `orders` is (epochs, runs, slots), and `edit` turns the
+        slots that the steps use into those of the state's replicas."""
         simulation, steps = self.simulation, self.simulation.steps
         source = None if observed else simulation.problem  # only the default one counts for G
         for index in range(begin // steps, -(-end // steps)):
             first, stop = max(begin - index * steps, 0), min(end - index * steps, steps)
             edges, sizes = simulation.edges[first : stop + 1], self.step_sizes[index, first:stop]
-            state = simulation.advance(state, Steps(orders[index], edges, sizes), source=source)
+            slots = edit(orders[index, :, edges[0] : edges[-1]])
+            state = simulation.advance(state, Steps(slots, edges - edges[0], sizes), source=source)
         return state

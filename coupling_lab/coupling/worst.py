@@ -1,11 +1,13 @@
 """The search for the row whose conditioning moves the iterate most.
 
 Every row gets an upper limit. The largest of them can be too low only if the truly worst row's own
-limit is, so the number of rows costs no confidence. Families then go to the rows whose limits still
-pass the leader's cost, in rounds of fewer rows and more families, each drawn afresh.
+limit is, so the number of rows costs no confidence, and the rows may share their runs. A row is in
+doubt while its limit passes the leader's cost. Those rows get families, in rounds of fewer rows and
+more families, each drawn afresh.
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,72 +15,136 @@ from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.bracket import Jumps, spread
-from coupling_lab.coupling.families import Families
-from coupling_lab.coupling.pairs import Pairs
+from coupling_lab.coupling.families import Drawn, Families
 from coupling_lab.coupling.upper import pair_costs
 from coupling_lab.errors import TooLargeError
-from coupling_lab.intervals import FEWEST_REPLICAS, Moments
+from coupling_lab.intervals import FEWEST_REPLICAS, Limits, Moments
+from coupling_lab.simulation.accelerators import has_kernel
 
 _NARROWING = 4  # each round has this many times fewer rows, and twice the families for each
-_FINALISTS = 4
-_TWINS = 4
-_CHEAP_WORK = 4e8  # within this, every row that is in doubt gets families of its own
-_MOST_STEPS_WITHOUT_BOUND = 2e9
+_FINALISTS, _TWINS, _USUAL_REPLICAS = 4, 4, 4096
+_FAR = 1.3  # times the leader's cost: a row with a higher limit widens the interval visibly
+_NEGLIGIBLE = 0.05  # of the leader's cost: the most that stopping twins early adds to a row's
+_CHEAP_WORK = 4e8  # within this, every row that is in doubt gets families
+_MOST_WORK, _MOST_WORK_WITHOUT_A_KERNEL = 3e11, 2e10  # for the rows far above the leader
+_MOST_STEPS_WITHOUT_BOUND = 6e9
+_TRIAL_ROWS, _TRIAL_FAMILIES = 16, 2  # that show how soon twins rejoin
 
 
-def _costs(
-    families: Families, rows: Integers, count: int, p: int, tail: float, jumps: Jumps, seed: int
-) -> tuple[Floats, Floats]:
-    """The pairs' cost of each row, from `count` families, and its upper limit."""
-    q, first = families.place.q, families.trial.points[-1]
+@dataclass(frozen=True)
+class WorstRow:
+    """The leader, and the limits on the pairs' cost of the other row whose upper one is highest."""
 
-    def score(pairs: Pairs, *_: Integers) -> Floats:
-        distances = row_norms(pairs.bases[0] - first)
-        return np.array(
-            [pair_costs(pairs, q, p), pairs.masses, distances, 0 * distances + pairs.rounding]
+    row: int
+    rival_lower: float
+    rival_upper: float
+
+
+class Search:
+    """`bounds` holds the rows' local bounds, or NaN where they have none."""
+
+    def __init__(self, families: Families, p: int, bounds: Floats, jumps: Jumps) -> None:
+        self.families, self.p, self.jumps = families, p, jumps
+        self.place, self.bounds = families.place, np.nan_to_num(bounds, nan=np.inf)
+
+    def _negligible(self, leading: float) -> float:
+        """Where no step widens a gap, a twin's present gap bounds its last one."""
+        can_widen = self.jumps.possible or not self.place.simulation.is_plain
+        return 0.0 if can_widen else _NEGLIGIBLE * leading / self.place.q ** (1 / self.p)
+
+    def _costs(self, rows: Integers, count: int, tail: float, leading: float, seed: int) -> Limits:
+        """The pairs' cost of each of the rising `rows`, with its limits."""
+        q, p, ordinary = self.place.q, self.p, self.families.trial.points[-1]
+
+        def score(drawn: Drawn) -> tuple[Integers, Floats, Floats, float, float]:
+            pairs, columns = drawn.pairs, np.searchsorted(rows, drawn.components)
+            apart = spread(row_norms(pairs.bases[0] - ordinary), pairs.masses, p)
+            return columns, pair_costs(pairs, q, p), pairs.masses, apart, pairs.rounding
+
+        how = rows, count, _TWINS, seed, self._negligible(leading)
+        *scores, apart, rounding = zip(*self.families.map_rows(score, *how), strict=True)
+        columns, costs, masses = map(np.concatenate, scores)
+        jump = self.jumps.size(max(apart), costs.any(), count, tail)
+        # Shared runs give the rows unequal numbers of families, so rows of each number go together.
+        counts, by_row = (
+            np.bincount(columns, minlength=len(rows)),
+            np.argsort(columns, kind="stable"),
         )
+        starts, limits = np.cumsum(counts) - counts, np.zeros((3, len(rows)))
+        limits[2] = np.inf
+        for number in np.unique(counts[counts >= 2]):
+            own = by_row[starts[counts == number] + np.arange(number)[:, None]]
+            moments = Moments.of(costs[own], masses[own])
+            limits[:, counts == number] = moments.limits(tail, (0.0, q * jump**p))
+        cost, lower, upper = np.maximum(limits, 0.0) ** (1 / p)
+        return cost, lower, upper + q ** (1 / p) * max(rounding) * (upper > 0)
 
-    scores = np.hstack(list(families.map(score, np.tile(rows, count), _TWINS, seed)))
-    costs, masses, distances, rounding = scores.reshape(4, count, len(rows))
-    jump = jumps.size(spread(distances, masses, p), costs.any(), count, tail)
-    cost, _, upper = Moments.of(costs, masses).limits(tail, (0.0, q * jump**p))
-    return cost ** (1 / p), upper ** (1 / p) + q ** (1 / p) * rounding.max() * (upper > 0)
+    def _steps_of_a_row(self, ranked: Integers, leading: float, seed: int) -> float:
+        """In the first round. A few families show how long the twins of these rows last."""
+        families, place = self.families, self.place
+        some = np.sort(ranked[: math.ceil(_TRIAL_ROWS / (1 - place.q)) if place.is_fresh else 1])
+        how = some, _TRIAL_FAMILIES, _TWINS, seed, self._negligible(leading)
+        found = families.map_rows(lambda drawn: (drawn.steps, len(drawn.pairs)), *how)
+        steps, count = np.sum(list(found), axis=0)
+        return FEWEST_REPLICAS * (steps / count + place.time / families.rows_served(len(ranked)))
+
+    def _rows_to_try(self, uppers: Floats, leading: float, replicas: int, seed: int) -> int:
+        """All that are cheap, and all that lie far above the leader, if those can be afforded."""
+        simulation, ranked = self.place.simulation, np.argsort(-uppers, kind="stable")
+        cheap = _CHEAP_WORK / FEWEST_REPLICAS / simulation.work(self.place.time)
+        cheap, far = max(int(cheap), replicas // 32), np.count_nonzero(uppers > _FAR * leading)
+        if far <= cheap:
+            return cheap
+        steps = self._steps_of_a_row(ranked[:far], leading, seed)
+        if np.isinf(uppers[ranked[0]]):
+            if far * steps > _MOST_STEPS_WITHOUT_BOUND:
+                raise TooLargeError(
+                    f'component="worst" would take {far * steps:.1g} steps. Each of the '
+                    f"{len(uppers):,} rows needs pairs, since only plain SGD with a known, finite "
+                    "L, in a fresh order, has a local bound to rule rows out. Name a component, "
+                    "such as one of coupling_map's top_rows(), or use an earlier position."
+                )
+            return far
+        is_fast = has_kernel(simulation.problem, simulation.optimizer)
+        work = (_MOST_WORK if is_fast else _MOST_WORK_WITHOUT_A_KERNEL) * _effort(replicas)
+        affordable = max(int(work / steps / simulation.work(1)), cheap)
+        if affordable >= far:
+            return far
+        # The first row that is left out sets the upper end, so a part may gain nothing.
+        return affordable if 2 * uppers[ranked[affordable]] < uppers[ranked[cheap]] else cheap
+
+    def worst_row(self, replicas: int, tail: float, seed: int) -> WorstRow:
+        n, uppers, lowers = len(self.bounds), self.bounds.copy(), np.zeros(len(self.bounds))
+        leader, leading, effort = int(self.families.tilt.rows.argmax()), 0.0, _effort(replicas)
+        most_rounds = 2 + _narrowings(n * effort)
+
+        def play(index: int, size: int, count: int) -> None:
+            nonlocal leader, leading
+            ranked = np.lexsort((-self.families.tilt.rows, -uppers))[: max(size, _FINALISTS)]
+            rows = np.union1d(ranked[uppers[ranked] >= leading], [leader])
+            if index > 1:  # a few rows can afford more
+                count = max(count, replicas // (4 * max(len(rows), _FINALISTS)))
+            own_seed = seeds.derive(seed, "worst", self.p, index)
+            costs, lower, upper = self._costs(rows, count, tail / most_rounds, leading, own_seed)
+            lowers[rows], uppers[rows] = lower, np.minimum(uppers[rows], upper)
+            leader, leading = int(rows[costs.argmax()]), float(costs.max())
+
+        play(0, _FINALISTS, FEWEST_REPLICAS)  # for a first leader, whose cost rules most rows out
+        size = min(self._rows_to_try(uppers, leading, replicas, seed), n)
+        narrowings = _narrowings(size * effort)
+        play(1, size, FEWEST_REPLICAS)
+        for k in range(1, narrowings + 1):
+            count = FEWEST_REPLICAS * 2**k if k < narrowings else FEWEST_REPLICAS
+            play(k + 1, min(-(-size * effort // _NARROWING**k), size), count)
+        uppers[leader] = 0.0
+        rival = uppers.argmax()
+        return WorstRow(leader, float(min(lowers[rival], uppers[rival])), float(uppers[rival]))
 
 
-def worst_row(
-    families: Families, p: int, bounds: Floats, replicas: int, tail: float, jumps: Jumps, seed: int
-) -> tuple[int, Floats]:
-    """The row, and every row's upper limit. `bounds` holds their local bounds, or NaN.
+def _effort(replicas: int) -> int:
+    return max(replicas // _USUAL_REPLICAS, 1)
 
-    With them, families go to a limited number of rows, so the cost is linear in n. Without, every
-    row needs its own.
-    """
-    place, n, uppers = families.place, len(bounds), np.nan_to_num(bounds, nan=np.inf)
-    rows_at_most = max(
-        replicas // 32, int(_CHEAP_WORK / FEWEST_REPLICAS / place.simulation.work(place.time))
-    )
-    if np.isinf(uppers).any():
-        rows_at_most = n
-        if n * FEWEST_REPLICAS * place.time > _MOST_STEPS_WITHOUT_BOUND:
-            raise TooLargeError(
-                f'component="worst" would need pairs for each of the {n:,} rows, since only plain '
-                "SGD with a known, finite L, in a fresh order, has a local bound to rule rows out. "
-                "Name a component, such as one of coupling_map's top_rows(), or use an earlier "
-                "position."
-            )
-    rows_at_most = min(max(rows_at_most, _FINALISTS), n)
-    narrowings = max(math.ceil(math.log(rows_at_most / _FINALISTS, _NARROWING)), 0)
-    rounds = [(_FINALISTS, FEWEST_REPLICAS)]  # for a first leader, whose cost rules most rows out
-    for k in range(narrowings):
-        rounds.append((-(-rows_at_most // _NARROWING**k), FEWEST_REPLICAS * 2**k))
-    rounds.append((_FINALISTS, max(replicas // 16, FEWEST_REPLICAS)))
 
-    leader, leading = 0, 0.0
-    for index, (size, count) in enumerate(rounds):
-        ranked = np.argsort(-uppers, kind="stable")[:size]
-        rows = np.union1d(ranked[uppers[ranked] >= leading], [leader])
-        own_seed = seeds.derive(seed, "worst", p, index)
-        costs, limits = _costs(families, rows, count, p, tail / len(rounds), jumps, own_seed)
-        uppers[rows] = np.minimum(uppers[rows], limits)
-        leader, leading = int(rows[costs.argmax()]), float(costs.max())
-    return leader, uppers
+def _narrowings(rows: int) -> int:
+    """Until only the finalists are left."""
+    return max(math.ceil(math.log(rows / _FINALISTS, _NARROWING)), 1)

@@ -32,17 +32,22 @@ def places_of(orders: Integers, rows: Integers) -> Integers:
 
 @compiled
 def summed_scores(orders: Integers, by_slot: Floats, by_row: Floats) -> Floats:
-    """For each order: the sum over its slots of by_slot[slot] × by_row[the row in it]."""
-    sums, last = np.zeros(len(orders)), len(orders) - 1
-    for k in range(0, len(orders), 4):  # four at a time, since each sum waits for its last term
-        four = k, min(k + 1, last), min(k + 2, last), min(k + 3, last)
-        a = b = c = d = 0.0
-        for slot in range(orders.shape[1]):
-            a += by_slot[slot] * by_row[np.uint32(orders[four[0], slot])]
-            b += by_slot[slot] * by_row[np.uint32(orders[four[1], slot])]
-            c += by_slot[slot] * by_row[np.uint32(orders[four[2], slot])]
-            d += by_slot[slot] * by_row[np.uint32(orders[four[3], slot])]
-        sums[four[0]], sums[four[1]], sums[four[2]], sums[four[3]] = a, b, c, d
+    """With t = by_slot[slot] × by_row[the row in it], each order's sums over its slots of t, t²,
+    t × by_slot and t × by_row. They are shaped (4, orders)."""
+    sums = np.empty((4, len(orders)))
+    first = 0
+    while first < orders.shape[1] and not by_slot[first]:
+        first += 1
+    for k in range(len(orders)):
+        plain = squares = with_slots = with_rows = 0.0
+        for slot in range(np.uint64(first), np.uint64(orders.shape[1])):
+            of_slot, of_row = by_slot[slot], by_row[np.uint32(orders[k, slot])]
+            t = of_slot * of_row
+            plain += t
+            squares += t * t
+            with_slots += t * of_slot
+            with_rows += t * of_row
+        sums[0, k], sums[1, k], sums[2, k], sums[3, k] = plain, squares, with_slots, with_rows
     return sums
 
 

@@ -14,8 +14,8 @@ from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.coupling.bracket import Jumps, spread
-from coupling_lab.coupling.families import Families
-from coupling_lab.coupling.pairs import Pairs, Place
+from coupling_lab.coupling.families import Drawn, Families
+from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import Moments, PowerSums, estimate
 from coupling_lab.measurements.distance import repeat_lines
 from coupling_lab.measurements.options import SampleOptions
@@ -28,7 +28,7 @@ from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.tilt import TILTED, draw_from
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
-from coupling_lab.theory import bounds
+from coupling_lab.theory import bounds, hypotheses
 from coupling_lab.theory.premises import (
     BoundedResult,
     GradientBound,
@@ -107,8 +107,9 @@ class _Found(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    """For each family: the fall of the loss, the move's length and its shift. Then the falls of the
-    gradient, and the most by which loss, x and gradient differ between independent runs."""
+    """For each family: the fall of the loss, the move's length, its shift, and its base's distance
+    from an ordinary run. Then the falls of the gradient, and the most by which loss, x and gradient
+    differ between independent runs."""
 
     scalars: Floats
     masses: Floats
@@ -124,11 +125,11 @@ def _falls(problem: Problem, rows: Integers, base: Floats, twin: Floats) -> tupl
     return -rise, before - problem.gradient(twin, rows)
 
 
-def _sample(families: Families, options: SampleOptions, unit: float, jumps: Jumps) -> _Sample:
+def _sample(families: Families, replicas: int, seed: int, unit: float, jumps: Jumps) -> _Sample:
     place, trial, problem = families.place, families.trial, families.place.simulation.problem
-    count, twins = families.shape(2 * options.replicas)
+    count, twins = families.shape(2 * replicas)
     chances = TILTED * trial.row_law + (1 - TILTED) / problem.n
-    drawn = draw_from(chances, count, np.random.default_rng(seeds.derive(options.seed, "rows")))
+    chosen = draw_from(chances, count, np.random.default_rng(seeds.derive(seed, "rows")))
     reference = trial.points[-1 if place.epoch else 0]
     mean_gradient = problem.full_gradient(reference)
 
@@ -140,7 +141,8 @@ def _sample(families: Families, options: SampleOptions, unit: float, jumps: Jump
         )
         return np.array([loss, row_norms(twin - base), shift]), gradient
 
-    def measure(pairs: Pairs, components: Integers, displaced: Integers) -> _Sample:
+    def measure(drawn: Drawn) -> _Sample:
+        pairs, components, displaced = drawn.pairs, drawn.components, drawn.displaced
         base, weights = pairs.bases[0], pairs.weights / (problem.n * chances[components])
         scalars, gradients = np.zeros((3, len(base))), np.zeros(base.shape)
         for twin, rows, weight in zip(pairs.twins, displaced, weights, strict=True):
@@ -154,11 +156,10 @@ def _sample(families: Families, options: SampleOptions, unit: float, jumps: Jump
             loss, gradient = _falls(problem, components, base, other)
             apart = np.abs(loss), row_norms(other - base), row_norms(gradient)
             spreads = np.array([spread(each, masses, 1) for each in apart])
-        return _Sample(
-            scalars / masses, masses, PowerSums.of(gradients / unit), spreads, pairs.rounding
-        )
+        scalars = np.vstack([scalars / masses, row_norms(base - trial.points[-1])])
+        return _Sample(scalars, masses, PowerSums.of(gradients / unit), spreads, pairs.rounding)
 
-    chunks = families.map(measure, drawn, twins, options.seed)
+    chunks = families.map(measure, chosen, twins, seed)
     joined = next(chunks)
     for chunk in chunks:  # one at a time, since each holds several vectors
         joined = _Sample(
@@ -185,7 +186,14 @@ def _norm(moments: Moments, tail: float, jump: float, noise: float) -> Estimate:
 def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
     problem, q, tail = place.simulation.problem, place.q, options.tail
     unit, jumps = place.simulation.guard.typical_gradient or 1.0, Jumps.at(place, trial)
-    sample = _sample(Families(place, trial), options, unit, jumps)
+    families = Families(place, trial)
+    for attempt in families.attempts(options.replicas, options.seed):
+        sample = _sample(families, attempt.count, attempt.seed, unit, jumps)
+        falls, moves, _, distances = sample.scalars
+        of_losses = jumps.tail_index(falls, distances**2, sample.masses)
+        of_moves = jumps.tail_index(moves, distances, sample.masses)
+        if max(of_losses, of_moves) <= attempt.light:
+            break
     G, (loss_jump, apart, gradient_jump) = longest_gradient(trial), sample.spreads
     jump = jumps.size(apart, sample.scalars[1].any(), len(sample.masses), tail)
     if jump:
@@ -194,13 +202,16 @@ def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
         gradient_jump = 2 * G if has_kinks else gradient_jump or (problem.L or 0.0) * jump
         loss_jump = loss_jump or G * jump
 
-    losses, lengths, shifts = (Moments.of(q * row, sample.masses) for row in sample.scalars)
+    scalars = zip(sample.scalars, (of_losses, of_moves, 0.0), strict=False)
+    losses, lengths, shifts = (Moments.of(q * row, sample.masses, index) for row, index in scalars)
     move_noise = q * sample.rounding
     value = estimate(losses.limits(tail, (-q * loss_jump, q * loss_jump)), G * move_noise)
     cost = estimate(lengths.limits(tail, (0.0, q * jump)), move_noise)
     distance = replace(cost, lower=max(estimate(shifts.limits(tail), move_noise).lower, 0.0))
 
-    gradients, gradient_jump = sample.gradients.moments().scaled(q * unit), q * gradient_jump
+    # A gradient changes with the move, so it has the move's tail.
+    gradients = replace(sample.gradients.moments().scaled(q * unit), tail_index=of_moves)
+    gradient_jump *= q
     noise = np.nan_to_num(bounds.smoothness(problem)) * move_noise + 4 * q * ROUNDOFF * G
     # A coordinate that no family touched may hold what any other showed.
     reach = max(gradient_jump, gradients.extreme.max())
@@ -209,7 +220,7 @@ def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
     return _Found(value, distance, (mean, lower - noise, upper + noise), norm)
 
 
-@measurement(version=5)
+@measurement(version=6)
 def iterate_bias(
     problem: Problem,
     step_size: StepSize,
@@ -248,26 +259,30 @@ def iterate_bias(
 
     value, distance, (gradient, lower, upper), norm = found
     given, L = premises(trial, place.step_size, G), bounds.smoothness(problem)
+    if q:
+        given = given.assuming(*hypotheses.assumed_of_twins(simulation, place.step_size))
     sharp = q * place.bound(given.G_for_bounds)
     least, most = max(value.lower, -value.upper, 0.0), max(value.upper, -value.lower)
     where = {"epoch": place.epoch, "position": place.position}
+    ceiling, value_bound, gradient_bound = given.upper_limit, given.G * sharp, L * sharp
+    mean_distance = replace(distance, upper=float(ceiling(distance.upper, sharp)))
     return IterateBias(
         settings={**simulation.settings, **where, **options.settings, "G": G},
         seed=options.seed,
         step_size=place.step_size,
         value_bias=value.value,
-        value_lower=value.lower,
-        value_upper=value.upper,
-        value_chain=given.G * distance.upper,
-        value_bound=given.G * sharp,
-        value_verdict=given.verdict(least, most, given.G * sharp),
+        value_lower=-float(ceiling(-value.lower, value_bound)),
+        value_upper=float(ceiling(value.upper, value_bound)),
+        value_chain=given.G * mean_distance.upper,
+        value_bound=value_bound,
+        value_verdict=given.verdict(least, most, value_bound),
         gradient_bias=gradient,
-        gradient_lower=lower,
-        gradient_upper=upper,
-        gradient_norm=norm,
-        gradient_chain=L * distance.upper,
-        gradient_bound=L * sharp,
-        gradient_verdict=given.verdict(norm.lower, norm.upper * gradient.any(), L * sharp),
-        mean_distance=distance,
-        **given.fields(),
+        gradient_lower=-ceiling(-lower, gradient_bound),
+        gradient_upper=ceiling(upper, gradient_bound),
+        gradient_norm=replace(norm, upper=float(ceiling(norm.upper, gradient_bound))),
+        gradient_chain=L * mean_distance.upper,
+        gradient_bound=gradient_bound,
+        gradient_verdict=given.verdict(norm.lower, norm.upper * gradient.any(), gradient_bound),
+        mean_distance=mean_distance,
+        **given.noting(value.upper, distance.upper).fields(),
     )

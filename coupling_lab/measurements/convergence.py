@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -21,6 +22,7 @@ from coupling_lab.orderings.base import Ordering
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, table_lines
+from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.theory import bounds, hypotheses, rates
 from coupling_lab.theory.premises import GradientBound, Premises, checked_G, premises
@@ -35,10 +37,13 @@ class Convergence(TableResult):
     Each row has runs of its own. Only the convex rule has a known constant, so only it gets a bound
     and a verdict. For the others, compare `exponent()` with reshuffling's `guaranteed_exponent`,
     which is NaN where the problem or its batches void the theorem.
+
+    `median` is the error of a typical run. Where a few rare runs carry the mean, as on data without
+    noise, the mean has no upper limit and no exponent, but the median has both.
     """
 
     guaranteed_exponent: float
-    _hidden = "steps", "kappa_squared"
+    _hidden = "steps", "kappa_squared", "median_lower", "median_upper"
 
     @property
     def quantity(self) -> str:
@@ -51,31 +56,38 @@ class Convergence(TableResult):
         *,
         against: str = "epochs",
         log_power: float = 0.0,
+        of: str = "mean",
     ) -> Estimate:
         """The fitted exponent in "epochs" or "n", after dividing by log(nK)^log_power.
 
-        The other of the two is held at its largest value.
+        The other of the two is held at its largest value. `of` is "mean" or "median".
         """
         other = "n" if checks.one_of("against", against, ("epochs", "n")) == "epochs" else "epochs"
         ordering = ordering if isinstance(ordering, str) else repr(as_ordering(ordering))
         ordering = checks.one_of("ordering", ordering, self.settings["orderings"])
+        names = [self.quantity, "lower", "upper"]
+        if checks.one_of("of", of, ("mean", "median")[: 1 + ("median" in self.table)]) == "median":
+            names = ["median", "median_lower", "median_upper"]
         rows = self.table[self.table["ordering"] == ordering]
         rows = rows[rows[other] == rows[other].max()]
-        if not (rows[self.quantity] > 0).all():
+        if not (rows[names[0]] > 0).all():
             raise ResolutionError("no exponent can be fitted: the error is zero to within rounding")
-        logs = np.log(rows["steps"]) ** log_power
-        columns = (rows[name] / logs for name in (self.quantity, "lower", "upper"))
-        value, lower, upper = columns
+        if of == "mean" and HEAVY_TAIL in "".join(rows.get("unmet", [])):
+            raise ResolutionError(
+                "no exponent can be fitted: a few rare runs carry the mean error, so it has no "
+                'upper limit. Pass of="median" for the exponent of a typical run.'
+            )
+        value, lower, upper = (rows[name] / np.log(rows["steps"]) ** log_power for name in names)
         return fit_exponent(rows[against], value, lower, upper, self.settings["confidence"])
 
-    def exponents(self, log_power: float = 0.0) -> pd.DataFrame:
+    def exponents(self, log_power: float = 0.0, of: str = "mean") -> pd.DataFrame:
         """Every exponent that the table allows."""
-        resolved = self.table.groupby("ordering", sort=False)[self.quantity].min() > 0
         varied = [name for name in ("epochs", "n") if self.table[name].nunique() > 1]
         rows = []
-        for ordering, against in product(resolved.index[resolved], varied):
-            fit = self.exponent(ordering, against=against, log_power=log_power)
-            rows.append((ordering, against, fit.value, fit.lower, fit.upper))
+        for ordering, against in product(self.table["ordering"].unique(), varied):
+            with suppress(ResolutionError):
+                fit = self.exponent(ordering, against=against, log_power=log_power, of=of)
+                rows.append((ordering, against, fit.value, fit.lower, fit.upper))
         return pd.DataFrame(rows, columns=["ordering", "against", "exponent", "lower", "upper"])
 
     def _lines(self) -> list[str]:
@@ -114,7 +126,7 @@ def _row(
 ) -> tuple[dict[str, Any], Premises]:
     problem, ordering, epochs = simulation.problem, simulation.ordering, simulation.epochs
     G, step_size = checked_G(simulation, G), simulation.schedule.largest
-    error, trial = final_error(simulation, output, quantity, options)
+    error, median, trial = final_error(simulation, output, quantity, options)
     given, bound = premises(trial, step_size, G), math.nan
     kappa_squared = (bounds.smoothness(problem) / problem.mu) ** 2 if problem.mu else math.nan
     has_theorem = quantity == "suboptimality" and simulation.is_plain
@@ -126,6 +138,8 @@ def _row(
     if has_theorem and rule.name == "many_epochs":
         given = given.failing(*["many epochs: K is below κ²"] * (epochs < kappa_squared))
         given = given.failing(*hypotheses.unmet(hypotheses.ACCELERATION, simulation, step_size))
+    verdict = given.verdict(error.lower, error.upper, bound)
+    upper, given = given.upper_limit(error.upper, bound), given.noting(error.upper)
     return {
         "n": problem.n,
         "epochs": epochs,
@@ -133,9 +147,10 @@ def _row(
         "step_size": step_size,
         quantity: error.value,
         "lower": error.lower,
-        "upper": error.upper,
+        "upper": upper,
+        **median.columns("median"),
         "bound": bound,
-        "verdict": given.verdict(error.lower, error.upper, bound),
+        "verdict": verdict,
         "kappa_squared": kappa_squared,
         "past_kappa_squared": epochs >= kappa_squared,
         "buffer_size": getattr(ordering, "size", math.nan),
@@ -143,7 +158,7 @@ def _row(
     }, given
 
 
-@measurement(version=4)
+@measurement(version=5)
 def convergence(
     problem: Problem | Sequence[Problem],
     *,

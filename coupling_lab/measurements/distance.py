@@ -1,8 +1,9 @@
 """The distance between the iterate's law and its conditional law, as an interval."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from coupling_lab.coupling.families import Families
 from coupling_lab.coupling.local import LocalBound
 from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.coupling.worst import worst_row
+from coupling_lab.coupling.worst import Search
 from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
@@ -26,12 +27,12 @@ from coupling_lab.results import caveat_columns
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
-from coupling_lab.theory import bounds, predictions
+from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 WORST = "worst"
 # The worst row's upper limit is the least of three: its local bound, the search's, and its own.
-_TAIL_OF_THE_SEARCH, _TAIL_OF_THE_FINAL = 0.48, 0.48
+_TAIL_OF_THE_PAIRS = 0.96  # half for each of the last two
 
 
 def repeat_lines(noise: float) -> list[str]:
@@ -47,7 +48,8 @@ class CouplingDistance(BoundedResult):
 
     `estimate` is the upper bound as measured, which errs on the high side. The interval's width is
     `sampling_error`, which more replicas reduce, plus the `gap` between the two bounds as measured,
-    which they may not. `precision_met` is None unless `rtol` was given.
+    which they may not. `precision_met` is None unless `rtol` was given. If a few rare runs carry
+    the distance, `upper` is the sharp bound or infinite, and `unmet` says so.
 
     `local_bound` is the bound without G, and `prediction` the mean's shift at small steps. Each is
     NaN where there is none. `repeat_noise` is the largest difference between the outputs of a
@@ -125,23 +127,29 @@ class _Request:
     rtol: float | None
     max_replicas: int
 
-    def _brackets(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
-        def one_round(ps: list[int], replicas: int, tail: float, seed: int) -> dict[int, Bracket]:
-            count, twins = self.families.shape(2 * replicas)
-            sample = self.families.map(
-                lambda pairs, *_: pairs, np.full(count, component), twins, seed
-            )
-            found = brackets(sample, count, self.families.place.q, ps, tail, self.jumps)
-            return {p: replace(found[p], replicas=replicas) for p in ps}
+    def _one_round(
+        self, component: int, ps: list[int], replicas: int, tail: float, seed: int
+    ) -> dict[int, Bracket]:
+        count, twins = self.families.shape(2 * replicas)
+        components = np.full(count, component)
+        sample = self.families.map(lambda drawn: drawn.pairs, components, twins, seed)
+        found = brackets(sample, count, self.families.place.q, ps, tail, self.jumps)
+        return {p: replace(found[p], replicas=replicas) for p in ps}
 
-        def to_precision(p: int, rtol: float) -> Bracket:
-            limits = replicas, rtol, self.max_replicas, tail, seed
-            return bracket_to_precision(lambda *how: one_round([p], *how)[p], *limits)
+    def _until_light(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
+        found: dict[int, Bracket] = {}
+        for attempt in self.families.attempts(self.options.replicas, self.options.seed):
+            found |= self._one_round(component, ps, attempt.count, tail, attempt.seed)
+            if not (ps := [p for p in ps if found[p].tail_index > attempt.light]):
+                break
+        return found
 
-        replicas, seed = self.options.replicas, self.options.seed
-        if self.rtol is None:
-            return one_round(ps, replicas, tail, seed)
-        return {p: to_precision(p, self.rtol) for p in ps}
+    def _to_precision(
+        self, one_round: Callable[[int, float, int], Bracket], tail: float
+    ) -> Bracket:
+        assert self.rtol is not None
+        limits = self.options.replicas, self.rtol, self.max_replicas, tail, self.options.seed
+        return bracket_to_precision(one_round, *limits)
 
     def _local(self, p: int) -> LocalBound:
         families, options = self.families, self.options
@@ -153,22 +161,47 @@ class _Request:
                 return dict.fromkeys(ps, math.nan)
             return {p: self._local(p).of_row(component, self.options.replicas) for p in ps}
 
-        local, found = alongside(
-            local_bounds, lambda: self._brackets(component, ps, self.options.tail)
-        )
+        def measured() -> dict[int, Bracket]:
+            if self.rtol is None:
+                return self._until_light(component, ps, self.options.tail)
+            return {p: self._to_precision(partial(one_round, p), self.options.tail) for p in ps}
+
+        def one_round(p: int, replicas: int, tail: float, seed: int) -> Bracket:
+            return self._one_round(component, [p], replicas, tail, seed)[p]
+
+        local, found = alongside(local_bounds, measured)
         return {p: _Found(component, found[p], local[p]) for p in ps}
 
     def of_worst_row(self, p: int) -> _Found:
         """The chosen row is measured afresh, so the choice does not bias its lower end."""
-        replicas, tail, seed = self.options.replicas, self.options.tail, self.options.seed
-        local, search_tail = self._local(p).of_all_rows(), _TAIL_OF_THE_SEARCH * tail
-        row, uppers = worst_row(self.families, p, local, replicas, search_tail, self.jumps, seed)
-        own = self._brackets(row, [p], _TAIL_OF_THE_FINAL * tail)[p]
-        others = float(np.delete(uppers, row).max())
-        if others > own.upper:
-            method = "the limit of another row, which may be the worst"
-            own = replace(own, upper=others, gap=own.gap + others - own.upper, upper_method=method)
-        return _Found(row, own, float(local.max()))
+        local, rows = self._local(p).of_all_rows(), []
+        search = Search(self.families, p, local, self.jumps)
+
+        def one_round(replicas: int, tail: float, seed: int) -> Bracket:
+            worst = search.worst_row(replicas, tail / 2, seed)
+            rows.append(worst.row)
+            if self.rtol is None:
+                own = self._until_light(worst.row, [p], tail / 2)[p]
+            else:
+                own = self._one_round(worst.row, [p], replicas, tail / 2, seed)[p]
+            if worst.rival_upper <= own.upper:
+                return own
+            # More replicas bring the rival's limit down, but not below its pairs' cost.
+            estimate = max(own.estimate, worst.rival_lower)
+            return replace(
+                own,
+                estimate=estimate,
+                upper=worst.rival_upper,
+                gap=own.gap + estimate - own.estimate,
+                upper_method="the limit of another row, which may be the worst",
+            )
+
+        tail = _TAIL_OF_THE_PAIRS * self.options.tail
+        if self.rtol is None:
+            bracket = one_round(self.options.replicas, tail, self.options.seed)
+        else:
+            bracket = self._to_precision(one_round, tail)
+        return _Found(rows[-1], bracket, float(local.max()))
 
 
 @tracked("coupling_distances")
@@ -227,6 +260,8 @@ def coupling_distances(
             found = request.of_row(row, sorted(set(ps)))
 
     given = premises(trial, place.step_size, G)
+    if q and observed in (ITERATE, LOSS):
+        given = given.assuming(*hypotheses.assumed_of_twins(simulation, place.step_size))
     # The loss is G-Lipschitz. Of a user's function nothing is known.
     bound = {ITERATE: 1.0, LOSS: given.G}.get(observed, math.nan) * place.bound(given.G_for_bounds)
     deviation = trial.deviations[0].max() if row is None else trial.deviations[0][row]
@@ -238,27 +273,30 @@ def coupling_distances(
     settings |= {**options.settings, "rtol": rtol, "max_replicas": rtol and max_replicas, "G": G}
 
     def result(p: int) -> CouplingDistance:
-        bracket = found[p].bracket
+        sampled, sharp_bound = found[p].bracket, bound * q ** (1 / p)
+        bracket = replace(sampled, upper=float(given.upper_limit(sampled.upper, sharp_bound)))
+        if bracket.upper != sampled.upper:
+            bracket = replace(bracket, upper_method="the sharp bound, as rare runs carry the cost")
         return CouplingDistance(
             settings={**settings, "p": p},
             seed=options.seed,
             step_size=place.step_size,
             **bracket.fields(),
             bound=bound,
-            sharp_bound=bound * q ** (1 / p),
-            verdict=given.verdict(bracket.lower, bracket.upper, bound),
-            precision_met=None if rtol is None else bool(bracket.error_ratio <= rtol),
+            sharp_bound=sharp_bound,
+            verdict=given.verdict(sampled.lower, sampled.upper, bound),
+            precision_met=None if rtol is None else bool(sampled.error_ratio <= rtol),
             worst_row=found[p].component if row is None else None,
             local_bound=found[p].local_bound if simulation.is_plain else math.nan,
             prediction=prediction if observed == ITERATE else math.nan,
             L=bounds.smoothness(problem),
-            **given.fields(),
+            **given.noting(sampled.upper).fields(),
         )
 
     return [result(each) for each in ps]
 
 
-@measurement(version=5, for_each_p=coupling_distances)
+@measurement(version=6, for_each_p=coupling_distances)
 def coupling_distance(
     problem: Problem,
     step_size: StepSize,

@@ -25,13 +25,8 @@ from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory import bounds, hypotheses, predictions
-from coupling_lab.theory.premises import (
-    BoundedResult,
-    GradientBound,
-    checked_G,
-    premises,
-    require_off_kinks,
-)
+from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
+from coupling_lab.theory.starts import require_off_kinks, require_rest_at_optimum
 
 _POSITIONS = 16
 
@@ -44,7 +39,7 @@ class Drift(TableResult, BoundedResult):
         return super()._columns() | caveat_columns(self)
 
 
-@measurement(version=4)
+@measurement(version=5)
 def drift(
     problem: Problem,
     step_size: StepSize,
@@ -81,6 +76,8 @@ def drift(
         positions = np.linspace(1, simulation.steps, _POSITIONS).round().astype(int)
     stops, G = np.unique(simulation.positions(positions, or_end=True)), checked_G(simulation, G)
     require_off_kinks(simulation)
+    if x0 is None:
+        require_rest_at_optimum(simulation)
 
     def measure_at(times: Integers) -> Measure:
         def squared_drifts(walk: Walk) -> Floats:
@@ -91,17 +88,21 @@ def drift(
 
     trial = TrialRun(simulation, stops[-1], options.seed)
     samples = sample_each_time(
-        measure_at, simulation, trial.row_law, stops, options.replicas, options.seed
+        measure_at, trial, trial.row_law, stops, options.replicas, options.seed
     )
     largest_step = simulation.schedule.largest
     given = premises(trial, largest_step, G, hypotheses.DRIFT)
     suboptimality = above_optimum(simulation)[0] if simulation.is_plain else math.nan
     predicted = predictions.drift(simulation, stops, float(np.mean(trial.deviations[0] ** 2)))
     rows, size = [], float(np.linalg.norm(simulation.x0))
-    for position, sample, prediction in zip(stops, samples, predicted, strict=True):
-        mean = square_estimate(sample.limits(options.tail), rounding(size, position))
+    means = [
+        square_estimate(sample.limits(options.tail), rounding(size, position))
+        for position, sample in zip(stops, samples, strict=True)
+    ]
+    for position, mean, prediction in zip(stops, means, predicted, strict=True):
         bound = bounds.drift_bound(largest_step, given.G_for_bounds, suboptimality, position)
-        numbers = {"drift": mean.value, "lower": mean.lower, "upper": mean.upper}
+        upper = given.upper_limit(mean.upper, bound)
+        numbers = {"drift": mean.value, "lower": mean.lower, "upper": upper}
         theory = {"bound": bound, "verdict": given.verdict(mean.lower, mean.upper, bound)}
         where = {"step_size": largest_step, "position": position}
         rows.append({**where, **numbers, "prediction": prediction, **theory})
@@ -109,5 +110,5 @@ def drift(
         settings={**simulation.settings, "positions": stops, **options.settings, "G": G},
         seed=options.seed,
         table=pd.DataFrame(rows),
-        **given.fields(),
+        **given.noting(*(mean.upper for mean in means)).fields(),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
-from coupling_lab.intervals import square_estimate
+from coupling_lab.intervals import Limits, median_limits, square_estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.results import Estimate
 from coupling_lab.sampling.rows import TrialRun
@@ -76,7 +76,8 @@ def _squared_gradient(trial: TrialRun) -> tuple[Callable[[Floats], Floats], floa
 
 def final_error(
     simulation: Simulation, output: str, quantity: str, options: SampleOptions
-) -> tuple[Estimate, TrialRun]:
+) -> tuple[Estimate, Estimate, TrialRun]:
+    """The mean and the median over runs."""
     if quantity == "suboptimality":
         simulation.problem.minimizer()  # refuse before any run
     end = simulation.epochs * simulation.steps
@@ -86,8 +87,16 @@ def final_error(
     )
     output_of, times = _output(simulation, output)
     tilt = tilt_towards(simulation, trial.row_law, times)
-    sample = sample_runs(lambda walk: errors(output_of(walk)), tilt, options.replicas, options.seed)
-    error = square_estimate(sample.limits(options.tail), root_noise)
-    if error.value <= root_noise**2 + noise:
-        return Estimate(0.0, 0.0, error.upper + noise), trial
-    return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise), trial
+    effort = options.replicas, options.seed
+    sample = sample_runs(lambda walk: errors(output_of(walk)), tilt, trial, *effort)
+
+    def with_rounding(limits: Limits) -> Estimate:
+        error = square_estimate(limits, root_noise)
+        if error.value <= root_noise**2 + noise:
+            return Estimate(0.0, 0.0, error.upper + noise)
+        return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise)
+
+    median = median_limits(sample.values, sample.weights, options.tail)
+    if not (simulation.ordering.is_random or simulation.random_start):  # all runs are the same
+        median = sample.limits(options.tail)
+    return with_rounding(sample.limits(options.tail)), with_rounding(median), trial

@@ -25,7 +25,7 @@ from coupling_lab.sampling.runs import Sample, sample_each_time
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import Walk
-from coupling_lab.theory.premises import sampling_assumptions
+from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
 
 _POSITIONS_IN_AN_EPOCH = 16
 
@@ -85,25 +85,20 @@ def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats
     return found
 
 
-def _estimates(sample: Sample, simulation: Simulation, tail: float) -> dict[str, float]:
+def _estimates(sample: Sample, tail: float) -> dict[str, float]:
     _, bias, control = sample.values.T
     covariance = np.cov(bias, control, aweights=sample.weights**2)
     slope = np.clip(covariance[0, 1] / covariance[1, 1], 0, 1) if covariance[1, 1] else 0.0
     mixes = {"next_loss": (1, 1, -slope), "loss": (1, 0, 0.0), "bias": (0, 1, -slope)}
     noise = 16 * ROUNDOFF * np.abs(sample.values).max()
-    # One order in n² has an outlier on both sides of an epoch's end, and no tilt aims at that. It
-    # adds about 1/n of the bias, which shows just after that end, where the limits are very sharp.
-    n, twice = simulation.problem.n, 0.0
-    if simulation.ordering.is_random and n**2 > len(bias):
-        twice = 2 / n * abs(np.average(bias - slope * control, weights=sample.weights))
     columns: dict[str, float] = {}
     for name, mix in mixes.items():
         limits = sample.transformed(partial(np.dot, b=mix)).limits(tail)
-        columns |= estimate(limits, noise + mix[1] * twice).columns(name)
+        columns |= estimate(limits, noise).columns(name)
     return columns
 
 
-@measurement(version=2)
+@measurement(version=3)
 def loss_curve(
     problem: Problem,
     step_size: StepSize,
@@ -148,15 +143,16 @@ def loss_curve(
     spreads[spreads < 1e-12 * np.abs(losses).max()] = 0.0
     samples = sample_each_time(
         lambda served: partial(_losses_along, simulation, served),
-        simulation,
+        trial,
         law_of(trial.row_law, squared(spreads)),  # a row also counts by its loss, when it is next
         times,
         options.replicas,
         options.seed,
         extra=2 * problem.n,
         read_ahead=None if simulation.ordering.replaces else partial(_may_come_next, simulation),
+        size=lambda values: values[:, 0],  # F
     )
-    estimates = [_estimates(sample, simulation, options.tail) for sample in samples]
+    estimates = [_estimates(sample, options.tail) for sample in samples]
     rows = [
         {"epoch": epoch, "position": position, "step": times[k], **estimates[k]}
         for (epoch, position), k in zip(points, index, strict=True)
@@ -166,5 +162,6 @@ def loss_curve(
         settings={**simulation.settings, **sizes, **options.settings},
         seed=options.seed,
         table=pd.DataFrame(rows).assign(steps_per_epoch=steps),
+        unmet=why_no_limit([row["loss_upper"] for row in estimates]),
         assumed=sampling_assumptions(simulation),
     )

@@ -16,10 +16,12 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
+from coupling_lab.sampling import effort
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import share_runs
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import Simulation, Start
+from coupling_lab.theory import hypotheses
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 _LARGEST_FULL_MAP = 2e7  # cells × d
@@ -85,7 +87,7 @@ def _groups(trial: TrialRun, epoch: int, positions: Integers, replicas: int) -> 
     start = epoch * trial.simulation.steps
     times = start + positions[positions > 0]
     # A base's unused slots are never tilted, so they are no reason for runs of its own.
-    groups = share_runs(trial.simulation, trial.row_law, times, replicas, used_only=True)
+    groups = share_runs(trial, trial.row_law, times, replicas, used_only=True)
     return [group - start for group in groups]
 
 
@@ -110,11 +112,14 @@ def _cells(
             first = Place(trial.simulation, epoch, int(group[0]))
             first.require_resolved(trial.largest_norm)
             replicas = max(options.replicas, _FEWEST_IN_OWN_RUNS) if index else options.replicas
-            forks = Forks(trial, epoch, group, group if index else group[-1:], replicas)
-            cells = forks.measure(
-                rows, p, tails, Jumps.at(first, trial), seeds.derive(options.seed, index)
-            )
-            limits[:, np.searchsorted(positions, group)] = cells
+            last, work = first.time + group[-1] - group[0], effort.WORK_FOR_A_TAIL / len(rows)
+            affordable = effort.affordable_runs(trial.simulation, last, work)
+            for attempt in effort.attempts(replicas, affordable, seeds.derive(options.seed, index)):
+                forks = Forks(trial, epoch, group, group if index else group[-1:], attempt.count)
+                cells = forks.measure(rows, p, tails, Jumps.at(first, trial), attempt.seed)
+                limits[:, np.searchsorted(positions, group)] = cells
+                if not len(group := group[cells.tail_index.mean(axis=1) > attempt.light]):
+                    break
     return limits
 
 
@@ -127,7 +132,7 @@ def _default_components(trial: TrialRun, is_small: bool, seed: int) -> Integers:
     return np.sort(np.concatenate([ranked[:half], sample[:half]]))
 
 
-@measurement(version=5)
+@measurement(version=6)
 def coupling_map(
     problem: Problem,
     step_size: StepSize,
@@ -187,18 +192,24 @@ def coupling_map(
 
     cells = Cells(*_cells(trial, epoch, rows, columns, p, options)[:, row_of][:, :, column_of])
     given = premises(trial, last.step_size, G)
+    given = given.assuming(*hypotheses.assumed_of_twins(simulation, last.step_size))
     bound = last.bound(given.G_for_bounds)
+    sharp_bound = bound * (simulation.edges[positions] / problem.n) ** (1 / p)
     return CouplingMap(
         settings={**simulation.settings, "epoch": epoch, "p": p, **options.settings, "G": G},
         seed=options.seed,
         step_size=last.step_size,
         positions=positions,
         components=components,
-        **cells._asdict(),
+        lower=cells.lower,
+        upper=given.upper_limit(cells.upper, sharp_bound[:, None]),
+        joint_lower=cells.joint_lower,
+        mean_shift=cells.mean_shift,
+        pair_cost=cells.pair_cost,
         gradient_deviation=trial.deviations[0][components],
         bound=bound,
-        sharp_bound=bound * (simulation.edges[positions] / problem.n) ** (1 / p),
+        sharp_bound=sharp_bound,
         # "Holds" is wrong only if the one worst cell's limit fails, so it needs no correction.
         verdict=given.verdict(cells.joint_lower.max(), cells.upper.max(), bound),
-        **given.fields(),
+        **given.noting(cells.upper).fields(),
     )

@@ -23,9 +23,7 @@ from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory import hypotheses, predictions
-from coupling_lab.theory.premises import (
-    sampling_assumptions,
-)
+from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
 
 _RELAXATION_TIMES = 8
 _MOST_DEFAULT_STEPS = 2e10
@@ -70,7 +68,7 @@ def _default_epochs(problem: Problem, step_size: float, rate: float, replicas: i
     return epochs
 
 
-@measurement(version=4)
+@measurement(version=5)
 def settled_offset(
     problem: Problem,
     step_size: float,
@@ -111,13 +109,13 @@ def settled_offset(
         return sum((walk.advance_to(t) - simulation.x0 for t in ends), np.zeros(1)) / len(ends)
 
     # The runs start where they will stay, and every epoch is like the first.
-    rows, later = TrialRun(simulation, 2 * steps, options.seed).row_law, range(epochs // 2, epochs)
+    trial, later = TrialRun(simulation, 2 * steps, options.seed), range(epochs // 2, epochs)
     slots = np.broadcast_to(
         slot_law(simulation, range(1), [steps]) / len(later), (len(later), steps + 1)
     )
-    tilt = Tilt(simulation, later, slots, rows)
-    sample = sample_runs(mean_offsets, tilt, options.replicas, options.seed)
-    coordinates = (sample[block] for block in blocks(problem.d, options.replicas))
+    tilt = Tilt(simulation, later, slots, trial.row_law, [epochs * steps])
+    sample = sample_runs(mean_offsets, tilt, trial, options.replicas, options.seed)
+    coordinates = (sample[block] for block in blocks(problem.d, len(sample.values)))
     joint = [part.limits(options.tail / problem.d) for part in coordinates]
     offset, lower, upper = np.concatenate(joint, axis=1)
     noise = rounding(float(np.linalg.norm(simulation.x0)), epochs * steps)
@@ -138,6 +136,6 @@ def settled_offset(
         upper=upper + noise,
         predicted=predicted,
         ratio=ratio,
-        unmet=unmet,
+        unmet=unmet + why_no_limit(upper),
         assumed=sampling_assumptions(simulation),
     )

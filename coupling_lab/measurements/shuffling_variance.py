@@ -22,11 +22,8 @@ from coupling_lab.sampling.tilt import tilted_next_rows
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import AT_OPTIMUM, Simulation
 from coupling_lab.theory import bounds, hypotheses
-from coupling_lab.theory.premises import (
-    require_off_kinks,
-    sampling_assumptions,
-    verdict,
-)
+from coupling_lab.theory.premises import sampling_assumptions, verdict
+from coupling_lab.theory.starts import require_off_kinks
 
 _POSITIONS = 33
 _NEXT_COMPONENTS = 16

@@ -2,12 +2,17 @@
 
 ḡ = Σ α_t g_t / Σ α_t is the mean gradient that one epoch steps along. The gradients at x* cancel in
 it only if all rows weigh the same, which a short batch, a dropped one or a changing step prevents.
+
+Other optimisers don't step along ḡ: Adam and clipping weigh rows unequally, and momentum carries a
+gradient into the next epoch. Their error is that of the move itself, in a second epoch, when their
+state is warm: E‖Δx − Δx̄‖² / (Σα)², where x̄ is the same optimiser fed ∇F(x0) at every step.
 """
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,7 +30,7 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, caveat_columns
 from coupling_lab.sampling.rows import TrialRun
-from coupling_lab.sampling.runs import sample_runs
+from coupling_lab.sampling.runs import Sample, sample_runs
 from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.schedules import StepSize
@@ -33,21 +38,17 @@ from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
 from coupling_lab.simulation.stored_gradients import StoredGradients
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory import bounds, hypotheses, predictions
-from coupling_lab.theory.premises import (
-    BoundedResult,
-    GradientBound,
-    checked_G,
-    premises,
+from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
+from coupling_lab.theory.starts import (
+    gradient_at_start,
     require_off_kinks,
+    require_rest_at_optimum,
+    steady_path,
 )
 
 METHODS = ("sgdo", "sgd", "svrg", "saga")
 LARGEST_TABLE = 2**24  # n × d
 _CHEAP_TABLE, _FEWEST_WITH_A_TABLE = 2**18, 128  # fewer replicas would miss outliers
-_CARRIED_OVER = (
-    "weights: ḡ weights a gradient by its own step, but momentum also applies it in later steps of "
-    "other sizes, so the run need not get this reduction. convergence measures what it gets"
-)
 _STARTING_STATE = {
     "sgdo": "none",
     "sgd": "none",
@@ -90,8 +91,13 @@ def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[st
     return names, ()
 
 
-def _epoch_error(
-    simulation: Simulation, method: str, rows: Floats, options: SampleOptions
+def _without_rounding(sample: Sample, noise: float, options: SampleOptions) -> Estimate:
+    error = square_estimate(sample.limits(options.tail), noise)
+    return Estimate(0.0, 0.0, error.upper) if error.value <= noise**2 else error
+
+
+def _error_of_gradients(
+    simulation: Simulation, method: str, trial: TrialRun, options: SampleOptions
 ) -> Estimate:
     problem, table, extra = simulation.problem, None, 2 * simulation.problem.d
     count = options.replicas
@@ -110,13 +116,32 @@ def _epoch_error(
         return row_norms(gradient_sum / total - truth) ** 2
 
     # The gradients add up to the epoch's whole move, so they remember what its end remembers.
-    tilt = tilt_towards(simulation, rows, [simulation.steps])
+    tilt = tilt_towards(simulation, trial.row_law, [simulation.steps])
     seed = seeds.derive(options.seed, method)
-    sample = sample_runs(squared_errors, tilt, count, seed, extra)
+    sample = sample_runs(squared_errors, tilt, trial, count, seed, extra)
     terms = np.nan_to_num(bounds.smoothness(problem)) * float(np.linalg.norm(simulation.x0))
     noise = rounding(terms + 2 * simulation.guard.typical_gradient, problem.n)
-    error = square_estimate(sample.limits(options.tail), noise)
-    return Estimate(0.0, 0.0, error.upper) if error.value <= noise**2 else error
+    return _without_rounding(sample, noise, options)
+
+
+def _error_of_the_move(
+    simulation: Simulation, method: str, trial: TrialRun, options: SampleOptions
+) -> Estimate:
+    """`simulation` has two epochs with the same step sizes."""
+    steps, step_sizes = simulation.steps, simulation.schedule.of_epoch(0)
+    path = steady_path(simulation, gradient_at_start(simulation), np.tile(step_sizes, 2))
+    middle, end = islice(path, steps - 1, None, steps)
+
+    def squared_errors(walk: Walk) -> Floats:
+        start = walk.advance_to(steps).copy()
+        errors = walk.advance_to(2 * steps) - start - (end - middle)
+        return row_norms(errors / step_sizes.sum()) ** 2
+
+    tilt = tilt_towards(simulation, trial.row_law, [steps, 2 * steps])
+    seed, extra = seeds.derive(options.seed, method), simulation.problem.d
+    sample = sample_runs(squared_errors, tilt, trial, options.replicas, seed, extra)
+    size = max(trial.largest_norm, float(np.linalg.norm(end)))
+    return _without_rounding(sample, 2 * rounding(size, steps) / step_sizes.sum(), options)
 
 
 def above_optimum(simulation: Simulation) -> tuple[float, float]:
@@ -129,7 +154,7 @@ def above_optimum(simulation: Simulation) -> tuple[float, float]:
     return math.nan, math.nan
 
 
-@measurement(version=3)
+@measurement(version=4)
 def variance_reduction(
     problem: Problem,
     step_size: StepSize,
@@ -147,8 +172,11 @@ def variance_reduction(
 ) -> VarianceReduction:
     """Measure E‖ḡ − ∇F(x0)‖², where ḡ = Σ α_t g_t / Σ α_t over the steps of one epoch.
 
+    For another optimiser than plain SGD it is the error of the move in a second epoch with the same
+    step sizes: E‖Δx − Δx̄‖² / (Σα)², where x̄ is that optimiser fed ∇F(x0) at every step.
+
     Args:
-        x0: one point; by default x*
+        x0: one point; by default x*, which is refused for an optimiser that leaves it
         methods: of "sgdo", "sgd" (with replacement), "svrg" and "saga". By default all, but the
             last two are left out where their n × d table would be large.
         replicas: for each method. Where n × d is over 2¹⁸, SVRG and SAGA get fewer: at least an
@@ -170,21 +198,24 @@ def variance_reduction(
     run: dict[str, Any] = {"x0": AT_OPTIMUM if x0 is None else x0}
     run |= {"batch_size": batch_size, "drop_last": drop_last}
     simulation = Simulation(problem, step_size, optimizer=optimizer, ordering=ordering, **run)
-    plain = replacing = Simulation(problem, step_size, ordering="replacement", **run)
-    if not simulation.is_plain:
-        replacing = Simulation(
-            problem, step_size, optimizer=optimizer, ordering="replacement", **run
-        )
     G = checked_G(simulation, G)
     simulation.guard.require_curvature_resolved()
     require_off_kinks(simulation)
+    if x0 is None:
+        require_rest_at_optimum(simulation)
     trial = TrialRun(simulation, simulation.steps, options.seed)
-    runs = {"sgdo": simulation, "sgd": replacing, "svrg": plain, "saga": plain}
-    errors = {name: _epoch_error(runs[name], name, trial.row_law, options) for name in names}
 
-    given = premises(trial, simulation.schedule.largest, G, hypotheses.DRIFT)
-    if not simulation.is_plain and np.ptp(simulation.schedule.of_epoch(0)):
-        given = given.failing(_CARRIED_OVER)
+    def error_of(method: str) -> Estimate:
+        own = {**run, "ordering": ordering if method == "sgdo" else "replacement"}
+        if method in ("sgdo", "sgd") and not simulation.is_plain:
+            twice = np.tile(simulation.schedule.of_epoch(0), (2, 1))
+            warmed = Simulation(problem, twice, epochs=2, optimizer=optimizer, **own)
+            return _error_of_the_move(warmed, method, trial, options)
+        plain = simulation if method == "sgdo" else Simulation(problem, step_size, **own)
+        return _error_of_gradients(plain, method, trial, options)
+
+    errors = {name: error_of(name) for name in names}
+    given = premises(trial, simulation.schedule.largest, G, hypotheses.EPOCH_ERROR)
     suboptimality, distance = above_optimum(simulation)
     variance = float(np.mean(trial.deviations[0] ** 2))
     own_bound = bounds.epoch_error_bound(simulation, given.G_for_bounds, suboptimality, variance)
@@ -206,7 +237,7 @@ def variance_reduction(
                 "method": name,
                 "error": error.value,
                 "lower": error.lower,
-                "upper": error.upper,
+                "upper": given.upper_limit(error.upper, bound),
                 "prediction": dict(zip(METHODS, predicted, strict=False)).get(name, math.nan),
                 "reduction_ends": reduction_ends,
                 "bound": bound,
@@ -214,7 +245,7 @@ def variance_reduction(
                 "gradients": costs[name][0],
                 "memory": costs[name][1],
                 "starting_state": _STARTING_STATE[name],
-                **caveat_columns(given),
+                **caveat_columns(given.noting(error.upper)),
             }
         )
     return VarianceReduction(
@@ -222,5 +253,5 @@ def variance_reduction(
         seed=options.seed,
         table=pd.DataFrame(rows),
         left_out=left_out,
-        **given.fields(),
+        **given.noting(*(error.upper for error in errors.values())).fields(),
     )

@@ -12,6 +12,8 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.variance import VarianceReduction, variance_reduction
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.simulation.recording import record
+from coupling_lab.simulation.setup import Simulation
+from coupling_lab.theory.starts import require_rest_at_optimum
 
 _OF_A_RUN = "optimizer", "ordering", "batch_size", "drop_last"
 _REPLICAS = 256  # a profile has many starts, and spans orders of magnitude
@@ -44,7 +46,7 @@ def _from_each(
     )
 
 
-@measurement(version=3)
+@measurement(version=4)
 def variance_by_distance(
     problem: Problem,
     step_size: float,
@@ -66,6 +68,9 @@ def variance_by_distance(
     require_problem(problem)
     checks.positive("step_size", step_size)
     towards, optimum = problem.start(towards, "towards"), problem.minimizer()
+    if "optimizer" in options:
+        at_optimum = Simulation(problem, step_size, x0=optimum, optimizer=options["optimizer"])
+        require_rest_at_optimum(at_optimum, "Use variance_reduction, and pass")
     length = float(np.linalg.norm(towards - optimum))
     if length == 0:
         raise ValueError("towards is x* itself, so it gives no direction: pass another point")
@@ -83,7 +88,7 @@ def variance_by_distance(
     return _from_each(problem, step_size, starts, seeds.resolve_seed(rng), options, settings)
 
 
-@measurement(version=3)
+@measurement(version=4)
 def variance_along_run(
     problem: Problem,
     step_size: float,

@@ -23,6 +23,7 @@ from coupling_lab.own_loop.outputs import NUMBERS_AT_ONCE, Outputs
 from coupling_lab.own_loop.runs import PairedRun
 from coupling_lab.parallel import serial_blas
 from coupling_lab.results import UNKNOWN, Estimate
+from coupling_lab.theory.premises import why_no_limit
 
 _NO_BOUND = "no bound"
 _RARE_EVENTS = "rare events: twins that were not seen differ no more than independent runs do"
@@ -98,10 +99,10 @@ def distance(
         found = brackets(finished.chunks(), finished.count, q, [p], options.tail, jumps, bounds)
         bracket = replace(found[p], replicas=options.replicas)
     settings = {**settings, "observe": "outputs", "p": p}
+    assumed = _DECLARED if twins_stay_close else _RARE_EVENTS
     return CouplingDistance(
-        **_shared_fields(
-            finished, settings, options, _DECLARED if twins_stay_close else _RARE_EVENTS
-        ),
+        **_shared_fields(finished, settings, options, assumed)
+        | {"unmet": why_no_limit(bracket.upper)},
         **bracket.fields(),
         bound=math.nan,
         sharp_bound=math.nan,

@@ -4,6 +4,7 @@ It is read from every row's gradient at three points: the start, and the middle 
 trial run. It only guides the sampling. An estimate stays unbiased whatever the law is.
 """
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -77,6 +78,17 @@ class TrialRun:
     def rows_are_alike(self) -> bool:
         # For sparse rows a deviation comes from a difference of squares, which halves its digits.
         return bool(np.max(self.deviations) <= 1e-7 * np.max(self.gradient_norms))
+
+    @cached_property
+    def some_step_expands(self) -> bool:
+        """Whether a step on some row can widen a difference between iterates. That row can then
+        magnify an outlier just before it, so two rare rows matter together."""
+        simulation, curvature = self.simulation, self.simulation.problem.L
+        if curvature is None:  # what the rows' gradients show of it between the points
+            distance = max(float(np.linalg.norm(x - self.points[0])) for x in self.points)
+            curvature = float(changes(self.gradient_norms).max()) / (distance or math.inf)
+        step_size = simulation.schedule.largest / np.diff(simulation.edges).min()
+        return bool(math.isfinite(curvature) and step_size * curvature > 2 + 1e-9)
 
     def scores(self) -> dict[str, Floats]:
         problem, (start, _, end) = self.simulation.problem, self.points

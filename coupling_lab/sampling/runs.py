@@ -1,44 +1,83 @@
-"""Weighted samples of anything that whole runs give.
-
-A hit is a run that has a row which matters in a slot which matters. How many an untilted sample
-would get follows from the two laws, and says which times need runs of their own.
-"""
+"""Weighted samples of anything that whole runs give."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from coupling_lab import seeds
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import Limits, Moments
+from coupling_lab.intervals import Limits, Moments, tail_index
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.parallel import map_in_order
+from coupling_lab.sampling import effort
+from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.slots import fewest_slots_that_matter
 from coupling_lab.sampling.tilt import ReadAhead, Tilt, tilt_towards_each
-from coupling_lab.simulation.accelerators import has_kernel
+from coupling_lab.simulation.loop import State
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk, chunks
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
-ENOUGH_HITS = 16  # with 3, the drift on lognormal data covers in 90%
-RUNS_FOR_A_TIME = 256  # tilted runs of which enough are hits
-_FORCED_RUNS = 64
-_MOST_EXTRA_WORK = 1e9  # about a second
+Size = Callable[[Floats], Floats]  # from those rows: the one number each whose tail is checked
+_MOST_RUNS_FOR_HITS = 2**14  # a user's ordering costs a call for each
+_MOST_NUMBERS_KEPT = 2**24  # of the iterates that runs share
 
 
-def runs_for_a_hit(rows: Floats, slots: float) -> float:
-    """Without a tilt, where that many slots matter.
+@dataclass(frozen=True)
+class Sample:
+    """One row of `values` for each replica. `forced` shows what a missed run might give."""
 
-    It is the squared skewness of a row's chance: n beside one outlier, and 1 for equal rows. A
-    sample's mean then has the skewness 1/√hits, whatever the tail's shape.
-    """
-    return len(rows) * float(np.sum(rows**3) ** 2 / np.sum(rows**2) ** 3) / slots
+    values: Floats
+    weights: Floats
+    forced: Floats
+    tail_index: float = 0.0
+
+    def transformed(self, function: Callable[[Floats], Floats]) -> "Sample":
+        return replace(self, values=function(self.values), forced=function(self.forced))
+
+    def __getitem__(self, columns: int | slice) -> "Sample":
+        return self.transformed(lambda values: values[:, columns])
+
+    def with_its_tail(self, size: Size | None) -> "Sample":
+        """Forced runs count too: they can show that a rare event has an end."""
+        values = np.concatenate([self.values, self.forced])
+        sizes = size(values) if size else values if values.ndim == 1 else row_norms(values)
+        weights = np.append(self.weights, np.ones(len(self.forced)))
+        return replace(self, tail_index=float(tail_index(sizes, weights)))
+
+    def limits(self, tail: float) -> Limits:
+        unseen = self.forced.min(axis=0, initial=math.inf), self.forced.max(0, initial=-math.inf)
+        return Moments.of(self.values, self.weights, self.tail_index).limits(tail, unseen)
+
+
+def _runs_needed(
+    trial: TrialRun,
+    simulation: Simulation,
+    rows: Floats,
+    times: Integers,
+    count: int,
+    read_ahead: ReadAhead | None = None,
+    used_only: bool = False,
+) -> Floats:
+    """For each time: the untilted runs that would give enough hits, if that is above `count`."""
+    slots, two_rows = np.ones(len(times)), trial.some_step_expands
+    if effort.runs_for_enough_hits(rows, 1.0, two_rows) > count:
+        slots = np.array([fewest_slots_that_matter(simulation, time, used_only) for time in times])
+        if read_ahead:
+            slots = np.minimum(slots, [read_ahead(time) for time in times])
+    return np.maximum(effort.runs_for_enough_hits(rows, slots, two_rows), count)
+
+
+def _runs_for_a_time(trial: TrialRun) -> int:
+    return effort.RUNS_FOR_TWO_ROWS if trial.some_step_expands else effort.RUNS_FOR_ONE_ROW
 
 
 def share_runs(
-    simulation: Simulation,
+    trial: TrialRun,
     rows: Floats,
     times: Integers,
     count: int,
@@ -49,102 +88,162 @@ def share_runs(
 
     The first group, which may be empty, holds those that would have enough without any tilt.
     """
-    enough_slots = ENOUGH_HITS * runs_for_a_hit(rows, count)
-    if enough_slots <= 1:
-        return [times]
-    slots = np.array([fewest_slots_that_matter(simulation, time, used_only) for time in times])
-    if read_ahead:
-        slots = np.minimum(slots, [read_ahead(time) for time in times])
-    rare, size = times[slots < enough_slots], max(count // RUNS_FOR_A_TIME, 1)
-    return [times[slots >= enough_slots], *(rare[k : k + size] for k in range(0, len(rare), size))]
+    needed = _runs_needed(trial, trial.simulation, rows, times, count, read_ahead, used_only)
+    rare, size = times[needed > count], max(count // _runs_for_a_time(trial), 1)
+    return [times[needed <= count], *(rare[k : k + size] for k in range(0, len(rare), size))]
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One row of `values` for each replica. `forced` shows what a missed run might give."""
+class _SharedEpochs:
+    """Runs with one seed are the same until their first placement. Keeping their states at the
+    latest such epoch makes the cost of many late times linear in the epochs."""
 
-    values: Floats
-    weights: Floats
-    forced: Floats
+    def __init__(self, simulation: Simulation) -> None:
+        self.simulation = simulation
+        self._kept: dict[tuple[int, range], tuple[int, State]] = {}
 
-    def transformed(self, function: Callable[[Floats], Floats]) -> "Sample":
-        return Sample(function(self.values), self.weights, function(self.forced))
-
-    def __getitem__(self, columns: int | slice) -> "Sample":
-        return self.transformed(lambda values: values[:, columns])
-
-    def limits(self, tail: float) -> Limits:
-        unseen = self.forced.min(axis=0, initial=math.inf), self.forced.max(0, initial=-math.inf)
-        return Moments.of(self.values, self.weights).limits(tail, unseen)
-
-
-def sample_runs(measure: Measure, tilt: Tilt, count: int, seed: int, extra: int = 0) -> Sample:
-    """`measure` must run as far as the tilt reaches. It holds `extra` numbers for each replica."""
-    simulation, ordering = tilt.simulation, tilt.simulation.ordering
-    if not ordering.is_random or not ordering.can_place(tilt.epochs[-1], simulation.problem.n):
-        return _without_a_tilt(measure, tilt, count, seed, extra)
-    placements = tilt.placements(count, np.random.default_rng(seeds.derive(seed, "tilt")))
-
-    def run(chunk: range) -> tuple[Floats, Floats]:
-        walk, densities = tilt.walk(seed, chunk, placements.of(chunk))
-        values = measure(walk)
-        if walk.time <= tilt.epochs[-1] * simulation.steps:  # its last order is not drawn yet
-            walk.orders()
-        return values, tilt.weights(densities)
-
-    parts = map_in_order(run, chunks(simulation, count, extra))
-    values, weights = map(np.concatenate, zip(*parts, strict=True))
-    return Sample(values, weights, values[:0])
+    def resume(self, walk: Walk, seed: int, epoch: int) -> None:
+        """Move a walk that has not started to the start of `epoch`."""
+        key, time = (seed, walk.replicas), epoch * self.simulation.steps
+        if not time or walk.replicas.stop * self.simulation.problem.d > _MOST_NUMBERS_KEPT:
+            return
+        if key in self._kept and self._kept[key][0] <= time:
+            walk.time, walk.state = self._kept[key]
+        walk.advance_to(time)
+        self._kept[key] = time, tuple(part.copy() for part in walk.state)
 
 
-def _without_a_tilt(measure: Measure, tilt: Tilt, count: int, seed: int, extra: int) -> Sample:
-    """Where the ordering's law is not known, no weight is exact. GraB then gets as many more runs
-    as the hits call for and time allows. A few more, with rows forced into place, stand for the
-    runs that were missed."""
-    simulation, ordering, forced = tilt.simulation, tilt.simulation.ordering, 0
-    if not ordering.is_random and not simulation.random_start:
-        count = 2
-    elif ordering.is_random and not ordering.assumed:
-        time, forced = tilt.epochs.stop * simulation.steps, _FORCED_RUNS
-        if has_kernel(simulation.problem, simulation.optimizer):
-            wanted = ENOUGH_HITS * runs_for_a_hit(
-                tilt.rows, fewest_slots_that_matter(simulation, time)
+class _Draws:
+    """The runs for one tilt: as many as its times need, weighted wherever a weight is exact."""
+
+    def __init__(
+        self,
+        tilt: Tilt,
+        trial: TrialRun,
+        count: int,
+        extra: int,
+        read_ahead: ReadAhead | None = None,
+        shared: _SharedEpochs | None = None,
+    ) -> None:
+        simulation, ordering, times = tilt.simulation, tilt.simulation.ordering, tilt.times
+        self.simulation, self.tilt, self.extra, self.shared = simulation, tilt, extra, shared
+        self.is_weighted = _can_weigh(simulation, tilt.epochs[-1])
+        self.count, self.forced = count, 0
+        if not ordering.is_random:
+            self.count = count if simulation.random_start else 2
+        elif trial.some_step_expands or not self.is_weighted:
+            needed = _runs_needed(
+                trial, simulation, tilt.rows, np.asarray(times), count, read_ahead
             )
-            count = max(count, int(min(wanted, _MOST_EXTRA_WORK / simulation.work(time))))
-    random = np.random.default_rng(seeds.derive(seed, "tilt"))
-    placements = tilt.placements(count + forced, random, share=1.0)
-    placements.epochs[forced:] = -1
+            each = _runs_for_a_time(trial)
+            wanted = each * len(times) if self.is_weighted else _MOST_RUNS_FOR_HITS
+            affordable = effort.affordable_runs(simulation, times[-1], effort.WORK_FOR_HITS)
+            self.count = int(max(count, min(needed.max(), wanted, affordable)))
+            if not (self.is_weighted and tilt.places_two):
+                # All of these get a placement, where only half of the tilted runs do.
+                wanted = each // 2 * np.count_nonzero(needed > self.count)
+                self.forced = int(min(wanted, max(count, affordable)))
 
-    def run(chunk: range) -> Floats:
-        def force(epochs: Integers, orders: Orders) -> None:
-            placements.of(chunk).swap(orders, epochs)
+    def attempts(self, seed: int) -> Iterator[effort.Attempt]:
+        time = self.tilt.epochs.stop * self.simulation.steps
+        affordable = effort.affordable_runs(self.simulation, time, effort.WORK_FOR_A_TAIL)
+        return effort.attempts(self.count, affordable, seed)
 
-        return measure(Walk(simulation, seed, chunk, on_orders=force))
+    def sample(self, measure: Measure, count: int, seed: int) -> Sample:
+        draw = self._tilted if self.is_weighted else self._plain
+        parts = map_in_order(draw(measure, count, seed), chunks(self.simulation, count, self.extra))
+        values, weights = map(np.concatenate, zip(*parts, strict=True))
+        return Sample(values, weights, self._forced(measure, seed) if self.forced else values[:0])
 
-    values = np.concatenate(list(map_in_order(run, chunks(simulation, count + forced, extra))))
-    return Sample(values[forced:], np.ones(count), values[:forced])
+    def _plain(
+        self, measure: Measure, count: int, seed: int
+    ) -> Callable[[range], tuple[Floats, Floats]]:
+        return lambda chunk: (measure(Walk(self.simulation, seed, chunk)), np.ones(len(chunk)))
+
+    def _tilted(
+        self, measure: Measure, count: int, seed: int
+    ) -> Callable[[range], tuple[Floats, Floats]]:
+        tilt, random = self.tilt, np.random.default_rng(seeds.derive(seed, "tilt"))
+        first, second = tilt.placements(count, random)
+
+        def run(chunk: range) -> tuple[Floats, Floats]:
+            walk, densities = tilt.walk(seed, chunk, first.of(chunk), second.of(chunk))
+            if self.shared:
+                self.shared.resume(walk, seed, tilt.first_epoch)
+            return measure(walk), tilt.weights(densities)
+
+        return run
+
+    def _forced(self, measure: Measure, seed: int) -> Floats:
+        """Where the ordering's law is not known, no weight is exact. Runs with rows forced into
+        place then stand for those that the sample missed."""
+        seed = seeds.derive(seed, "forced")
+        both = self.tilt.placements(self.forced, np.random.default_rng(seed), share=1.0)
+
+        def run(chunk: range) -> Floats:
+            def force(epochs: Integers, orders: Orders) -> None:
+                for placements in both:
+                    placements.of(chunk).swap(orders, epochs)
+
+            return measure(Walk(self.simulation, seed, chunk, on_orders=force))
+
+        parts = map_in_order(run, chunks(self.simulation, self.forced, self.extra))
+        return np.concatenate(list(parts))
+
+
+def _can_weigh(simulation: Simulation, last_epoch: int) -> bool:
+    ordering = simulation.ordering
+    return ordering.is_random and ordering.can_place(last_epoch, simulation.problem.n)
+
+
+def sample_runs(
+    measure: Measure, tilt: Tilt, trial: TrialRun, count: int, seed: int, extra: int = 0
+) -> Sample:
+    """`measure` must run as far as the tilt reaches. It holds `extra` numbers for each replica."""
+    draws = _Draws(tilt, trial, count, extra)
+    for attempt in draws.attempts(seed):
+        sample = draws.sample(measure, attempt.count, attempt.seed).with_its_tail(None)
+        if sample.tail_index <= attempt.light:
+            break
+    return sample
 
 
 def sample_each_time(
     measure_at: Callable[[Integers], Measure],
-    simulation: Simulation,
+    trial: TrialRun,
     rows: Floats,
     times: Integers,
     count: int,
     seed: int,
     extra: int = 0,
     read_ahead: ReadAhead | None = None,
+    size: Size | None = None,
 ) -> list[Sample]:
-    """A sample for each of the rising `times`. `measure_at` gives a column for each one asked."""
-    ordering = simulation.ordering
-    common, *groups = [times]
-    if ordering.is_random and ordering.can_place(simulation.epochs - 1, len(rows)):
-        common, *groups = share_runs(simulation, rows, times, count, read_ahead)
-    samples: dict[int, Sample] = {}
-    for index, group in enumerate(groups or [common[-1:]]):
-        # The common times need no tilt of their own, so they ride along with the last group.
-        served = np.union1d(group, common) if index >= len(groups) - 1 else group
-        tilt = tilt_towards_each(simulation, rows, group, read_ahead)
-        sample = sample_runs(measure_at(served), tilt, count, seeds.derive(seed, index), extra)
-        samples |= {time: sample[column] for column, time in enumerate(served)}
+    """A sample for each of the rising `times`. `measure_at` gives a column for each one asked.
+
+    Its walk may already stand at the start of an epoch before them.
+    """
+    simulation, samples = trial.simulation, {}
+
+    def groups() -> Iterator[tuple[Integers, _Draws]]:
+        aim = partial(tilt_towards_each, simulation, rows, read_ahead=read_ahead)
+        draws = partial(_Draws, trial=trial, count=count, extra=extra, read_ahead=read_ahead)
+        if simulation.ordering.is_random and not _can_weigh(simulation, simulation.epochs - 1):
+            yield times, draws(aim(times))
+            return
+        common, *rare = [times]
+        if simulation.ordering.is_random:
+            common, *rare = share_runs(trial, rows, times, count, read_ahead)
+        if len(common):
+            yield common, draws(aim(common[-1:]))
+        shared = _SharedEpochs(simulation)
+        for group in rare:
+            yield group, draws(aim(group).from_a_late_epoch(), shared=shared)
+
+    for served, draws in groups():
+        for attempt in draws.attempts(seed):
+            sample = draws.sample(measure_at(served), attempt.count, attempt.seed)
+            samples |= {time: sample[k].with_its_tail(size) for k, time in enumerate(served)}
+            served = served[[samples[time].tail_index > attempt.light for time in served]]
+            if not len(served):
+                break
     return [samples[time] for time in times]

@@ -10,6 +10,8 @@ The curvature is unknown, so the law serves a ladder of them, for means (e) and 
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +20,7 @@ from coupling_lab.simulation.setup import Simulation
 
 Times = Sequence[int] | Integers
 _RUNG = 4  # the ratio of neighbouring curvatures
+_POWERS = 1, 2  # of the effect: for means, and for mean squares
 _FORGOTTEN = 30  # exp(−30) of an effect is left
 _MOST_STEPS = 2**24  # earlier ones get no chance, which keeps the law's tables within a gigabyte
 _USUAL_MOMENTUM = 0.9  # for an optimiser that does not state its own
@@ -100,7 +103,7 @@ def _laws(simulation: Simulation, epochs: range, times: Times) -> Iterator[Float
     memory, widths = Memory(simulation, epochs, times), slots_in_each_column(simulation)
     for curvature in memory.curvatures:
         contrast = _contrast(np.pad(memory.effects(curvature), [(0, 0), (0, 1)])) * (widths > 0)
-        for sizes in (contrast, contrast**2):
+        for sizes in (contrast**power for power in _POWERS):
             if total := np.sum(sizes @ widths):
                 yield sizes / total
 
@@ -122,3 +125,26 @@ def fewest_slots_that_matter(simulation: Simulation, time: int, used_only: bool 
             law[-1, (time - 1) % simulation.steps + 1 :] = 0.0
         squares = max(squares, np.sum(law**2 @ widths))
     return 1 / float(squares) if squares else math.inf
+
+
+class Stretch(NamedTuple):
+    """The steps between two positions. Each law has weights for the new slots, and a decay by
+    which the weights of all earlier slots shrink."""
+
+    begin: int
+    end: int
+    weights: Floats
+    decay: Floats
+
+
+def growing_laws(simulation: Simulation, epoch: int, positions: Integers) -> Iterator[Stretch]:
+    """The ladder's laws over an epoch's used slots, and the uniform one, as they grow from each of
+    the rising `positions` to the next. A table for each position would cost their product."""
+    memory = Memory(simulation, range(epoch, epoch + 1), [epoch * simulation.steps + positions[-1]])
+    curvatures, powers = np.transpose([(0.0, 0), *product(memory.curvatures, _POWERS)])[..., None]
+    at_once, later = memory.effects(0.0)[0], memory.later[0]
+    for begin, end in pairwise([0, *positions.tolist()]):
+        effects = at_once[begin:end] * np.exp(-curvatures * (later[begin:end] - later[end - 1]))
+        weights = np.repeat(np.maximum(effects**powers, 1e-200), simulation.batch_size, axis=1)
+        decay = np.exp(-curvatures * powers * memory.step_sizes[0, begin:end].sum())
+        yield Stretch(begin, end, weights, decay)

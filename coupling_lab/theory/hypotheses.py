@@ -40,6 +40,11 @@ def uniform_order(simulation: Simulation, step_size: float) -> str | None:
     return cause and f"ordering: {cause}"
 
 
+def without_replacement(simulation: Simulation, step_size: float) -> str | None:
+    replaces = simulation.ordering.replaces
+    return "ordering: the bound is for sampling without replacement" if replaces else None
+
+
 def reshuffling(simulation: Simulation, step_size: float) -> str | None:
     is_met = simulation.ordering.reshuffles(simulation.problem.n)
     return None if is_met else "ordering: the prediction is for reshuffling"
@@ -64,7 +69,8 @@ def smooth_hessian(simulation: Simulation, step_size: float) -> str | None:
 
 
 COUPLING = convex, smooth, stable_step  # the distance, the bias, and the convex and 1/K rates
-DRIFT = *COUPLING, uniform_order  # and the epoch error, whose bound rests on the drift's
+DRIFT = *COUPLING, uniform_order
+EPOCH_ERROR = *DRIFT, without_replacement
 ACCELERATION = convex, smooth, interior_optimum, equal_batches  # the 1/K² rate, for large K
 SHUFFLING_VARIANCE = convex, smooth, interior_optimum, equal_batches
 OFFSET = smooth, interior_optimum, reshuffling, smooth_hessian, equal_batches
@@ -78,12 +84,28 @@ def unmet(
     return tuple(filter(None, (hypothesis(simulation, step_size) for hypothesis in theorem)))
 
 
+def is_about(theorem: Sequence[Hypothesis], simulation: Simulation) -> bool:
+    """Whether the run has the theorem's optimiser and ordering. If not, there is no bound to check.
+
+    A loss or a step outside its hypotheses is another matter: that is how a bound is stressed.
+    """
+    on_orders = [each for each in theorem if each in (uniform_order, without_replacement)]
+    return not unmet(on_orders, simulation, 0.0)
+
+
 def twins_stay_close(simulation: Simulation, step_size: float) -> bool:
     """Whether the loss is known to be convex and smooth, under one of our optimisers at a stable
-    step. Twins then have no wells, kinks or thresholds to fall on two sides of."""
+    step. Twins then have no wells, kinks or thresholds to fall on two sides of. That they stay
+    close is proved for plain SGD, and assumed for momentum and Adam."""
     is_known = simulation.problem.convex is True and simulation.problem.L is not None
     needed = {SGD: COUPLING, Adam: (smooth,)}.get(type(simulation.optimizer))
     return is_known and needed is not None and not any(f(simulation, step_size) for f in needed)
+
+
+def assumed_of_twins(simulation: Simulation, step_size: float) -> tuple[str, ...]:
+    if simulation.is_plain or not twins_stay_close(simulation, step_size):
+        return ()
+    return (f"no jumps: on this convex, smooth loss, {simulation.optimizer} keeps twins close",)
 
 
 def a_step_parts(simulation: Simulation, x: np.ndarray, y: np.ndarray, step_size: float) -> bool:

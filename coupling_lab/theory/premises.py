@@ -10,6 +10,7 @@ import numpy as np
 
 from coupling_lab import checks
 from coupling_lab.results import Result
+from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.theory import hypotheses
@@ -39,18 +40,22 @@ def verdict(lower: float, upper: float, bound: float) -> str:
     return "violated" if lower > bound else "inconclusive"
 
 
+def why_no_limit(*uppers: Any) -> tuple[str, ...]:
+    return (HEAVY_TAIL,) if any(np.isinf(upper).any() for upper in uppers) else ()
+
+
 @dataclass(frozen=True)
 class Premises:
     G: float
     G_source: str
     unmet: tuple[str, ...]
     assumed: tuple[str, ...]
-    is_plain: bool = True
+    has_bound: bool = True
 
     @property
     def G_for_bounds(self) -> float:
-        """NaN for another optimiser, which makes every bound NaN."""
-        return self.G if self.is_plain else math.nan
+        """NaN where the theorem is about another optimiser or ordering. Every bound is then NaN."""
+        return self.G if self.has_bound else math.nan
 
     def failing(self, *unmet: str) -> "Premises":
         return replace(self, unmet=tuple(dict.fromkeys(self.unmet + unmet)))
@@ -60,6 +65,19 @@ class Premises:
         found = verdict(lower, upper, bound)
         is_circular = self.G_source == "observed" and self.unmet
         return "inconclusive" if found == "holds" and is_circular else found
+
+    def upper_limit(self, upper: Any, bound: Any) -> Any:
+        """Where a sample gives none, the bound stands in for it if the theorem applies. A verdict
+        must come from the sample's own."""
+        is_proved = not self.unmet and self.G_source != "observed"
+        return np.where(np.isinf(upper) & ~np.isnan(bound) & is_proved, bound, upper)[()]
+
+    def noting(self, *uppers: Any) -> "Premises":
+        """With the reason, if any of the samples' own upper limits is infinite."""
+        return self.failing(*why_no_limit(*uppers))
+
+    def assuming(self, *assumed: str) -> "Premises":
+        return replace(self, assumed=self.assumed + assumed)
 
     def fields(self) -> dict[str, Any]:
         """Those of a BoundedResult."""
@@ -139,14 +157,5 @@ def premises(
     elif source == "given":
         assumed.append(f"gradient bound: no gradient is longer than the given G = {value:g}")
     assumed += sampling_assumptions(simulation)
-    return Premises(value, source, tuple(unmet), tuple(assumed), simulation.is_plain)
-
-
-def require_off_kinks(simulation: Simulation) -> None:
-    """For measurements that rest on the gradients at the start."""
-    if count := simulation.problem.rows_on_kinks(simulation.x0):
-        raise ValueError(
-            f"the start lies on the kink of {count} components, as x* does for the hinge and "
-            "absolute losses. Rounding would decide their gradients, and with them this result. "
-            "Start away from the kinks with x0= where that is an option, or use a smooth loss."
-        )
+    has_bound = hypotheses.is_about(theorem, simulation)
+    return Premises(value, source, tuple(unmet), tuple(assumed), has_bound)
