@@ -35,16 +35,15 @@ def skew_term(skewness: Any, count: int, tail: float) -> Any:
 
 def tail_index(samples: Floats, weights: Floats) -> Any:
     """Hill's index along the first axis: the mean logarithm of how far the √m largest weighted
-    deviations lie beyond the next. It is 1/a where the chance of passing z falls as z^−a.
+    draws lie beyond the next. It is 1/a where the chance of passing z falls as z^−a.
 
     A rare event of a fixed size gives a large index too. But its few largest draws crowd together,
     which shows that the sample has reached the end, and their own index then caps the result.
     """
-    count, median = len(samples), np.median(samples, axis=0)
-    deviations, k = np.abs(samples - median) * weights, math.isqrt(count)
-    top = np.sort(np.partition(deviations, count - k - 1, axis=0)[-k - 1 :], axis=0)[::-1]
-    # Deviations that are zero, or only rounding, say nothing of the tail.
-    least = np.min(top, axis=0, where=top > 1e-12 * np.abs(median), initial=1e300)
+    count, k = len(samples), math.isqrt(len(samples))
+    top = np.partition(np.abs(samples) * weights, count - k - 1, axis=0)[-k - 1 :]
+    top = np.sort(top, axis=0)[::-1]
+    least = np.min(top, axis=0, where=top > 0, initial=1e300)  # zeros say nothing of the tail
     logs, few = np.log(np.maximum(top, least)), min(_TOP_FEW, k)
     of_all, of_few = logs[:k].mean(axis=0) - logs[k], logs[:few].mean(axis=0) - logs[few]
     return np.minimum(of_all, _CROWDED * of_few)

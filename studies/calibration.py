@@ -98,6 +98,7 @@ def show(table):
         cells=("coverage", "size"),
         mean=("coverage", "mean"),
         lowest=("coverage", "min"),
+        infinite=("infinite", "mean"),
         versions_of_code=("code", "nunique"),
     )
     print(summary.to_string(float_format="{:.3f}".format), end="\n\n")

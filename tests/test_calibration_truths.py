@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import truth
-from calibration_suite.truths import grab, laws, line, moments, repeated
+from calibration_suite.truths import grab, laws, line, matrices, moments, repeated
 from calibration_suite.truths.line import Line
 from calibration_suite.truths.moments import OUTPUT, X
 from calibration_suite.truths.ones import Ones
@@ -223,6 +223,12 @@ def test_the_closed_forms_on_ones_match_enumeration(ordering, size, steps):
     batches = np.bincount(np.arange(min(size * steps, 4)) // size)
     mean = used[:, : batches.sum(), 0] @ np.repeat(sizes[0] / batches, batches) / sizes[0].sum()
     assert exact.epoch_error() == pytest.approx(np.mean((mean - 0.3 + y.mean()) ** 2))
+    velocity, steady = 0.0, 0.0
+    for time_, step_size in enumerate(sizes.ravel()):
+        velocity = 0.5 * velocity + 0.3 - y.mean()
+        steady -= step_size * velocity * (time_ >= steps)
+    moves = (path[:, -1] - path[:, steps] - steady) / sizes[1].sum()
+    assert exact.error_of_the_move() == pytest.approx(np.mean(moves**2))
     if ordering != "replacement":
         given = x[(coming == 0).any(axis=1)]
         shift, cost = exact.shift_and_cost(time, 0, 1)
@@ -232,3 +238,23 @@ def test_the_closed_forms_on_ones_match_enumeration(ordering, size, steps):
             <= stats.wasserstein_distance(x[:, 0], given[:, 0])
             <= cost * (1 + 1e-9)
         )
+
+
+@pytest.mark.parametrize("ordering", ["reshuffle", "replacement"])
+def test_the_moments_in_several_dimensions_match_enumeration(ordering):
+    A, y = truth.data("least_squares", 3, 2)
+    model, start = truth.linear("least_squares", A, y), np.array([0.3, -1.0])
+    path = truth.sgd(model, 0.4, truth.all_orders(3, 2, ordering), start)[0]
+    exact, optimum = matrices.Runs(A, y, 0.4, start, ordering), np.linalg.lstsq(A, y)[0]
+    for time in (2, 3, 4, 6):
+        x = path[:, time]
+        assert exact.drift(time) == pytest.approx(np.mean(np.sum((x - start) ** 2, axis=1)))
+        assert exact.loss(time) == pytest.approx(model.objective(x).mean())
+        above = model.objective(x).mean() - model.objective(optimum[None])[0]
+        assert exact.suboptimality(time) == pytest.approx(above)
+
+
+def test_the_mean_of_a_product_matches_enumeration():
+    factors = np.array([0.2, 0.5, 0.9, 1.7, 3.0])
+    products = [np.prod(each) for each in itertools.combinations(factors, 3)]
+    assert matrices.mean_product(factors, 3) == pytest.approx(np.mean(products))

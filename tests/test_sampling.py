@@ -82,7 +82,7 @@ def test_bases_have_the_conditional_law(ordering, epoch, position, size):
 def test_weighted_twins_have_the_rest_of_the_law(ordering, epoch):
     place = Place.checked(ONES, 0.3, epoch, 3, ordering=ordering)
     families = Families(place, TrialRun(place.simulation, place.time, 0))
-    pairs = families.draw(np.full(COUNT, 1), [slice(0, 2), slice(2, 3)], 0).pairs
+    pairs = families.draw(np.full(COUNT, 1), families.bands(2), 0).pairs
     orders = truth.all_orders(4, epoch + 1, ordering)
     x = truth.sgd(truth.linear("least_squares", ONES.X, ONES.y), 0.3, orders)[0][:, place.time, 0]
     for found, is_next in ((pairs.bases, True), (pairs.twins, False)):

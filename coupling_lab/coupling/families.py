@@ -35,8 +35,7 @@ T = TypeVar("T")
 MOST_TWINS = 8
 _STEPS_FOR_A_TWIN = 4  # after fewer, a twin costs nearly as much as a new base, which tells more
 _FEWEST_FAMILIES = 128  # for limits on skewed costs; a small sample gets fewer twins in each
-_LEAST_UNIFORM = 0.1  # of the picks' law, so that no slot's share is far above 1
-_FIRST_STRETCH = 32  # steps until twins are first compared with their bases; then twice as many
+_FIRST_STRETCH = 48  # steps until twins are first compared with their bases; then twice as many
 _REJOINED = 64 * ROUNDOFF  # of the base's size: rounding alone keeps two runs about so far apart
 _FEWEST_TO_SHARE = 8  # rows that a run serves
 # Runs that are drawn together fork at the earliest of their picks, so they should be few. But they
@@ -56,6 +55,14 @@ class Drawn:
 
 
 @dataclass(frozen=True)
+class Band:
+    """The picking law of some slots in a row, from `start` on."""
+
+    start: int
+    law: Floats
+
+
+@dataclass(frozen=True)
 class _Fork:
     """One band's pick in each run, and the runs' state before the step at which twins start."""
 
@@ -65,13 +72,16 @@ class _Fork:
     shares: Floats
 
 
-def picking_law(place: Place, tilt: Tilt) -> Floats:
-    """The tilt's slot law, on the slots that the component may move to. What that law gives to
-    other slots belongs to long memories, for which all slots are alike, and is spread evenly."""
+def picking_law(place: Place, tilt: Tilt, twins: int) -> Floats:
+    """The tilt's slot law, on the slots that the component may move to.
+
+    What that law gives to other slots belongs to long memories, for which all slots are alike, and
+    is spread evenly. So is at least one band's mass, which keeps the shares of early slots even.
+    """
     is_open = np.arange(len(tilt.rows)) < (place.used if place.is_fresh else np.inf)
     is_open[place.used : place.simulation.edges[place.position + 1]] = False
     law = tilt.slot_chances(place.first_epoch)[tilt.slots_in_first(place.epoch)] * is_open
-    law += max(1 - law.sum(), _LEAST_UNIFORM) * is_open / is_open.sum()
+    law += max(1 - law.sum(), 1 / max(twins - 1, 1)) * is_open / is_open.sum()
     return law / law.sum()
 
 
@@ -89,7 +99,6 @@ class Families:
         self.tilt = tilt_for_bases(
             place, tilt_towards(place.simulation, trial.row_law, [place.time])
         )
-        self.law = picking_law(place, self.tilt)
         move = place.step_size * float(np.max(trial.gradient_norms))
         # Two twins, each with the rounding of its gradients and of its steps.
         self._noise = 4 * rounding(trial.largest_norm + move, place.steps_apart)
@@ -106,22 +115,24 @@ class Families:
         affordable = effort.affordable_runs(simulation, time, effort.WORK_FOR_A_TAIL)
         return effort.attempts(replicas, affordable, seed)
 
-    def bands(self, twins: int) -> list[slice]:
-        size, mass = self.place.simulation.batch_size, np.cumsum(self.law)
-        cuts = np.searchsorted(mass, np.arange(1, twins) / twins - 1e-9) // size * size
-        cuts = np.unique([0, *cuts, np.flatnonzero(self.law)[-1] + 1])
-        return [slice(*ends) for ends in pairwise(cuts.tolist()) if self.law[slice(*ends)].any()]
+    def bands(self, twins: int) -> list[Band]:
+        size, law = self.place.simulation.batch_size, picking_law(self.place, self.tilt, twins)
+        cuts = np.searchsorted(np.cumsum(law), np.arange(1, twins) / twins - 1e-9) // size * size
+        cuts = np.unique([0, *cuts, np.flatnonzero(law)[-1] + 1]).tolist()
+        return [
+            Band(start, law[start:stop]) for start, stop in pairwise(cuts) if law[start:stop].any()
+        ]
 
-    def _run_bases(self, bases: Bases, bands: list[slice], seed: int) -> tuple[list[_Fork], Floats]:
+    def _run_bases(self, bases: Bases, bands: list[Band], seed: int) -> tuple[list[_Fork], Floats]:
         """The forks on the bases' way, and their last iterates."""
         place, random, forks = self.place, np.random.default_rng(seed), []
         state, now = bases.state, 0
         for band in bands:
-            laws, levels = (self.law[band], self.tilt.rows), random.random(len(bases.weights))
+            laws, levels = (band.law, self.tilt.rows), random.random(len(bases.weights))
             slots, chances = pick_slots(bases.orders[-1], band.start, *laws, levels)
             step = int(slots.min()) // place.simulation.batch_size if place.is_fresh else 0
             state, now = place.advance(state, bases.orders, now, step), step
-            shares = 1 / (place.q * len(self.law) * chances)
+            shares = 1 / (place.q * len(self.tilt.rows) * chances)
             forks.append(_Fork(step, tuple(part.copy() for part in state), slots, shares))
         return forks, place.advance(state, bases.orders, now, place.steps_apart)[0]
 
@@ -171,7 +182,7 @@ class Families:
     def _families(
         self,
         bases: Bases,
-        bands: list[slice],
+        bands: list[Band],
         runs: Integers,
         components: Integers,
         seed: int,
@@ -203,7 +214,7 @@ class Families:
         size = max(CHUNK_ELEMENTS // ((twins + 1) * problem.d + slots // 4), 1)
         return 1 << (size.bit_length() - 1)
 
-    def draw(self, components: Integers, bands: list[slice], seed: int) -> Drawn:
+    def draw(self, components: Integers, bands: list[Band], seed: int) -> Drawn:
         """A family with a base of its own for each of `components`."""
         bases = draw_bases(self.place, self.tilt, components, len(components), seed)
         return next(self._families(bases, bands, np.arange(len(components)), components, seed))

@@ -21,10 +21,12 @@ from coupling_lab.errors import TooLargeError
 from coupling_lab.intervals import FEWEST_REPLICAS, Limits, Moments
 from coupling_lab.simulation.accelerators import has_kernel
 
-_NARROWING = 4  # each round has this many times fewer rows, and twice the families for each
-_FINALISTS, _TWINS, _USUAL_REPLICAS = 4, 4, 4096
-_FAR = 1.3  # times the leader's cost: a row with a higher limit widens the interval visibly
-_NEGLIGIBLE = 0.05  # of the leader's cost: the most that stopping twins early adds to a row's
+_FEWER_ROWS, _MORE_FAMILIES = 8, 4  # from one round to the next
+_FINALISTS, _TWINS, _USUAL_REPLICAS = 4, 3, 4096
+# Times the leader's cautious cost: a row with a higher limit widens the interval visibly. A row's
+# first families are dear, since so many rows may need them.
+_FAR, _FAR_ONCE_TRIED = 1.5, 1.25
+_NEGLIGIBLE = 0.1  # of the leader's cost: the most that stopping twins early adds to a row's
 _CHEAP_WORK = 4e8  # within this, every row that is in doubt gets families
 _MOST_WORK, _MOST_WORK_WITHOUT_A_KERNEL = 3e11, 2e10  # for the rows far above the leader
 _MOST_STEPS_WITHOUT_BOUND = 6e9
@@ -88,11 +90,14 @@ class Search:
         steps, count = np.sum(list(found), axis=0)
         return FEWEST_REPLICAS * (steps / count + place.time / families.rows_served(len(ranked)))
 
+    def _cheap_rows(self, replicas: int) -> int:
+        work = FEWEST_REPLICAS * self.place.simulation.work(self.place.time)
+        return max(int(_CHEAP_WORK / work), replicas // 32)
+
     def _rows_to_try(self, uppers: Floats, leading: float, replicas: int, seed: int) -> int:
         """All that are cheap, and all that lie far above the leader, if those can be afforded."""
         simulation, ranked = self.place.simulation, np.argsort(-uppers, kind="stable")
-        cheap = _CHEAP_WORK / FEWEST_REPLICAS / simulation.work(self.place.time)
-        cheap, far = max(int(cheap), replicas // 32), np.count_nonzero(uppers > _FAR * leading)
+        cheap, far = self._cheap_rows(replicas), np.count_nonzero(uppers > _FAR * leading)
         if far <= cheap:
             return cheap
         steps = self._steps_of_a_row(ranked[:far], leading, seed)
@@ -115,27 +120,32 @@ class Search:
 
     def worst_row(self, replicas: int, tail: float, seed: int) -> WorstRow:
         n, uppers, lowers = len(self.bounds), self.bounds.copy(), np.zeros(len(self.bounds))
-        leader, leading, effort = int(self.families.tilt.rows.argmax()), 0.0, _effort(replicas)
-        most_rounds = 2 + _narrowings(n * effort)
-
-        def play(index: int, size: int, count: int) -> None:
-            nonlocal leader, leading
+        leader, leading, size = int(self.families.tilt.rows.argmax()), 0.0, _FINALISTS
+        is_tried = np.zeros(n, dtype=bool)
+        # The first round only finds a leader, whose cost rules most rows out.
+        counts = [FEWEST_REPLICAS, FEWEST_REPLICAS]
+        while counts[-1] < (most := max(replicas // 8, 256)):
+            counts.append(min(_MORE_FAMILIES * counts[-1], most))
+        for index, count in enumerate(counts):
             ranked = np.lexsort((-self.families.tilt.rows, -uppers))[: max(size, _FINALISTS)]
+            if index > 1:  # rows near the leader get only what is cheap
+                far = is_tried[ranked] & (uppers[ranked] > _FAR_ONCE_TRIED * leading)
+                near = self._cheap_rows(replicas) * FEWEST_REPLICAS // (4 * count)
+                ranked = ranked[far | (np.arange(len(ranked)) < near)]
             rows = np.union1d(ranked[uppers[ranked] >= leading], [leader])
-            if index > 1:  # a few rows can afford more
-                count = max(count, replicas // (4 * max(len(rows), _FINALISTS)))
+            if index and len(rows) == 1:
+                break
             own_seed = seeds.derive(seed, "worst", self.p, index)
-            costs, lower, upper = self._costs(rows, count, tail / most_rounds, leading, own_seed)
+            costs, lower, upper = self._costs(rows, count, tail / len(counts), leading, own_seed)
             lowers[rows], uppers[rows] = lower, np.minimum(uppers[rows], upper)
-            leader, leading = int(rows[costs.argmax()]), float(costs.max())
-
-        play(0, _FINALISTS, FEWEST_REPLICAS)  # for a first leader, whose cost rules most rows out
-        size = min(self._rows_to_try(uppers, leading, replicas, seed), n)
-        narrowings = _narrowings(size * effort)
-        play(1, size, FEWEST_REPLICAS)
-        for k in range(1, narrowings + 1):
-            count = FEWEST_REPLICAS * 2**k if k < narrowings else FEWEST_REPLICAS
-            play(k + 1, min(-(-size * effort // _NARROWING**k), size), count)
+            is_tried[rows] = True
+            # The largest of many costs is mostly luck, so the lead goes by a cautious figure.
+            cautious = np.maximum(costs - (upper - costs) / 2, costs / 16).clip(max=uppers[rows])
+            leader, leading = int(rows[cautious.argmax()]), float(cautious.max())
+            if index == 0:
+                size = all_tried = min(self._rows_to_try(uppers, leading, replicas, seed), n)
+            else:
+                size = min(all_tried * _effort(replicas) // _FEWER_ROWS**index, all_tried)
         uppers[leader] = 0.0
         rival = uppers.argmax()
         return WorstRow(leader, float(min(lowers[rival], uppers[rival])), float(uppers[rival]))
@@ -143,8 +153,3 @@ class Search:
 
 def _effort(replicas: int) -> int:
     return max(replicas // _USUAL_REPLICAS, 1)
-
-
-def _narrowings(rows: int) -> int:
-    """Until only the finalists are left."""
-    return max(math.ceil(math.log(rows / _FINALISTS, _NARROWING)), 1)

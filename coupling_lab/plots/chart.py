@@ -134,13 +134,26 @@ class Chart:
         """One very wide interval must not flatten every curve, so bands alone count only so far."""
         self._ceiling = np.fmax(self._ceiling, 100 * values.max())
 
+    def _mark_open_ends(self, curve: Curve, label: str | None) -> None:
+        """Without an upper limit the estimate means little, so only the lower limit is shown."""
+        rows = curve.rows[np.isinf(curve.rows["upper"])]
+        if rows.empty:
+            return
+        lower = self._drawable(rows["lower"])
+        self.ax.plot(
+            rows[self.x], lower, "^", c=curve.style["color"], fillstyle="none", label=label
+        )
+        self._raise_ceiling(lower)
+        shown = ", and a hollow triangle marks the lower end" if lower.notna().any() else ""
+        where = f"{len(rows)} of {len(curve.rows)} points"
+        self.note(f"the upper end is infinite at {where}, so no band is drawn there{shown}", curve)
+
     def _band(self, curve: Curve, label: str | None) -> None:
         upper = self._drawable(curve.rows["upper"])
         lower = curve.rows["lower"].where(upper.notna())
         figures.band(self.ax, curve.rows[self.x], lower, upper, curve.style, label)
+        self._mark_open_ends(curve, label if upper.isna().all() else None)
         self._raise_ceiling(tables.numbers(curve.rows, "estimate").fillna(lower))
-        if np.isinf(curve.rows["upper"]).any():
-            self.note("no band is drawn where the upper end is infinite", curve)
         if self.log_y and (lower <= 0).any():
             words.note(self.ax, "A band that reaches the bottom of the axes includes 0.")
 
@@ -148,7 +161,7 @@ class Chart:
         """Each curve's band, around the column `y` if there is one. `zero` says what 0 means."""
         for curve in self.curves:
             rows, x, style = curve.rows, curve.rows[self.x], curve.style
-            values = self._drawable(rows[y or "upper"])
+            values = self._drawable(rows[y or "upper"]).mask(np.isinf(rows["upper"]))
             if y is None or values.isna().all():
                 self._band(curve, curve.label)
             elif x.isna().all():  # x has no meaning for this curve

@@ -45,13 +45,15 @@ def convergence(
     x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
     table, y_label = _errors(source, x, options)
-    for name in ("error", "lower", "upper", "bound"):
+    for name in ("error", "lower", "upper", "median", "bound"):
         table[name] = tables.numbers(table, name) / np.log(table["steps"]) ** log_power
     chart = Chart(table, ax, x, options, words.value_name("ordering", table["ordering"].iloc[0]))
     chart.draw("error", zero="0 to within rounding")
     for curve in chart.curves if chart.is_numeric else []:
         if fit := curve_exponent(curve.rows, chart.x, "error"):
             chart.note(f"the estimates have exponent {exponent_text(fit)}", curve)
+    if np.isinf(table["upper"]).any():  # a typical run can still be shown
+        chart.reference("median", "median", ":")
     chart.reference("bound", "bound", "--")
     if table["bound"].notna().any():
         chart.note("the bound is reshuffling's, LD²/(4nK) + 3GD/√(nK)")

@@ -29,6 +29,7 @@ from coupling_lab.theory.bounds import smoothness
 
 _MAPPED_ROWS, _FEWEST_MAP_REPLICAS = 32, 64  # as `coupling_map` has them for a large problem
 _ROWS_LISTED = 5
+_FEWEST_LADDER_REPLICAS = 512  # with fewer, the lower end at 2/L is mostly noise
 
 
 def _can_search(measurer: Measurer) -> bool:
@@ -43,7 +44,9 @@ def _can_search(measurer: Measurer) -> bool:
 def ladder(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
     if not settings.is_costly:
-        section.replicas = settings.fewer_replicas(4, least=128)
+        section.replicas = max(
+            settings.replicas // 4, min(2 * settings.replicas, _FEWEST_LADDER_REPLICAS)
+        )
     fixed = {"position": settings.position, "p": 1, **measurer.run}
     sweep = partial(section.sweep, coupling_distance, {"step_size": settings.step_sizes}, **fixed)
     rows, why_not_worst = None, None
@@ -70,7 +73,7 @@ def ladder(measurer: Measurer, section: Section) -> None:
     if not why_not_worst:
         section.say(
             "The worst row is sought afresh at each, and ladder.csv names it. The upper end holds "
-            "for all rows, so it can be far too high where the local bound is loose, as near 2/L."
+            "for all rows."
         )
     # Over many decades of α, the rungs would lie on top of each other.
     section.plot("ladder", plots.ladder, relative=bool((rows["bound"] > 0).all()))

@@ -10,6 +10,7 @@ import pandas as pd
 from coupling_lab.report import prose
 from coupling_lab.report.subject import Subject
 from coupling_lab.report.topics import TITLES, Check, Section
+from coupling_lab.sampling.effort import HEAVY_TAIL
 
 _OBSERVED_G = (
     "G is observed: it is the largest gradient norm met in each measurement's own runs. Where the "
@@ -81,6 +82,11 @@ def _notes(sections: Mapping[str, Section]) -> list[str]:
     notes = [_OBSERVED_G] if any("observed" in s.texts("G_source") for s in bounded) else []
     if assumed := dict.fromkeys(w for s in sections.values() for w in s.caveats("assumed")):
         notes.append(f"Assumed, as it can't be checked: {'; '.join(assumed)}.")
+    if heavy := [TITLES[key] for key, s in sections.items() if HEAVY_TAIL in s.caveats("unmet")]:
+        notes.append(
+            "At some settings a few rare runs carry the mean, so the sample gives no upper limit: "
+            f"{'; '.join(heavy)}."
+        )
     if failed := [TITLES[key] for key, section in sections.items() if section.texts("failure")]:
         notes.append(
             f"Some settings could not be measured, and are not counted: {'; '.join(failed)}."

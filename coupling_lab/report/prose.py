@@ -12,6 +12,7 @@ from itertools import takewhile
 import pandas as pd
 
 from coupling_lab.results import Estimate
+from coupling_lab.sampling.effort import HEAVY_TAIL
 
 _VERDICTS = ("violated", "inconclusive", "holds", "no bound")
 
@@ -20,7 +21,7 @@ def number(value: float) -> str:
     """Three significant digits."""
     rounded = float(f"{value:.3g}")
     text = f"{rounded:,.0f}" if 1000 <= abs(rounded) < 1e7 else f"{rounded:.3g}"
-    return re.sub(r"e\+?(-?)0*", r"e\1", text).replace("-", "−")
+    return re.sub(r"e\+?(-?)0*", r"e\1", text).replace("-", "−").replace("inf", "∞")
 
 
 def interval(estimate: Estimate) -> str:
@@ -29,11 +30,15 @@ def interval(estimate: Estimate) -> str:
 
 def size(estimate: Estimate) -> str:
     """For a squared quantity, which the measurements give as 0 once it is lost in rounding."""
+    if math.isinf(estimate.upper):
+        return f"{measured(estimate)}, as rare runs carry it"
     return interval(estimate) if estimate.value else "0 to within rounding"
 
 
 def measured(estimate: Estimate) -> str:
     """A table's cell. A size that is not told apart from 0 shows only its upper limit."""
+    if math.isinf(estimate.upper):
+        return f"at least {number(estimate.lower)}" if estimate.lower > 0 else "unknown"
     if estimate.lower == 0:
         return f"at most {number(estimate.upper)}" if estimate.upper else "0"
     if math.isnan(estimate.value):
@@ -80,7 +85,7 @@ def order(first: Estimate, second: Estimate) -> str:
 def ratio(high: Estimate, low: Estimate) -> str:
     """The range of high/low that the two intervals allow. The upper end of `low` is positive."""
     least = number(high.lower / low.upper)
-    if low.lower <= 0:
+    if low.lower <= 0 or math.isinf(high.upper):
         return f"at least {least} times"
     most = number(high.upper / low.lower)
     return f"{least} times" if least == most else f"{least} to {most} times"
@@ -149,6 +154,8 @@ def how_much_room(row: pd.Series, bound_name: str) -> str:
     caveat = f", {outside}" if unmet else ""
     if row["verdict"] == "violated":
         return f"{bound} is violated{caveat}: the whole interval lies above it."
+    if HEAVY_TAIL in row["unmet"]:
+        return f"{bound} can't be checked, as a few rare runs carry the distance."
     if row["upper"] > row["bound"]:
         return f"{bound} lies within that interval{caveat}, so the check is inconclusive."
     if row["verdict"] == "inconclusive":

@@ -20,6 +20,7 @@ from coupling_lab.report.measurer import (
 from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Section, topic
+from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.theory.rates import StepRule, default_rule
 
 _L_CONSTANT = 0.5
@@ -51,6 +52,9 @@ def rate(measurer: Measurer, section: Section) -> None:
     section.check(quantity, last, final, reshuffled if rule == "convex" else None)
     section.check(f"{quantity}, with replacement", last, control)
     section.say(f"After {epochs[-1]:,} epochs, F − F* is {prose.compared(final, control)}.")
+    if math.isinf(max(final.upper, control.upper)):
+        typical = (estimate_in(c.iloc[-1], "median", "median_") for c in (reshuffled, replaced))
+        section.say(f"Its median over runs is {prose.compared(*typical)}.")
     slope, other = (curve_exponent(c, "epochs", "suboptimality") for c in (reshuffled, replaced))
     if slope and other:
         is_faster = prose.order(slope, other) == prose.order(final, control) == "smaller"
@@ -127,6 +131,8 @@ def buffers(measurer: Measurer, section: Section) -> None:
     section.check(f"{name} after {epochs} epochs, in the stored order", rows.iloc[0], stored)
     section.check(f"{name} after {epochs} epochs, reshuffled", rows.iloc[0], full)
     # The theorems behind `unmet` are about reshuffling alone, and none is checked here.
-    unchecked = ["bound", "verdict", "unmet", "kappa_squared", "past_kappa_squared"]
+    unchecked = ["bound", "verdict", "kappa_squared", "past_kappa_squared"]
+    is_heavy = section.table["unmet"].str.contains(HEAVY_TAIL, regex=False, na=False)
     section.table = section.table.drop(columns=unchecked)
+    section.table["unmet"] = np.where(is_heavy, HEAVY_TAIL, "")
     section.plot("buffer_sizes", plots.buffer_sizes)

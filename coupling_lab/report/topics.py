@@ -81,6 +81,8 @@ class Section:
         cells = self._measurer.cells(measure, grid, replicas=self.replicas, **fixed)
         self.results = [cell.result for cell in cells]
         self.table = tabulate(cells, list(grid)).assign(confidence=CONFIDENCE)
+        if "failure" in self.table and self.table["failure"].fillna("").ne("").all():
+            raise ValueError(self.table["failure"].iloc[0])
         return measured_rows(self.table, [])
 
     def check(

@@ -6,11 +6,14 @@ trial run. It only guides the sampling. An estimate stays unbiased whatever the 
 
 import math
 from functools import cached_property
+from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
+from coupling_lab.optimizers.sgd import SGD
 from coupling_lab.problems.base import Problem
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
@@ -18,6 +21,8 @@ from coupling_lab.simulation.walk import Walk
 _MOST_WHITENING_WORK = 2e9  # n·d²: about a fifth of a second
 _RIDGE = 1e-6  # of the gradients' mean square: a direction fainter than this is not a rare one
 _ROUNDING = 1e-12  # of a gradient's norm
+_COMPOUNDING = 0.25  # of a mean square, added by each further row of a chain
+_FEWEST_FOR_RARE_CHAINS = 32  # among fewer rows, any sample has chains of three
 
 
 def law_of(*scores: Floats) -> Floats:
@@ -80,15 +85,34 @@ class TrialRun:
         return bool(np.max(self.deviations) <= 1e-7 * np.max(self.gradient_norms))
 
     @cached_property
+    def _curvatures_seen(self) -> Floats:
+        """At least this much for each row, from the change of its gradient between the points."""
+        distance = max(np.linalg.norm(x - y) for x, y in combinations(self.points, 2))
+        return changes(self.gradient_norms) / (distance or math.inf)
+
+    def _growth(self, curvature: Any) -> Any:
+        """The factor by which a step on a row of that curvature can widen a difference."""
+        simulation = self.simulation
+        return simulation.schedule.largest / np.diff(simulation.edges).min() * curvature - 1
+
+    @property
     def some_step_expands(self) -> bool:
-        """Whether a step on some row can widen a difference between iterates. That row can then
-        magnify an outlier just before it, so two rare rows matter together."""
-        simulation, curvature = self.simulation, self.simulation.problem.L
-        if curvature is None:  # what the rows' gradients show of it between the points
-            distance = max(float(np.linalg.norm(x - self.points[0])) for x in self.points)
-            curvature = float(changes(self.gradient_norms).max()) / (distance or math.inf)
-        step_size = simulation.schedule.largest / np.diff(simulation.edges).min()
-        return bool(math.isfinite(curvature) and step_size * curvature > 2 + 1e-9)
+        """Such a row can magnify an outlier just before it, so two rare rows matter together."""
+        L = self.simulation.problem.L
+        curvature = self._curvatures_seen.max() if L is None else L
+        return bool(math.isfinite(curvature) and self._growth(curvature) > 1 + 1e-9)
+
+    def expansions_compound(self, rows_repeat: bool) -> bool:
+        """Whether one more expanding row gains about as much in a mean square as it loses in
+        chance. Ever longer chains of them then carry the mean, and no tilt can aim at those."""
+        problem = self.simulation.problem
+        # A projection, a bounded gradient, a well or Adam's scaling would end a chain.
+        is_bounded = problem.is_constrained or problem.G is not None or problem.convex is False
+        is_bounded |= not isinstance(self.simulation.optimizer, SGD)
+        if is_bounded or problem.n < _FEWEST_FOR_RARE_CHAINS or not self.some_step_expands:
+            return False
+        gains = np.maximum(self._growth(self._curvatures_seen), 1.0) ** 2 - 1
+        return bool(gains.sum() - (not rows_repeat) * gains.max() > _COMPOUNDING * problem.n)
 
     def scores(self) -> dict[str, Floats]:
         problem, (start, _, end) = self.simulation.problem, self.points

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -23,7 +24,7 @@ from coupling_lab.simulation.walk import Walk, chunks
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
 Size = Callable[[Floats], Floats]  # from those rows: the one number each whose tail is checked
-_MOST_RUNS_FOR_HITS = 2**14  # a user's ordering costs a call for each
+_MOST_RUNS_FOR_HITS = 2**13  # a user's ordering costs a call for each
 _MOST_NUMBERS_KEPT = 2**24  # of the iterates that runs share
 
 
@@ -43,11 +44,14 @@ class Sample:
         return self.transformed(lambda values: values[:, columns])
 
     def with_its_tail(self, size: Size | None) -> "Sample":
-        """Forced runs count too: they can show that a rare event has an end."""
+        """It is measured from the median, so that a constant such as F* can't hide it. Forced runs
+        count too: they can show that a rare event has an end."""
         values = np.concatenate([self.values, self.forced])
         sizes = size(values) if size else values if values.ndim == 1 else row_norms(values)
-        weights = np.append(self.weights, np.ones(len(self.forced)))
-        return replace(self, tail_index=float(tail_index(sizes, weights)))
+        deviations = sizes - np.median(sizes)
+        deviations *= np.abs(deviations) > 1e-12 * np.abs(sizes)  # not their rounding
+        index = tail_index(deviations, np.append(self.weights, np.ones(len(self.forced))))
+        return replace(self, tail_index=max(self.tail_index, float(index)))
 
     def limits(self, tail: float) -> Limits:
         unseen = self.forced.min(axis=0, initial=math.inf), self.forced.max(0, initial=-math.inf)
@@ -128,6 +132,7 @@ class _Draws:
         self.simulation, self.tilt, self.extra, self.shared = simulation, tilt, extra, shared
         self.is_weighted = _can_weigh(simulation, tilt.epochs[-1])
         self.count, self.forced = count, 0
+        self.is_hopeless = ordering.is_random and trial.expansions_compound(ordering.replaces)
         if not ordering.is_random:
             self.count = count if simulation.random_start else 2
         elif trial.some_step_expands or not self.is_weighted:
@@ -146,13 +151,18 @@ class _Draws:
     def attempts(self, seed: int) -> Iterator[effort.Attempt]:
         time = self.tilt.epochs.stop * self.simulation.steps
         affordable = effort.affordable_runs(self.simulation, time, effort.WORK_FOR_A_TAIL)
-        return effort.attempts(self.count, affordable, seed)
+        if not self.is_weighted:
+            affordable = min(affordable, 4 * _MOST_RUNS_FOR_HITS)
+        return islice(
+            effort.attempts(self.count, affordable, seed), 1 if self.is_hopeless else None
+        )
 
     def sample(self, measure: Measure, count: int, seed: int) -> Sample:
         draw = self._tilted if self.is_weighted else self._plain
         parts = map_in_order(draw(measure, count, seed), chunks(self.simulation, count, self.extra))
         values, weights = map(np.concatenate, zip(*parts, strict=True))
-        return Sample(values, weights, self._forced(measure, seed) if self.forced else values[:0])
+        forced = self._forced(measure, seed) if self.forced else values[:0]
+        return Sample(values, weights, forced, math.inf if self.is_hopeless else 0.0)
 
     def _plain(
         self, measure: Measure, count: int, seed: int

@@ -26,6 +26,7 @@ class Check:
     truth: float | np.ndarray
     truth_for_upper: float | np.ndarray | None = None
     basis: str = "exact"
+    rounding: float = _ABSOLUTE_ROUNDING
 
     def outcome(self):
         """Whether it holds, whether it lies too high, its half-width ÷ truth, and upper ÷ lower."""
@@ -33,7 +34,7 @@ class Check:
         lower, upper, first, second = (
             np.asarray(end, float) for end in (self.lower, self.upper, self.truth, other)
         )
-        slack = _RELATIVE_ROUNDING * np.abs(first) + _ABSOLUTE_ROUNDING
+        slack = _RELATIVE_ROUNDING * np.abs(first) + self.rounding
         holds = np.all(lower <= first + slack) and np.all(upper >= second - slack)
         with np.errstate(divide="ignore", invalid="ignore"):
             widths = np.median((upper - lower) / np.abs(first + second)), np.median(upper / lower)
@@ -69,6 +70,7 @@ class Case:
                     "seeds": len(checks),
                     "coverage": holds.mean(),
                     "too_high": too_high.mean(),
+                    "infinite": np.mean([np.isinf(c.upper).any() for c in checks]),
                     "half_width": np.median(half_widths),
                     "upper_over_lower": np.median(ratios),
                 }

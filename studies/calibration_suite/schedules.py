@@ -105,7 +105,12 @@ def epoch_error(setting, seed):
     how = {"methods": ["sgdo", "sgd"], **setting.options(seed)}
     table = cl.variance_reduction(setting.data.problem, setting.table[:1], **how).table
     for row, ordering in zip(table.itertuples(), ("reshuffle", "replacement"), strict=True):
-        truth = exact(replace(setting, ordering=ordering), "epoch_error", from_optimum=True)
+        own, quantity = replace(setting, ordering=ordering), "epoch_error"
+        if setting.momentum:  # its first epoch's steps, twice
+            first = [(time, size) for time, size in setting.steps if time < setting.per_epoch]
+            steps = (*first, *((time + setting.per_epoch, size) for time, size in first))
+            own, quantity = replace(own, steps=steps, epoch=1), "error_of_the_move"
+        truth = exact(own, quantity, from_optimum=True)
         yield Check(row.method, row.lower, row.upper, truth)
 
 
