@@ -19,7 +19,8 @@ FEWEST_REPLICAS = 32
 Limits = tuple[Any, Any, Any]  # the mean, and its lower and upper limits: numbers, or arrays
 Span = tuple[Any, Any]  # the least and the most that something can be
 NOTHING_KNOWN: Span = (math.inf, -math.inf)
-LIGHT_TAIL = 0.55  # of `tail_index`: above ½, the variance that Student's limits rest on is gone
+# Of `tail_index`. Above ½ the variance that Student's limits rest on is gone.
+CLEARLY_LIGHT, NO_VARIANCE, LOOKS_LIGHT = 0.45, 0.5, 0.55
 _TOP_FEW, _CROWDED = 8, 2.5
 
 
@@ -50,8 +51,8 @@ def tail_index(samples: Floats, weights: Floats) -> Any:
 
 
 def is_heavy(index: Any, count: int) -> Any:
-    """Whether the `tail_index` of `count` draws is above a light one by 1.5 standard errors."""
-    return index > LIGHT_TAIL * (1 + 1.5 / math.sqrt(math.isqrt(count)))
+    """Whether the `tail_index` of `count` draws is above ½ by two of its standard errors."""
+    return index > NO_VARIANCE * (1 + 2 / math.sqrt(math.isqrt(count)))
 
 
 def _combined(first: Any, second: Any) -> Any:
@@ -102,13 +103,16 @@ class Moments:
 
     def limits(self, tail: float, unseen: Span = NOTHING_KNOWN) -> Limits:
         """A draw that was not seen may lie as far out as any that was, on either side, or anywhere
-        within `unseen`."""
+        within `unseen`. In a tail that is not clearly light it lies further, by the factor by which
+        a power law's mean beyond a point exceeds that point."""
         error = self.deviation / math.sqrt(self.count - 1)
         student, skew = -stdtrit(self.count - 1, tail), skew_term(self.skewness, self.count, tail)
-        share = unseen_share(self.count, tail)
+        share, index = unseen_share(self.count, tail), np.minimum(self.tail_index, 0.9)
+        beyond = self.extreme / np.where(index > CLEARLY_LIGHT, 1 - index, 1.0)
 
         def margin(side: int, furthest: Any) -> Any:
-            reach = np.maximum(self.extreme, side * (furthest - self.mean))
+            own = np.where(self.signed | (side > 0), beyond, self.extreme)
+            reach = np.maximum(own, side * (furthest - self.mean))
             return _combined(error * (student + np.maximum(side * skew, 0)), share * reach)
 
         heavy = is_heavy(self.tail_index, self.count)

@@ -96,9 +96,8 @@ class Families:
     ) -> None:
         place.require_resolved(trial.largest_norm)
         self.place, self.trial, self.observe = place, trial, observe
-        self.tilt = tilt_for_bases(
-            place, tilt_towards(place.simulation, trial.row_law, [place.time])
-        )
+        tilt = tilt_towards(place.simulation, trial.row_law, [place.time])
+        self.tilt = tilt_for_bases(place, tilt.sharpened() if trial.some_step_expands else tilt)
         move = place.step_size * float(np.max(trial.gradient_norms))
         # Two twins, each with the rounding of its gradients and of its steps.
         self._noise = 4 * rounding(trial.largest_norm + move, place.steps_apart)

@@ -11,17 +11,17 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
-from coupling_lab.intervals import LIGHT_TAIL
+from coupling_lab.intervals import CLEARLY_LIGHT, LOOKS_LIGHT
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Simulation
 
 ENOUGH_HITS = 16  # with 3, the drift on lognormal data covers in 90%
-# Tilted runs of which enough are hits. About one placement in eight finds a given row and slot.
-RUNS_FOR_ONE_ROW, RUNS_FOR_TWO_ROWS = 256, 2048
+# Tilted runs of which enough are hits. About one placement in eight finds a given row and slot,
+# and both of two placements do so once in 128.
+RUNS_FOR_ONE_ROW, RUNS_FOR_TWO_ROWS = 256, 8192
 WORK_FOR_HITS, WORK_FOR_A_TAIL = 1e9, 2e10  # about a second, and about ten
 _SLOWER_WITHOUT_A_KERNEL = 20
 _MOST_RUNS = 2**17
-_CLEARLY_LIGHT = 0.45  # a sample that has once looked heavy gets no benefit of the doubt
 HEAVY_TAIL = (
     "rare runs: a few runs carry this mean, and rarer ones may be larger still. So the sample "
     "gives no upper limit, and its mean may be far too low"
@@ -55,9 +55,10 @@ class Attempt(NamedTuple):
 def attempts(count: int, affordable: int, seed: int) -> Iterator[Attempt]:
     """The size asked for, then 4 times that, then up to 32 times if that is affordable.
 
-    Each is drawn afresh. A sample that was kept for looking light would be too light.
+    Each is drawn afresh. One that is kept for looking light tends to lack large draws, so after a
+    first heavy one, only a clearly light one ends the search.
     """
-    yield Attempt(count, seed, LIGHT_TAIL)
-    yield Attempt(4 * count, seeds.derive(seed, "again"), _CLEARLY_LIGHT)
+    yield Attempt(count, seed, LOOKS_LIGHT)
+    yield Attempt(4 * count, seeds.derive(seed, "again"), CLEARLY_LIGHT)
     if affordable >= 8 * count:
-        yield Attempt(min(32 * count, affordable), seeds.derive(seed, "last"), _CLEARLY_LIGHT)
+        yield Attempt(min(32 * count, affordable), seeds.derive(seed, "last"), CLEARLY_LIGHT)

@@ -129,7 +129,8 @@ class _Draws:
         shared: _SharedEpochs | None = None,
     ) -> None:
         simulation, ordering, times = tilt.simulation, tilt.simulation.ordering, tilt.times
-        self.simulation, self.tilt, self.extra, self.shared = simulation, tilt, extra, shared
+        self.simulation, self.extra, self.shared = simulation, extra, shared
+        self.tilt = tilt.sharpened() if trial.some_step_expands else tilt
         self.is_weighted = _can_weigh(simulation, tilt.epochs[-1])
         self.count, self.forced = count, 0
         self.is_hopeless = ordering.is_random and trial.expansions_compound(ordering.replaces)

@@ -92,6 +92,13 @@ class Tilt:
             self._folded[first] = chances
         return self._folded[first]
 
+    def sharpened(self) -> "Tilt":
+        """For two rows that matter together. Both must land in the few slots that matter most, and
+        a law that spreads over many lengths of memory seldom finds those twice."""
+        squares = self.slots**2
+        squares *= self._masses.sum() / (np.sum(squares @ self._widths) or 1.0)
+        return Tilt(self.simulation, self.epochs, (self.slots + squares) / 2, self.rows, self.times)
+
     def from_a_late_epoch(self) -> "Tilt":
         """Without the early epochs whose slots matter all alike, or not at all. No tilt is needed
         there, so runs that are aimed at different times can share them."""
