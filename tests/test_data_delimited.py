@@ -275,3 +275,29 @@ def test_bad_options_are_named(read, options, message):
 def test_a_shared_name_cannot_pick_the_target(read):
     with pytest.raises(ValueError, match="columns 0, 1 share"):
         read("a,a,b\n1,2,3\n4,6,8\n", target="a")
+
+
+def test_a_column_of_weights_is_neither_a_feature_nor_the_target(read, tmp_path):
+    table = read("a,y,w\n1,p,2\n2,q,NA\n3,q,0.5\n4,p,0\n", weights="w", missing="drop")
+    assert (table.X.tolist(), table.y.tolist()) == ([[1], [3], [4]], ["p", "q", "p"])
+    assert (table.weights.tolist(), table.lines.tolist()) == ([2, 0.5, 0], [2, 4, 5])
+    assert "'w'" in table.choices["weights"]
+    assert read(CLEAN).weights is None
+    with pytest.raises(ValueError, match="Call read_table"):
+        read_data(tmp_path / "data.csv", weights=0)
+
+
+@pytest.mark.parametrize(
+    ("cell", "options", "message"),
+    [
+        ("-1", {}, "line 3: column 'w' holds the weights, but '-1' is negative"),
+        ("heavy", {}, "line 3: column 'w' holds the weights, so it needs numbers, not 'heavy'"),
+        ("inf", {}, "line 3: column 'w' holds the weights, so it needs numbers, not 'inf'"),
+        ("", {"missing": "category"}, "line 3: column 'w' has a missing cell"),
+        ("1", {"target": "w"}, "can't also be the target"),
+        ("1", {"drop": "w"}, "can't also be the target, or in drop"),
+    ],
+)
+def test_faulty_weights_are_refused(read, cell, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(f"w,a,y\n2,1,p\n{cell},2,q\n1,3,q\n", weights="w", **options)

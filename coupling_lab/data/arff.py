@@ -45,14 +45,14 @@ def read_arff(file: Source, options: ReadOptions) -> Table:
     selection = Selection(file.name, names, options)
     is_filled = np.not_equal(cells, np.array(None))
     values: dict[int, Column] = {}
-    for place in sorted([*selection.features(), selection.target]):
+    for place in selection.used():
         column, name = cells[:, place], quoted(names[place])
         if kinds[place] in _NUMERIC and place not in selection.categorical:
             values[place] = column.astype(np.float64)
             if (faulty := ~np.isfinite(values[place]) & is_filled[:, place]).any():
                 raise file.error(lines[faulty][0], f"{name} is not finite. Write ? if missing.")
             continue
-        gap = "?" if options.missing == "category" and place != selection.target else None
+        gap = "?" if options.missing == "category" and selection.is_feature(place) else None
         values[place] = labels = pd.Categorical([_label(cell, gap) for cell in column])
         if excess := too_many_values(len(labels.categories), len(labels), is_declared=True):
             advice = f"Leave it out with {selection.suggest('drop', [place])}."

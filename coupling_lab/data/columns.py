@@ -12,6 +12,7 @@ from numbers import Integral
 import numpy as np
 import pandas as pd
 
+from coupling_lab.data.cells import parse_numbers
 from coupling_lab.data.one_hot import Column, one_hot
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
@@ -23,7 +24,7 @@ Doubt = tuple[int, str]
 
 
 class Selection:
-    """The places of the target, the features and the categories. `left_out` gives reasons."""
+    """The places of the target, weights, features and categories. `left_out` gives reasons."""
 
     def __init__(
         self, source: str, names: list[str], options: ReadOptions, *, has_row_labels: bool = False
@@ -36,16 +37,29 @@ class Selection:
         target = None if options.target is None else self._place("target", options.target)
         if target in self.dropped:
             raise ValueError(f"{source}: the target can't also be in {named('drop')}.")
-        if 0 not in {target, *self.dropped, *self.categorical} and has_row_labels:
+        self.weights = None if options.weights is None else self._place("weights", options.weights)
+        if self.weights is not None and self.weights in {target, *self.dropped, *self.categorical}:
+            raise ValueError(
+                f"{source}: the column of {named('weights')} can't also be the target, or in "
+                f"{named('drop')} or {named('categorical')}."
+            )
+        if 0 not in {target, self.weights, *self.dropped, *self.categorical} and has_row_labels:
             self.left_out[0] = "row labels"
-        kept = [place for place in range(len(self.names)) if place not in self.left_out]
+        kept = set(range(len(self.names))).difference(self.left_out, [self.weights])
         self.target = max(kept, default=0) if target is None else target
 
     def features(self) -> list[int]:
-        places = set(range(len(self.names))).difference(self.left_out, [self.target])
+        places = set(range(len(self.names))).difference(self.left_out, [self.target, self.weights])
         if not places:
             raise ValueError(f"{self.source} has no column left to use as a feature.")
         return sorted(places)
+
+    def used(self) -> list[int]:
+        weights = [] if self.weights is None else [self.weights]
+        return sorted([*self.features(), self.target, *weights])
+
+    def is_feature(self, place: int) -> bool:
+        return place not in (self.target, self.weights) and place not in self.left_out
 
     def suggest(self, keyword: str, places: Iterable[int]) -> str:
         """The option in full, with the columns already given, so that it can be pasted."""
@@ -125,6 +139,7 @@ class Columns:
             lines=self.lines[kept],
             choices=choices | self._choices(options, encoded),
             rows_dropped=int((~kept).sum()),
+            weights=self._weights(),
         )
 
     def refuse_doubtful(self, doubt: Callable[[int], Doubt | None]) -> None:
@@ -134,7 +149,7 @@ class Columns:
             place: found
             for place, column in self.values.items()
             if isinstance(column, pd.Categorical) and place not in selection.categorical
-            if (found := doubt(place))
+            if place != selection.weights and (found := doubt(place))
         }
         if not doubts:
             return
@@ -144,6 +159,19 @@ class Columns:
         if place == selection.target:
             leave = f"choose another {option('target', 'COLUMN')}"
         raise self._error(row, place, f"{reason}. Correct the file, {keep}, or {leave}.")
+
+    def _weights(self) -> np.ndarray | None:
+        if (place := self.selection.weights) is None:
+            return None
+        column = self.values[place]
+        if isinstance(column, pd.Categorical):
+            is_word = ~np.isfinite(parse_numbers([t.replace(",", ".") for t in column.categories]))
+            row = int(np.argmax(is_word[column.codes] & column.notna()))
+            raise self._error(row, place, "holds the weights, so it needs numbers, not {cell}.")
+        if (is_negative := (column < 0) & self.kept).any():
+            row = int(np.argmax(is_negative))
+            raise self._error(row, place, "holds the weights, but {cell} is negative.")
+        return column[self.kept]
 
     def _missing_cells(self) -> ValueError:
         selection, gaps = self.selection, self.gaps
@@ -155,7 +183,7 @@ class Columns:
         remedies = ["Fill them in"]
         if self.kept.any():
             remedies.append(f"drop those rows with {option('missing', 'drop')}")
-        if selection.target not in gaps:
+        if all(map(selection.is_feature, gaps)):
             remedies.append(f"leave out columns with {selection.suggest('drop', gaps)}")
             if all(isinstance(self.values[place], pd.Categorical) for place in gaps):
                 remedies.append(f"keep them as categories with {option('missing', 'category')}")
@@ -187,6 +215,8 @@ class Columns:
             "encoded columns": f"One-hot encoded: {'; '.join(encoded) or 'none'}.",
             "dropped rows": "No row was dropped.",
         }
+        if selection.weights is not None:
+            choices["weights"] = f"{quoted(selection.names[selection.weights])} holds the weights."
         if self.gaps:
             lines = line_numbers(self.lines[~self.kept].tolist())
             choices["dropped rows"] = f"Dropped {self._gaps_sentence()}: {lines}."

@@ -49,7 +49,7 @@ def read_delimited(file: Source, layout: Layout, options: ReadOptions) -> Table:
     frame, lines = _read_rows(file, layout, selection, notation)
     values: dict[int, Column] = {}
     for place, cells in frame.items():
-        is_feature = place != selection.target
+        is_feature = selection.is_feature(place)
         if is_feature and not layout.names[place] and not any(map(str, cells.to_numpy())):
             selection.left_out[place] = "empty and unnamed"
             continue
@@ -88,7 +88,7 @@ def _find_notation(
 ) -> Notation:
     if decimal := options.decimal or {".": ",", ",": "."}.get(options.thousands or ""):
         return Notation(decimal, options.thousands)
-    places = sorted({*selection.features(), selection.target} - selection.categorical)
+    places = sorted(set(selection.used()) - selection.categorical)
     votes = {".": 0, ",": 0}
     doubtful = None
     for line, cell in ((row.line, row.cells[place]) for row in layout.rows for place in places):
@@ -113,7 +113,7 @@ def _read_rows(
     file: Source, layout: Layout, selection: Selection, notation: Notation
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The cells of the columns in use, labelled by place, and the line of each row."""
-    dialect, used = layout.dialect, [*selection.features(), selection.target]
+    dialect, used = layout.dialect, selection.used()
     words = [p for p in used if p in selection.categorical or _holds_words(layout, p)]
     rows, lines = _checked_rows(file, layout, selection, words)
     separator = dialect.separator

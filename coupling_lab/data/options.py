@@ -19,6 +19,7 @@ class ReadOptions:
     """The keywords of `read_table`, checked."""
 
     target: str | int | None = None
+    weights: str | int | None = None
     missing: str = "refuse"
     drop: str | int | Iterable[str | int] | None = None
     categorical: str | int | Iterable[str | int] | None = None
@@ -61,6 +62,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a flag for each keyword of `read_table` and `prepare`. One that isn't given is None."""
     add = parser.add_argument_group("data").add_argument
     add("--target", metavar="COLUMN", help="name, or index from 0 (default: the last column)")
+    add("--weights", metavar="COLUMN", help="the column that holds each row's weight")
     add("--loss", choices=LOSSES, help="default: logistic, softmax or least_squares, by the target")
     add("--scale", choices=SCALES, help="default: standard, for rows of length at most 1")
     add("--positive", metavar="LABEL", help="the class to set against the rest")

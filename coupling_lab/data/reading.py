@@ -17,7 +17,7 @@ from coupling_lab.data.table import Matrix, Table
 from coupling_lab.data.wording import named
 from coupling_lab.progress import tracked
 
-_FOR_CELLS = ("drop", "categorical", "decimal", "thousands")
+_FOR_CELLS = ("weights", "drop", "categorical", "decimal", "thousands")
 _FOR_CSV = ("header", "separator")
 _FOR_LIBSVM = ("n_features", "zero_based")
 
@@ -28,6 +28,8 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> tuple[Matrix, np.
     `target=` is a column's name or index; the default is the last column. `read_table` describes
     the other options, and also returns the feature names and the choices made.
     """
+    if options.get("weights") is not None:
+        raise ValueError("read_data returns no weights. Call read_table, and take its `weights`.")
     table = read_table(path, **options)
     return table.X, table.y
 
@@ -40,6 +42,7 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
     `ValueError`, naming the line and the option that resolves it.
 
     target: the column or array to predict; the default is the last column kept.
+    weights: the column that holds each row's weight. It becomes `Table.weights`, not a feature.
     missing: "refuse" missing cells (the default), "drop" their rows, or keep them as a "category"
         of a text feature.
     drop: columns to leave out.

@@ -18,6 +18,7 @@ class Table:
     `y` holds the labels as the file has them, floats or strings. `lines` holds the number of the
     line, counted from 1, on which each row starts; in a file of arrays, the number of the row.
     `choices` states, a sentence for each topic, everything that the reader decided.
+    `weights` holds each row's weight if `weights=` named a column, and is otherwise None.
     """
 
     X: Matrix = field(repr=False)
@@ -28,6 +29,7 @@ class Table:
     lines: np.ndarray = field(repr=False)
     choices: dict[str, str]
     rows_dropped: int = 0
+    weights: np.ndarray | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (self.y == self.y[0]).all():
