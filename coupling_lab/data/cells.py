@@ -1,7 +1,9 @@
 """What the text of a cell means: a number, a word, or nothing."""
 
+import datetime
 import re
 from collections.abc import Sequence
+from decimal import Decimal
 
 import numpy as np
 
@@ -47,6 +49,15 @@ def parse_numbers(texts: Sequence[str], decimal: str = ".") -> np.ndarray:
             for text in texts
         ]
     )
+
+
+def cell_text(value: object, decimal: str) -> str:
+    """A value from a file whose cells have types, spelled as in a CSV file."""
+    if isinstance(value, float | Decimal):
+        return str(value).removesuffix(".0").replace(".", decimal)
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value)
 
 
 def is_number(text: str) -> bool:

@@ -1,4 +1,4 @@
-"""From the columns of a CSV or ARFF file to a table: the target, the features and the rows kept.
+"""From the columns of a file to a table: the target, the features and the rows kept.
 
 A column's *place* is its index in the file, counted from 0. A *gap* is a missing cell.
 """
@@ -27,7 +27,7 @@ class Selection:
     """The places of the target, weights, features and categories. `left_out` gives reasons."""
 
     def __init__(
-        self, source: str, names: list[str], options: ReadOptions, *, has_row_labels: bool = False
+        self, source: str, names: list[str], options: ReadOptions, row_labels: Iterable[int] = ()
     ) -> None:
         self.source = source
         self.names = [name or f"column {place}" for place, name in enumerate(names)]
@@ -43,10 +43,13 @@ class Selection:
                 f"{source}: the column of {named('weights')} can't also be the target, or in "
                 f"{named('drop')} or {named('categorical')}."
             )
-        if 0 not in {target, self.weights, *self.dropped, *self.categorical} and has_row_labels:
-            self.left_out[0] = "row labels"
+        asked_for = {target, self.weights, *self.dropped, *self.categorical}
+        self.left_out |= {place: "row labels" for place in row_labels if place not in asked_for}
         kept = set(range(len(self.names))).difference(self.left_out, [self.weights])
         self.target = max(kept, default=0) if target is None else target
+        self.why_target = "as asked"
+        if target is None:
+            self.why_target = f"the last column; {option('target', 'COLUMN')} picks another"
 
     def features(self) -> list[int]:
         places = set(range(len(self.names))).difference(self.left_out, [self.target, self.weights])
@@ -137,7 +140,7 @@ class Columns:
             target_name=names[self.selection.target],
             source=self.file.name,
             lines=self.lines[kept],
-            choices=choices | self._choices(options, encoded),
+            choices=choices | self._choices(encoded),
             rows_dropped=int((~kept).sum()),
             weights=self._weights(),
         )
@@ -205,20 +208,18 @@ class Columns:
         problem = problem.replace("{cell}", quoted(self.spelling(row, place)), 1)
         return self.file.error(self.lines[row], f"column {name} {problem}")
 
-    def _choices(self, options: ReadOptions, encoded: list[str]) -> dict[str, str]:
+    def _choices(self, encoded: list[str]) -> dict[str, str]:
         selection = self.selection
-        why = "as asked"
-        if options.target is None:
-            why = f"the last column; {option('target', 'COLUMN')} picks another"
+        target = quoted(selection.names[selection.target])
         choices = {
-            "target": f"The target is {quoted(selection.names[selection.target])}, {why}.",
+            "target": f"The target is {target}, {selection.why_target}.",
             "encoded columns": f"One-hot encoded: {'; '.join(encoded) or 'none'}.",
             "dropped rows": "No row was dropped.",
         }
         if selection.weights is not None:
             choices["weights"] = f"{quoted(selection.names[selection.weights])} holds the weights."
         if self.gaps:
-            lines = line_numbers(self.lines[~self.kept].tolist())
+            lines = line_numbers(self.lines[~self.kept].tolist(), self.file.unit)
             choices["dropped rows"] = f"Dropped {self._gaps_sentence()}: {lines}."
         if left_out := selection.left_out.items():
             reasons = (f"{quoted(selection.names[place])} ({why})" for place, why in left_out)

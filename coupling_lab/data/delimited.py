@@ -1,75 +1,43 @@
-"""The cells of a CSV or TSV file, once its layout is known, as numbers or categories.
-
-Nothing declares a column's kind, so it is judged from the cells. The *notation* is the file's
-decimal and thousands marks. A *doubt* is a reason to think that a text column is not categories.
-"""
+"""The cells of a CSV or TSV file, once its layout is known."""
 
 import io
-import re
-import unicodedata
 from itertools import dropwhile, islice
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from coupling_lab.data import cells as meaning
-from coupling_lab.data.cells import GROUPED, MISSING, MISSING_NUMBER, NUMBER, looks_numeric
-from coupling_lab.data.columns import Columns, Doubt, Selection
+from coupling_lab.data.cells import GROUPED, MISSING_NUMBER, NUMBER, looks_numeric
+from coupling_lab.data.columns import Selection
+from coupling_lab.data.kinds import Notation, judged_columns
 from coupling_lab.data.layout import Layout, fits, ragged
 from coupling_lab.data.limits import MAX_CATEGORIES, check_size
-from coupling_lab.data.one_hot import Column
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
 from coupling_lab.data.wording import option, quoted
-
-_SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 # Before 3.1, pandas may round a number's last digit wrongly unless it is asked not to.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
 _EXACT = {"float_precision": "round_trip"} if _IS_OLD_PANDAS else {}
 
 
-class Notation(NamedTuple):
-    decimal: str
-    thousands: str | None
-
-    def numbers(self, texts: list[str]) -> np.ndarray:
-        if self.thousands:
-            mark = r"\s" if self.thousands == " " else re.escape(self.thousands)
-            grouped = re.compile(rf"[-+−]?[1-9]\d{{0,2}}(?:{mark}\d{{3}})+(?:(?!{mark})[.,]\d*)?")
-            texts = [re.sub(mark, "", text) if grouped.fullmatch(text) else text for text in texts]
-        return meaning.parse_numbers(texts, self.decimal)
-
-
 def read_delimited(file: Source, layout: Layout, options: ReadOptions) -> Table:
-    selection = Selection(file.name, layout.names, options, has_row_labels=_has_row_labels(layout))
+    row_labels = [0] if _has_row_labels(layout) else []
+    selection = Selection(file.name, layout.names, options, row_labels)
     notation = _find_notation(file, layout, selection, options)
     frame, lines = _read_rows(file, layout, selection, notation)
-    values: dict[int, Column] = {}
-    for place, cells in frame.items():
-        is_feature = selection.is_feature(place)
-        if is_feature and not layout.names[place] and not any(map(str, cells.to_numpy())):
+    for place in selection.features():
+        if not layout.names[place] and not any(map(str, frame[place].to_numpy())):
             selection.left_out[place] = "empty and unnamed"
-            continue
-        values[place] = _as_column(
-            cells,
-            notation,
-            is_declared=place in selection.categorical,
-            keeps_missing=is_feature and options.missing == "category",
-        )
 
     def spelling(row: int, place: int) -> str:
         records = layout.dialect.records(file)
         return next(record for record in records if record.line == lines[row]).cells[place]
 
-    columns = Columns(file, selection, values, lines, spelling)
-    last_row = int(np.flatnonzero(columns.kept).max(initial=0))
-    columns.refuse_doubtful(lambda place: _doubt(values[place], notation, last_row))
     mark = "point" if notation.decimal == "." else "comma"
     grouping = f", and the thousands mark is {notation.thousands!r}" if notation.thousands else ""
     choices = {**layout.choices, "decimal mark": f"The decimal mark is the {mark}{grouping}."}
+    columns = judged_columns(file, selection, frame, lines, spelling, notation, options.missing)
     return columns.table(options, choices)
 
 
@@ -86,8 +54,8 @@ def _has_row_labels(layout: Layout) -> bool:
 def _find_notation(
     file: Source, layout: Layout, selection: Selection, options: ReadOptions
 ) -> Notation:
-    if decimal := options.decimal or {".": ",", ",": "."}.get(options.thousands or ""):
-        return Notation(decimal, options.thousands)
+    if options.decimal_mark:
+        return Notation(options.decimal_mark, options.thousands)
     places = sorted(set(selection.used()) - selection.categorical)
     votes = {".": 0, ",": 0}
     doubtful = None
@@ -167,55 +135,3 @@ def _checked_rows(
         rows.write(record.text.encode())
         lines.append(record.line)
     return rows.getvalue(), np.array(lines)
-
-
-def _as_column(
-    cells: pd.Series, notation: Notation, *, is_declared: bool, keeps_missing: bool
-) -> Column:
-    """Finite numbers if the cells allow it, and otherwise sorted categories. NaN is missing."""
-    if cells.dtype.kind in "iuf" and np.isfinite(numbers := cells.to_numpy(np.float64)).all():
-        return numbers
-    if cells.dtype.kind == "f":
-        cells = cells.astype(str).str.replace(".", notation.decimal)
-    codes, distinct = pd.factorize(cells)
-    texts = [unicodedata.normalize("NFC", str(cell).strip()) for cell in distinct.tolist()]
-    if not is_declared:
-        numbers = notation.numbers(texts)
-        strays = {texts[index] for index in np.flatnonzero(~np.isfinite(numbers))}
-        if strays <= (MISSING_NUMBER if np.isfinite(numbers).any() else MISSING):
-            return numbers[codes]
-    labels = [text if keeps_missing or text not in MISSING else None for text in texts]
-    return pd.Categorical(labels)[codes]
-
-
-def _doubt(column: pd.Categorical, notation: Notation, last_row: int) -> Doubt | None:
-    """The row that shows why a text column may not be categories, and the reason."""
-    counts = column.value_counts()
-    filled = counts[~counts.index.isin(MISSING_NUMBER)]
-    texts = filled.index.tolist()
-    if meaning.is_mostly_numeric(texts, filled.to_numpy()):
-        strays = filled.index[~np.isfinite(notation.numbers(texts))]
-        row = int(np.argmax(column.isin(strays)))
-        hints = _notation_hints(column[row], notation.decimal)
-        return row, f"looks numeric, but {{cell}} is not a plain, finite number{hints}"
-    if excess := meaning.too_many_values(len(counts), counts.sum()):
-        return int(np.argmax(column.notna())), f"{excess}, such as {{cell}}"
-    spellings: dict[str, str] = {}
-    for label in column.dropna().unique():
-        key = " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
-        if (other := spellings.setdefault(key, label)) != label:
-            return int(np.argmax(column == label)), f"has both {quoted(other)} and {{cell}}"
-    last = column[last_row]
-    if str(last).casefold().rstrip(":") in _SUMMARY_WORDS and counts[last] == 1:
-        return last_row, "has {cell} in its last row only, as a summary would"
-    return None
-
-
-def _notation_hints(text: str, decimal: str) -> str:
-    hints = []
-    if grouped := GROUPED.fullmatch(text):
-        hints.append(option("thousands", " " if grouped[1].isspace() else grouped[1]))
-    other_mark = "," if decimal == "." else "."
-    if other_mark in text and NUMBER[other_mark].fullmatch(text):
-        hints.append(option("decimal", other_mark))
-    return f" without {' or '.join(hints)}" if hints else ""

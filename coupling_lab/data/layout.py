@@ -50,9 +50,9 @@ def find_layout(file: Source, dialect: Dialect, header: bool | None) -> Layout:
     if header:
         names = [unicodedata.normalize("NFC", cell) for cell in first.cells[:width]]
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
-        choices["header"] = f"Line {first.line} names the columns."
+        choices["header"] = f"{file.unit.capitalize()} {first.line} names the columns."
     if titles:
-        skipped = line_numbers([record.line for record in titles])
+        skipped = line_numbers([record.line for record in titles], file.unit)
         choices["title"] = f"The title above the table ({skipped}) was skipped."
     return Layout(dialect, names, _data_rows(file, rows, width), choices)
 

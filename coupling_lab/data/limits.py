@@ -12,14 +12,29 @@ MAX_LINE_CHARACTERS = 10_000_000
 
 
 def check_size(
-    name: str, *, lines: int = 0, rows: int = 0, features: int = 0, values: int = 0
+    name: str,
+    *,
+    lines: int = 0,
+    rows: int = 0,
+    columns: int = 0,
+    features: int = 0,
+    values: int = 0,
 ) -> None:
     """Refuse a file or a matrix past the limits, before anything of its size is allocated."""
     for count, limit, unit in (
         (lines, MAX_ROWS, "lines"),
         (rows, MAX_ROWS, "rows"),
+        (columns, MAX_COLUMNS, "columns"),
         (features, MAX_FEATURES, "features"),
         (values, MAX_VALUES, "stored values"),
     ):
         if count > limit:
             raise ValueError(f"{name} has {count:,} {unit}; the limit is {limit:,}.")
+
+
+def check_bytes(name: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise ValueError(
+            f"{name} holds more than the limit of {MAX_FILE_BYTES // 2**20} MiB, uncompressed. "
+            "Use a sample of its rows."
+        )

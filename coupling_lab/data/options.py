@@ -23,6 +23,7 @@ class ReadOptions:
     missing: str = "refuse"
     drop: str | int | Iterable[str | int] | None = None
     categorical: str | int | Iterable[str | int] | None = None
+    sheet: str | int | None = None
     header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
@@ -46,6 +47,11 @@ class ReadOptions:
             mark = self.separator = {**SEPARATORS, "\\t": "\t"}.get(self.separator, self.separator)
             if not isinstance(mark, str) or len(mark) != 1 or mark in "\"'\r\n":
                 raise ValueError(f"{named('separator')} must be one character, and no quote.")
+
+    @property
+    def decimal_mark(self) -> str | None:
+        """The one given, or else the one that the thousands mark leaves."""
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
 
 
 READ_KEYWORDS = tuple(field.name for field in fields(ReadOptions))
@@ -78,6 +84,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="one-hot encode a column that looks numeric; may be repeated",
     )
+    add("--sheet", metavar="NAME", help="Excel: name, or index from 0 (default: the only one used)")
     add(
         "--header",
         action=argparse.BooleanOptionalAction,

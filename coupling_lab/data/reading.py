@@ -1,6 +1,7 @@
 """Read a data file into features and labels."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,34 @@ from coupling_lab.data.layout import find_layout
 from coupling_lab.data.libsvm import IF_A_TABLE, is_libsvm, read_libsvm
 from coupling_lab.data.limits import check_size
 from coupling_lab.data.matrices import holds_arrays, read_arrays
-from coupling_lab.data.options import ReadOptions
-from coupling_lab.data.source import Source
+from coupling_lab.data.options import READ_KEYWORDS, ReadOptions
+from coupling_lab.data.source import Source, read_source
 from coupling_lab.data.table import Matrix, Table
 from coupling_lab.data.wording import named
 from coupling_lab.progress import tracked
 
-_FOR_CELLS = ("weights", "drop", "categorical", "decimal", "thousands")
-_FOR_CSV = ("header", "separator")
-_FOR_LIBSVM = ("n_features", "zero_based")
+_FOR_COLUMNS = ("target", "weights", "drop", "categorical")
+_FOR_CELLS = (*_FOR_COLUMNS, "decimal", "thousands")
+# The options that each kind of file takes, besides `missing` and `encoding`.
+_OPTIONS = {
+    "a file of arrays": ("target",),
+    "a LIBSVM file": ("n_features", "zero_based"),
+    "an ARFF file": _FOR_COLUMNS,
+    "a Parquet file": _FOR_CELLS,
+    "a file of JSON lines": _FOR_CELLS,
+    "a workbook": (*_FOR_CELLS, "header", "sheet"),
+    "a delimited file": (*_FOR_CELLS, "header", "separator"),
+}
+_XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+_JSON_START = re.compile(r"""\[?\s*\{\s*(?:["'].*:|\}|$)|\[(?:\[|$)""")
+_JSON_NAME = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
 
 
 def read_data(path: str | os.PathLike[str], **options: Any) -> tuple[Matrix, np.ndarray]:
-    """The features and labels of a LIBSVM, CSV, TSV, ARFF, .npz or .mat file, unscaled.
+    """The features and labels of a data file, unscaled.
 
-    `target=` is a column's name or index; the default is the last column. `read_table` describes
-    the other options, and also returns the feature names and the choices made.
+    `target=` is a column's name or index; the default is the last column. `read_table` lists the
+    formats and the other options, and also returns the feature names and the choices made.
     """
     if options.get("weights") is not None:
         raise ValueError("read_data returns no weights. Call read_table, and take its `weights`.")
@@ -36,7 +49,9 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> tuple[Matrix, np.
 
 @tracked("read_table")
 def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
-    """Read a LIBSVM, CSV, TSV, ARFF, .npz or .mat file, plain or as .gz, .bz2 or .xz.
+    """Read a LIBSVM, CSV, TSV, Excel, Parquet, JSON lines, ARFF, .npz or .mat file.
+
+    It may be compressed as .zip, .gz, .bz2 or .xz. Excel needs openpyxl, and Parquet pyarrow.
 
     Columns are given by name, or by index from 0. A file that is faulty or ambiguous raises
     `ValueError`, naming the line and the option that resolves it.
@@ -47,6 +62,7 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
         of a text feature.
     drop: columns to leave out.
     categorical: columns to one-hot encode although they look like numbers, dates or names.
+    sheet: a workbook's sheet, by name or index; needed if several hold cells.
     header: whether the first row names the columns; found from the file unless given.
     separator: one character, or "tab"; found from the file unless given. It rules out LIBSVM.
     decimal: "." or ","; found from the file unless given.
@@ -56,33 +72,55 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
         to read two files into the same columns.
     """
 
-    def refuse(inapplicable: tuple[str, ...], kind: str, advice: str = "") -> None:
-        for key in inapplicable:
-            if np.size(value := getattr(options, key)) and value is not None:
+    def check_options(kind: str, advice: str = "", *, also: tuple[str, ...] = ()) -> None:
+        for key in READ_KEYWORDS:
+            is_given = np.size(value := getattr(options, key)) and value is not None
+            if is_given and key not in (*_OPTIONS[kind], *also, "missing", "encoding"):
                 problem = f"{file.name} is {kind}, to which {named(key)} doesn't apply."
                 raise ValueError(problem + advice)
 
     options = ReadOptions(**keywords)
-    file = Source(Path(path).expanduser(), options.encoding)
+    file = read_source(Path(path).expanduser(), options.encoding)
+    if file.is_zip and not holds_arrays(file) and not _is_workbook(file):
+        file = file.unzipped()
     if holds_arrays(file):
-        refuse(_FOR_CELLS + _FOR_CSV + _FOR_LIBSVM, "a file of arrays")
+        check_options("a file of arrays")
         return read_arrays(file, options.target)
+    # Only the readers of tables wait for pandas to load.
+    if _is_workbook(file):
+        from coupling_lab.data.workbook import read_workbook
+
+        check_options("a workbook")
+        return read_workbook(file, options)
+    if re.match(rb"PAR1[\0-\x08\x0e-\x1f]", file.content):  # A CSV header may start PAR1 too.
+        from coupling_lab.data.parquet import read_parquet
+
+        check_options("a Parquet file")
+        return read_parquet(file, options)
     check_size(file.name, lines=max(file.content.count(b"\n"), file.content.count(b"\r")))
     lines = (line.strip(" \t\n,;") for line in file.lines())
     if not (start := next((line for line in lines if line and line[0] not in "#%"), "")):
         raise ValueError(f"{file.name} is empty: it has no rows of data.")
-    # Only the readers of tables wait for pandas to load.
     if start.lower().startswith("@relation"):
         from coupling_lab.data.arff import read_arff
 
-        marks = ("thousands",) if options.decimal == "." else ("thousands", "decimal")
-        refuse(marks + _FOR_CSV + _FOR_LIBSVM, "an ARFF file")
+        check_options("an ARFF file", also=("decimal",) if options.decimal == "." else ())
         return read_arff(file, options)
+    if options.separator is None and (_JSON_START.match(start) or _JSON_NAME.search(file.name)):
+        from coupling_lab.data.json_lines import read_json_lines
+
+        check_options("a file of JSON lines")
+        return read_json_lines(file, options)
     if options.separator is None and is_libsvm(file):
-        refuse(("target", *_FOR_CELLS, *_FOR_CSV), "a LIBSVM file", IF_A_TABLE)
+        check_options("a LIBSVM file", IF_A_TABLE)
         return read_libsvm(file, options.n_features, options.zero_based)
     from coupling_lab.data.delimited import read_delimited
 
-    refuse(_FOR_LIBSVM, "a delimited file")
+    check_options("a delimited file")
     layout = find_layout(file, find_dialect(file, options.separator), options.header)
     return read_delimited(file, layout, options)
+
+
+def _is_workbook(file: Source) -> bool:
+    parts = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}  # of .xlsx, .xlsb and .ods
+    return file.content.startswith(_XLS_SIGNATURE) or not parts.isdisjoint(file.members())

@@ -2,38 +2,34 @@
 
 import bz2
 import gzip
+import importlib.util
 import io
 import lzma
+import re
+import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from coupling_lab.data.limits import MAX_FILE_BYTES, MAX_LINE_CHARACTERS
-from coupling_lab.data.wording import option
+from coupling_lab.data.limits import MAX_FILE_BYTES, MAX_LINE_CHARACTERS, check_bytes
+from coupling_lab.data.wording import listing, option, quoted
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+# Folders, and what macOS and Windows leave in them.
+_NOT_A_USERS_FILE = re.compile(r"/$|(?:^|/)(?:__MACOSX/|\.[^/]*$|Thumbs\.db$|desktop\.ini$)")
 
 
+@dataclass(frozen=True)
 class Source:
-    """Reads the file once, so that a pipe works too, and can go through its lines many times."""
+    """A file, read once so that a pipe works too. `unit` is what its messages count."""
 
-    def __init__(self, path: Path, encoding: str) -> None:
-        self.name = path.name
-        self.encoding = encoding
-        suffix = path.suffix.lower()
-        with _OPENERS.get(suffix, open)(path, "rb") as stream:
-            try:
-                self.content: bytes = stream.read(MAX_FILE_BYTES + 1)
-            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
-                raise ValueError(
-                    f"{self.name} is damaged, cut short or not a {suffix} file: {error}."
-                ) from None
-        if len(self.content) > MAX_FILE_BYTES:
-            raise ValueError(
-                f"{self.name} holds more than the limit of {MAX_FILE_BYTES // 2**20} MiB. "
-                "Use a sample of its rows."
-            )
+    name: str
+    content: bytes = field(repr=False)
+    encoding: str = "utf-8"
+    unit: str = "line"
 
     def lines(self) -> Iterator[str]:
         try:
@@ -52,16 +48,77 @@ class Source:
             raise self._not_text() from None
 
     def error(self, line: int, problem: str) -> ValueError:
-        return ValueError(f"{self.name}, line {line}: {problem}")
+        return ValueError(f"{self.name}, {self.unit} {line}: {problem}")
 
     def _not_text(self) -> ValueError:
         if b"\0" in self.content:
             return ValueError(
                 f"{self.name} has zero bytes, so it is a binary file, or else text that needs "
-                f"{option('encoding', 'utf-16')}. The binary formats read are .npz and .mat. "
-                "Export a workbook as CSV; a compressed file's name must end in .gz, .bz2 or .xz."
+                f"{option('encoding', 'utf-16')}. The binary formats read are Parquet, .xlsx, "
+                ".xls, .npz and .mat, and the compressed ones .zip, .gz, .bz2 and .xz, whose "
+                "name must end so. Unpack any other archive first."
             )
         return ValueError(
             f"{self.name} is not {self.encoding} text. Name its encoding, such as "
             f"{option('encoding', 'cp1252')}."
         )
+
+    @property
+    def is_zip(self) -> bool:
+        return self.content.startswith((b"PK\3\4", b"PK\5\6"))
+
+    def members(self) -> dict[str, int]:
+        """The uncompressed size of each file in a zip archive, by name. Other files have none."""
+        if not self.is_zip:
+            return {}
+        with self.reading("a zip archive"), zipfile.ZipFile(io.BytesIO(self.content)) as archive:
+            return {member.filename: member.file_size for member in archive.infolist()}
+
+    def unzipped(self) -> "Source":
+        """The one file in a zip archive. pandas would count the files that macOS adds."""
+        sizes = self.members()
+        names = [name for name in sizes if not _NOT_A_USERS_FILE.search(name)]
+        if len(names) != 1:
+            found = f"{len(names):,} files ({listing(map(quoted, names))})" if names else "no file"
+            raise ValueError(f"{self.name} holds {found}. Unzip it, and name the one to read.")
+        check_bytes(self.name, sizes[names[0]])
+        with (
+            self.reading("a zip archive"),
+            zipfile.ZipFile(io.BytesIO(self.content)) as archive,
+            archive.open(names[0]) as stream,
+        ):
+            content = stream.read(MAX_FILE_BYTES)
+        return replace(self, name=f"{self.name}/{names[0]}", content=content)
+
+    @contextmanager
+    def reading(self, kind: str) -> Iterator[None]:
+        """Name the file in a library's errors, of which a damaged file raises many kinds."""
+        try:
+            yield
+        except (ImportError, MemoryError):
+            raise
+        except Exception as error:
+            raise ValueError(
+                f"{self.name} can't be read as {kind}. It may be damaged, cut short or locked with "
+                f"a password: {error}"
+            ) from None
+
+    def require(self, package: str, extra: str) -> None:
+        if importlib.util.find_spec(package) is None:
+            raise ImportError(
+                f"Reading {self.name} needs the package {package}. Run `pip install {package}`, "
+                f"or `pip install '.[{extra}]'` in a clone of coupling-lab."
+            )
+
+
+def read_source(path: Path, encoding: str) -> Source:
+    suffix = path.suffix.lower()
+    with _OPENERS.get(suffix, open)(path, "rb") as stream:
+        try:
+            content = stream.read(MAX_FILE_BYTES + 1)
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(
+                f"{path.name} is damaged, cut short or not a {suffix} file: {error}."
+            ) from None
+    check_bytes(path.name, len(content))
+    return Source(path.name, content, encoding)

@@ -16,7 +16,7 @@ class Table:
     """A file's features and labels, unscaled.
 
     `y` holds the labels as the file has them, floats or strings. `lines` holds the number of the
-    line, counted from 1, on which each row starts; in a file of arrays, the number of the row.
+    line, counted from 1, on which each row starts; in a file without lines, the row's number.
     `choices` states, a sentence for each topic, everything that the reader decided.
     `weights` holds each row's weight if `weights=` named a column, and is otherwise None.
     """

@@ -40,5 +40,5 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def line_numbers(lines: Sequence[int]) -> str:
-    return f"line{'' if len(lines) == 1 else 's'} {listing(lines)}"
+def line_numbers(lines: Sequence[int], unit: str) -> str:
+    return f"{unit}{'' if len(lines) == 1 else 's'} {listing(lines)}"
