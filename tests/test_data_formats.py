@@ -205,6 +205,22 @@ def test_arff_takes_the_options_for_columns(read):
         read(ARFF, thousands=".")
 
 
+def test_keel_names_the_target_and_the_features(read):
+    table = cl.read_table(INPUTS / "keel.arff")
+    assert (table.X.tolist(), table.y.tolist()) == ([[1.5], [2.5], [3.5]], list("npp"))
+    assert "@outputs" in table.choices["target"]
+    assert cl.read_table(INPUTS / "keel.arff", target="a").feature_names == ("c=n", "c=p")
+    head = "@relation r\n" + "".join(f"@attribute {name} real\n" for name in "ywab")
+    table = read(head + "@inputs a\n@output y\n@data % rows\n0,1,2,3\n1,4,5,6\n", weights="w")
+    assert (table.X.tolist(), table.weights.tolist()) == ([[2], [5]], [1, 4])
+    assert "'b' (not in @inputs)" in table.choices["dropped columns"]
+
+
+def test_quoted_text_in_a_sparse_row_is_no_index_or_weight(read):
+    text = ARFF.replace("{p,'q r'}", "string").replace("1,p", "{0 1, 1 'x,0 y {2}'}")
+    assert read(text).y.tolist() == ["x,0 y {2}", "q r"]
+
+
 def test_a_drop_that_leaves_one_class_says_so():
     with pytest.raises(ValueError, match="dropping 2 rows with missing cells left a single class"):
         cl.read_table(INPUTS / "dropped_to_one.arff", missing="drop")
@@ -224,6 +240,13 @@ def test_a_drop_that_leaves_one_class_says_so():
         (ARFF.replace("numeric", "string") + "".join(f"n{n},p\n" for n in range(20)), "--drop a"),
         (ARFF.partition("1,p")[0], "no rows of data"),
         ((INPUTS / "word_in_numeric.arff").read_text(), "line 5: 'low,p'.*declared numeric"),
+        ((INPUTS / "row_on_data_line.arff").read_text(), "line 4: '@data 1,n'.*next line"),
+        ((INPUTS / "repeated_index.arff").read_text(), "line 5: .* repeats the index 0"),
+        ((INPUTS / "instance_weights.arff").read_text(), "line 5: .*instance weight.*--weights"),
+        (ARFF + "{0 3}, {0.5}\n", "line 7: .*instance weight"),
+        (ARFF.replace("@data\n1,p", "1,p\n@data"), "line 4: '1,p' is above @data"),
+        (ARFF.replace("@data", "@outputs a, y\n@data"), "@outputs names 'a', 'y'.*--target"),
+        (ARFF.replace("@data", "@outputs z\n@data"), "line 4: '@outputs z'.*isn't declared"),
         ((INPUTS / "remark.arff").read_text(), "line 5: '1,p % first'"),
         ((INPUTS / "spaced.arff").read_text(), "line 5: '1 \"p\"'"),
     ],

@@ -4,6 +4,7 @@ import datetime
 import re
 from collections.abc import Sequence
 from decimal import Decimal
+from functools import lru_cache
 
 import numpy as np
 
@@ -23,6 +24,7 @@ _PLAIN = (
     r"[-+−]?(?:(?:[0-9]++{mark}?[0-9]*+|{mark}[0-9]++)(?:[eE][-+−]?[0-9]++)?|(?i:inf|infinity))"
 )
 NUMBER = {mark: re.compile(_PLAIN.format(mark=re.escape(mark))) for mark in ".,"}
+_EITHER_NUMBER = re.compile(_PLAIN.format(mark="[.,]"))
 GROUPED = re.compile(r"[-+−]?[1-9][0-9]{0,2}([.,'’\s])[0-9]{3}(?:\1[0-9]{3})*(?:[.,][0-9]*)?")
 
 # One-hot encoding would destroy the meaning of these.
@@ -60,9 +62,10 @@ def cell_text(value: object, decimal: str) -> str:
     return str(value)
 
 
+@lru_cache(maxsize=1024)  # A table's cells repeat, and each is asked about several times.
 def is_number(text: str) -> bool:
     """Whether the text is a plain number, with either decimal mark."""
-    return any(pattern.fullmatch(text) for pattern in NUMBER.values())
+    return _EITHER_NUMBER.fullmatch(text) is not None
 
 
 def looks_numeric(text: str) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab.data.cells import parse_numbers
+from coupling_lab.data.limits import MAX_CATEGORIES
 from coupling_lab.data.one_hot import Column, one_hot
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
@@ -70,6 +71,12 @@ class Selection:
         uses = Counter(self.names)
         names = {place: self.names[place] for place in sorted(given.union(places))}
         return option(keyword, [name if uses[name] == 1 else str(p) for p, name in names.items()])
+
+    def past_category_limit(self, place: int) -> str:
+        return (
+            f"text column {quoted(self.names[place])} passes the limit of {MAX_CATEGORIES:,} "
+            f"different values. Leave it out with {self.suggest('drop', [place])}."
+        )
 
     def _places(self, keyword: str, columns: object) -> set[int]:
         if isinstance(columns, str) or not isinstance(columns, Iterable):

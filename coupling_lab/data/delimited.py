@@ -1,6 +1,7 @@
 """The cells of a CSV or TSV file, once its layout is known."""
 
 import io
+import re
 from itertools import dropwhile, islice
 
 import numpy as np
@@ -59,7 +60,8 @@ def _find_notation(
     places = sorted(set(selection.used()) - selection.categorical)
     votes = {".": 0, ",": 0}
     doubtful = None
-    for line, cell in ((row.line, row.cells[place]) for row in layout.rows for place in places):
+    rows = [row for row in layout.rows if re.search("[.,]", "".join(row.cells))]
+    for line, cell in ((row.line, row.cells[place]) for row in rows for place in places):
         mark = "," if "," in cell else "."
         if mark not in cell or not NUMBER[mark].fullmatch(cell):
             continue
@@ -126,12 +128,7 @@ def _checked_rows(
         for place, values in seen.items():
             values.add(record.cells[place])
             if len(values) > MAX_CATEGORIES:
-                name = quoted(selection.names[place])
-                raise file.error(
-                    record.line,
-                    f"text column {name} passes the limit of {MAX_CATEGORIES:,} different values. "
-                    f"Leave it out with {selection.suggest('drop', [place])}.",
-                )
+                raise file.error(record.line, selection.past_category_limit(place))
         rows.write(record.text.encode())
         lines.append(record.line)
     return rows.getvalue(), np.array(lines)

@@ -57,7 +57,9 @@ class Dialect:
                 if strict and reader.line_num > line and self._swallows_rows(cells):
                     raise csv.Error("a quoted cell runs over whole rows")
                 text = "".join(islice(texts, reader.line_num + 1 - line))
-                if any(cells := list(map(str.strip, cells))):
+                if text.split(maxsplit=1) != [text.removesuffix("\n")]:  # Most rows have no space.
+                    cells = list(map(str.strip, cells))
+                if any(cells):
                     yield Record(line, cells, text)
                 line = reader.line_num + 1
         except csv.Error as error:

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from coupling_lab.data.cells import cell_text
+from coupling_lab.data.cells import cell_text, looks_numeric
 from coupling_lab.data.columns import Selection
 from coupling_lab.data.kinds import Notation, judged_columns
+from coupling_lab.data.limits import MAX_CATEGORIES
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
@@ -41,10 +42,7 @@ def frame_table(
     notation = Notation(options.decimal_mark or ".", options.thousands)
     everything = [series for _, series in frame.items()]
     _refuse_other_types(file, selection, everything, lines)
-    cells = {
-        place: _cells(everything[place], notation.decimal, place in selection.categorical)
-        for place in selection.used()
-    }
+    cells = {p: _cells(everything[p], selection, p, notation.decimal) for p in selection.used()}
 
     def spelling(row: int, place: int) -> str:
         value = everything[place].iloc[row]
@@ -55,13 +53,16 @@ def frame_table(
     return columns.table(options, choices)
 
 
-def _cells(series: pd.Series, decimal: str, is_categorical: bool) -> pd.Series:
+def _cells(series: pd.Series, selection: Selection, place: int, decimal: str) -> pd.Series:
     """Numbers as they are, and anything else as text, which is empty where it is missing."""
-    if series.dtype.kind in "iuf" and not is_categorical:
+    if series.dtype.kind in "iuf" and place not in selection.categorical:
         return series
     if series.dtype == object:  # pandas would count True and 1 as one value
         series = series.map(lambda value: cell_text(value, decimal), na_action="ignore")
     codes, distinct = pd.factorize(series)
+    # Identifiers are refused before each of them is spelled. Numbers saved as text may be many.
+    if len(distinct) > MAX_CATEGORIES and not any(map(looks_numeric, map(str, distinct[:1000]))):
+        raise ValueError(f"{selection.source}: {selection.past_category_limit(place)}")
     texts = [cell_text(value, decimal) for value in distinct]
     return pd.Series(np.array([*texts, ""], dtype=object)[codes], dtype=object)
 

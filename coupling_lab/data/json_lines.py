@@ -16,7 +16,7 @@ from coupling_lab.data.limits import check_size
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
-from coupling_lab.data.wording import quoted
+from coupling_lab.data.wording import option, quoted
 
 _FORM = (
     'JSON lines have one object on each line, such as {"age": 31, "label": "yes"}. pandas writes '
@@ -28,6 +28,7 @@ def read_json_lines(file: Source, options: ReadOptions) -> Table:
     decoder = json.JSONDecoder(object_pairs_hook=_object)
     rows, lines = [], []
     keys: dict[str, Any] = {}
+    filled = sum(not text.isspace() for text in file.lines())
     for line, text in enumerate(file.lines(), 1):
         if not text.strip():
             continue
@@ -43,11 +44,17 @@ def read_json_lines(file: Source, options: ReadOptions) -> Table:
         rows.append(row)
         lines.append(line)
         keys.update(row)
-        check_size(f"{file.name}, by line {line},", columns=len(keys), values=len(rows) * len(keys))
+        check_size(file.name, columns=len(keys), values=filled * len(keys))
     if len(rows) == 1:
         raise ValueError(f"{file.name} is a single JSON object. {_FORM}")
     # The fullest row gives the order, so that a key missing from the first doesn't become the last.
     frame = pd.DataFrame(rows, columns=list(max(rows, key=len) | keys))
+    last_keys = {next(reversed(row)) for row in rows if len(row) == len(keys) > 0}
+    if options.target is None and len(last_keys) > 1:
+        raise ValueError(
+            f"{file.name} has its keys in different orders, so there is no last column to take as "
+            f"the target. Name it with {option('target', 'COLUMN')}."
+        )
     return frame_table(file, frame, np.array(lines), options, "JSON lines")
 
 

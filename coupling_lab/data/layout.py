@@ -114,13 +114,14 @@ def _is_title(cells: list[str], header_follows: bool) -> bool:
 def _is_header(file: Source, first: Record, below: list[Record], width: int) -> bool:
     """Each column votes: a word above numbers is a name, and a cell that recurs is data."""
     votes: Counter[str] = Counter()
+    numeric_columns = []
     for place, cell in enumerate(first.cells[:width]):
         column = [record.cells[place] for record in below or [first]]
         later = [text for text in column[(len(column) - 1) // 2 :] if text not in MISSING_NUMBER]
         if later and 2 * sum(map(looks_numeric, later)) >= len(later):
             if cell not in MISSING_NUMBER:
                 votes["number" if looks_numeric(cell) else "name"] += 1
-                votes["far"] += _is_far_outside(cell, column)
+                numeric_columns.append((cell, column))
         elif below and cell in column:
             votes["recurring"] += bool(cell)
         elif cell:
@@ -136,7 +137,8 @@ def _is_header(file: Source, first: Record, below: list[Record], width: int) -> 
         if not recurring:
             return True
     counts_up = _counts_up(first.cells) and not (below and _counts_up(below[0].cells))
-    if not names and novel <= recurring and not counts_up and 2 * votes["far"] <= numbers:
+    far = sum(_is_far_outside(cell, column) for cell, column in numeric_columns)
+    if not names and novel <= recurring and not counts_up and 2 * far <= numbers:
         return False
     raise file.error(
         first.line,

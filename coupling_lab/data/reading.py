@@ -51,7 +51,7 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> tuple[Matrix, np.
 def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
     """Read a LIBSVM, CSV, TSV, Excel, Parquet, JSON lines, ARFF, .npz or .mat file.
 
-    It may be compressed as .zip, .gz, .bz2 or .xz. Excel needs openpyxl, and Parquet pyarrow.
+    It may be compressed as .zip, .gz, .bz2 or .xz. Excel and Parquet need optional packages.
 
     Columns are given by name, or by index from 0. A file that is faulty or ambiguous raises
     `ValueError`, naming the line and the option that resolves it.

@@ -5,7 +5,9 @@ So its cells are spelled as CSV, a line for each row, and read by the same rules
 
 import csv
 import io
+import re
 import warnings
+import zipfile
 from dataclasses import replace
 
 import pandas as pd
@@ -14,7 +16,7 @@ from coupling_lab.data.cells import cell_text
 from coupling_lab.data.delimited import read_delimited
 from coupling_lab.data.dialect import Dialect
 from coupling_lab.data.layout import find_layout
-from coupling_lab.data.limits import MAX_VALUES, check_bytes
+from coupling_lab.data.limits import check_bytes, check_size
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
@@ -23,6 +25,7 @@ from coupling_lab.data.wording import listing, named, option, quoted
 _KIND = "an Excel workbook"
 # A sheet counts as empty if this many of its first rows are.
 _FIRST_ROWS = 100
+_NO_RESULT = re.compile(rb"</f>(?:<v>0?</v>|<v ?/>|</c>)")
 
 
 def read_workbook(file: Source, options: ReadOptions) -> Table:
@@ -41,25 +44,28 @@ def _read_sheet(file: Source, asked: str | int | None) -> tuple[str, pd.DataFram
     if file.is_zip and "xl/workbook.xml" not in file.members():
         raise ValueError(f"{file.name} is in the .ods or .xlsb format. Save it as .xlsx or CSV.")
     check_bytes(file.name, sum(file.members().values()))
-    engine = "openpyxl" if file.is_zip else "xlrd"
-    file.require(engine, "excel")
+    # calamine reads .xlsx too, but can't give a sheet's size before it has allocated the cells.
+    engine = "openpyxl" if file.is_zip else "calamine"
+    file.require("openpyxl" if file.is_zip else "python_calamine", "excel")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it leaves out
         with file.reading(_KIND):
             book = pd.ExcelFile(io.BytesIO(file.content), engine=engine)
         with book:
             sheet = _only_sheet(file, book) if asked is None else _asked_sheet(file, book, asked)
-            if file.is_zip:  # An .xls sheet is too small to pass the limit.
-                _check_extent(file, book, sheet)
+            if file.is_zip:
+                _check_extent(file, book, sheet)  # An .xls sheet is too small to pass the limit.
+                _check_formulas(file, book, sheet)
             with file.reading(_KIND):
-                return sheet, book.parse(sheet, header=None, dtype=object, na_filter=False)
+                grid = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
+    return sheet, grid
 
 
 def _only_sheet(file: Source, book: pd.ExcelFile) -> str:
     used = names = book.sheet_names
     if len(names) > 1:
         with file.reading(_KIND):
-            starts = book.parse(None, header=None, na_filter=False, nrows=_FIRST_ROWS)
+            starts = pd.read_excel(book, None, header=None, na_filter=False, nrows=_FIRST_ROWS)
         used = [name for name, start in starts.items() if not start.empty]
     if len(used) > 1:
         raise ValueError(
@@ -83,17 +89,31 @@ def _asked_sheet(file: Source, book: pd.ExcelFile, asked: str | int) -> str:
 
 def _check_extent(file: Source, book: pd.ExcelFile, sheet: str) -> None:
     """pandas fills the whole rectangle, which one stray cell can make huge."""
-    rows, columns = book.book[sheet].max_row or 0, book.book[sheet].max_column or 0
-    if rows * columns > MAX_VALUES:
+    rows, columns = book.book[sheet].max_row, book.book[sheet].max_column
+    if rows and columns:  # Not every program states them.
+        extent = book.book[sheet].calculate_dimension()
+        name = f"{file.name}, sheet {quoted(sheet)}, with the empty cells in {extent},"
+        check_size(name, values=rows * columns)
+
+
+def _check_formulas(file: Source, book: pd.ExcelFile, sheet: str) -> None:
+    """A program that writes formulas leaves 0 or nothing as each result, for Excel to fill in."""
+    with file.reading(_KIND), zipfile.ZipFile(io.BytesIO(file.content)) as archive:
+        if b'fullCalcOnLoad="1"' not in archive.read("xl/workbook.xml"):
+            return
+        # openpyxl shows either the formulas or the results, so the two are compared in the XML.
+        found = _NO_RESULT.search(archive.read(book.book[sheet]._worksheet_path))
+    if found:
         raise ValueError(
-            f"{file.name}: the sheet {quoted(sheet)} spans {rows:,} rows and {columns:,} columns, "
-            f"past the limit of {MAX_VALUES:,} cells. Copy the table alone to a new workbook."
+            f"{file.name}: the sheet {quoted(sheet)} has formulas that were never calculated. "
+            "Open the workbook in a spreadsheet program, and save it."
         )
 
 
 def _as_csv(name: str, grid: pd.DataFrame, decimal: str) -> bytes:
     cells = grid.fillna("#N/A").to_numpy()  # pandas gives NaN for an error such as #DIV/0!
-    if not (is_used := (cells != "").any(axis=0)).any():
+    is_filled = cells != ""
+    if not (is_used := is_filled.any(axis=0)).any():
         raise ValueError(f"{name} is empty: it has no rows of data.")
     if is_used.sum() == 1:
         raise ValueError(
@@ -102,7 +122,8 @@ def _as_csv(name: str, grid: pd.DataFrame, decimal: str) -> bytes:
         )
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t")
-    for row in cells[:, is_used.argmax() :]:
-        writer.writerow(" ".join(cell_text(cell, decimal).splitlines()) for cell in row)
+    for row, has_cells in zip(cells[:, is_used.argmax() :], is_filled.any(axis=1), strict=True):
+        texts = (" ".join(cell_text(cell, decimal).splitlines()) for cell in row)
+        writer.writerow(texts if has_cells else ())
         check_bytes(name, text.tell())  # A text that repeats is stored only once in the workbook.
     return text.getvalue().encode()
