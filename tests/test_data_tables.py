@@ -323,6 +323,14 @@ def test_faulty_sheets_are_refused(read, rows, message):
         read(workbook(Data=rows))
 
 
+def test_tables_side_by_side_are_joined_only_on_request(read):
+    content = workbook(Data=[[*HEADER, None, "z"], *([*row, None, row[0]] for row in ROWS)])
+    with pytest.raises(ValueError, match=r"side by side.*\(--drop 'column 4'\).*--drop z"):
+        read(content)
+    assert is_clean(read(content, drop=["column 4", "z"]))
+    assert read(content, drop="column 4").target_name == "z"
+
+
 def test_formulas_count_only_once_they_are_calculated(read):
     content = workbook(Data=[HEADER, *ROWS[:3], [7, "south", "=1-1", "yes"]])
     zero = edited(content, rb"</f><v ?/>|</f><v></v>", b"</f><v>0</v>")

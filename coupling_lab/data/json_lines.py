@@ -48,7 +48,8 @@ def read_json_lines(file: Source, options: ReadOptions) -> Table:
     if len(rows) == 1:
         raise ValueError(f"{file.name} is a single JSON object. {_FORM}")
     # The fullest row gives the order, so that a key missing from the first doesn't become the last.
-    frame = pd.DataFrame(rows, columns=list(max(rows, key=len) | keys))
+    with file.reading("JSON lines"):
+        frame = pd.DataFrame(rows, columns=list(max(rows, key=len) | keys))
     last_keys = {next(reversed(row)) for row in rows if len(row) == len(keys) > 0}
     if options.target is None and len(last_keys) > 1:
         raise ValueError(

@@ -1,6 +1,7 @@
 """Parquet files, whose footer gives their size before any row is read."""
 
 import io
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -22,11 +23,18 @@ def read_parquet(file: Source, options: ReadOptions) -> Table:
     with file.reading("Parquet"):
         footer = pq.read_metadata(pa.BufferReader(file.content))
         schema = footer.schema.to_arrow_schema()
-    _check_limits(file, footer)
-    # A long text that repeats is stored once, and should stay so in memory.
-    texts = [field.name for field in schema if field.type in (pa.string(), pa.large_string())]
+    sizes = _checked_sizes(file, footer)
+    # Text that takes so few bytes a row repeats, and could fill the memory if it were spelled out.
+    repeating = [
+        field.name
+        for field in schema
+        if field.type in (pa.string(), pa.large_string())
+        and sizes[field.name] < 4 * footer.num_rows
+    ]
     with file.reading("Parquet"):
-        frame = pd.read_parquet(io.BytesIO(file.content), engine="pyarrow", read_dictionary=texts)
+        frame = pd.read_parquet(
+            io.BytesIO(file.content), engine="pyarrow", read_dictionary=repeating
+        )
     named_levels = [level for level, name in enumerate(frame.index.names) if name is not None]
     if named_levels:
         frame = frame.reset_index(named_levels, allow_duplicates=True)
@@ -46,9 +54,14 @@ def read_parquet(file: Source, options: ReadOptions) -> Table:
     )
 
 
-def _check_limits(file: Source, footer: Any) -> None:
+def _checked_sizes(file: Source, footer: Any) -> Counter[str]:
+    """The bytes that each column takes, uncompressed. A file past a limit is refused."""
     check_size(file.name, rows=footer.num_rows, columns=footer.num_columns)
     groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
     chunks = [group.column(column) for group in groups for column in range(footer.num_columns)]
     check_size(file.name, values=sum(chunk.num_values for chunk in chunks))  # a list's items too
-    check_bytes(file.name, sum(chunk.total_uncompressed_size for chunk in chunks))
+    sizes: Counter[str] = Counter()
+    for chunk in chunks:
+        sizes[chunk.path_in_schema] += chunk.total_uncompressed_size
+    check_bytes(file.name, sizes.total())
+    return sizes

@@ -98,9 +98,10 @@ class Source:
         except (ImportError, MemoryError):
             raise
         except Exception as error:
+            cause = str(error).partition("\n")[0]
             raise ValueError(
-                f"{self.name} can't be read as {kind}. It may be damaged, cut short or locked with "
-                f"a password: {error}"
+                f"{self.name} can't be read as {kind} ({cause}). Check that it isn't damaged, cut "
+                "short or locked with a password."
             ) from None
 
     def require(self, package: str, extra: str) -> None:

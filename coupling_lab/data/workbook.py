@@ -10,12 +10,14 @@ import warnings
 import zipfile
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from coupling_lab.data.cells import cell_text
+from coupling_lab.data.columns import Selection
 from coupling_lab.data.delimited import read_delimited
 from coupling_lab.data.dialect import Dialect
-from coupling_lab.data.layout import find_layout
+from coupling_lab.data.layout import Layout, find_layout
 from coupling_lab.data.limits import check_bytes, check_size
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
@@ -33,6 +35,7 @@ def read_workbook(file: Source, options: ReadOptions) -> Table:
     name = f"{file.name}, sheet {quoted(sheet)}"
     text = Source(name, _as_csv(name, grid, options.decimal_mark or "."), unit="row")
     layout = find_layout(text, Dialect("\t"), options.header)
+    _check_one_table(layout, Selection(name, layout.names, options))
     choices = {**layout.choices, "format": f"The sheet {quoted(sheet)} of the workbook was read."}
     del choices["separator"]
     return replace(
@@ -110,8 +113,20 @@ def _check_formulas(file: Source, book: pd.ExcelFile, sheet: str) -> None:
         )
 
 
+def _check_one_table(layout: Layout, selection: Selection) -> None:
+    """An empty column may be there for looks, or may part the table from a second one."""
+    used = selection.used()
+    filled = [p for p in used if layout.names[p] or any(row.cells[p] for row in layout.rows)]
+    if filled and (empty := [p for p in used if filled[0] < p < filled[-1] and p not in filled]):
+        first_only = selection.suggest("drop", (place for place in used if place >= empty[0]))
+        raise ValueError(
+            f"{selection.source} has an empty column, so it may hold tables side by side. Read "
+            f"them as one with {selection.suggest('drop', empty)}, or the first with {first_only}."
+        )
+
+
 def _as_csv(name: str, grid: pd.DataFrame, decimal: str) -> bytes:
-    cells = grid.fillna("#N/A").to_numpy()  # pandas gives NaN for an error such as #DIV/0!
+    cells = np.where(grid.isna(), "#N/A", grid)  # pandas gives NaN for an error such as #DIV/0!
     is_filled = cells != ""
     if not (is_used := is_filled.any(axis=0)).any():
         raise ValueError(f"{name} is empty: it has no rows of data.")
