@@ -315,12 +315,12 @@ def test_one_of_several_sheets_must_be_chosen(read):
         ([HEADER, *ROWS, ["Source: survey"]], "row 6: .*'Source: survey'"),
         ([HEADER, *ROWS, [1, "north", "#DIV/0!", "no"]], "row 6: column 'mass' has a missing"),
         ([[line] for line in CSV.splitlines()], "single column.*Text to Columns"),
-        ([HEADER, *ROWS, {"XFD": 1}, *[[]] * 7000, [1]], "A1:XFD7007.*the limit is"),
+        ([HEADER, *ROWS, {"XFD": 1}, *[[]] * 7000, [1]], "16,384 columns.*the limit is"),
     ],
 )
 def test_faulty_sheets_are_refused(read, rows, message):
     with pytest.raises(ValueError, match=message):
-        read(workbook(Data=rows))
+        read(workbook(Data=rows, Empty=[]))
 
 
 def test_tables_side_by_side_are_joined_only_on_request(read):

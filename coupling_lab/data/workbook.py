@@ -55,9 +55,12 @@ def _read_sheet(file: Source, asked: str | int | None) -> tuple[str, pd.DataFram
         with file.reading(_KIND):
             book = pd.ExcelFile(io.BytesIO(file.content), engine=engine)
         with book:
+            # Older pandas erases a sheet's extent as it reads. An .xls sheet is never huge.
+            worksheets = book.book.worksheets if file.is_zip else []
+            extents = {each.title: (each.max_row, each.max_column) for each in worksheets}
             sheet = _only_sheet(file, book) if asked is None else _asked_sheet(file, book, asked)
             if file.is_zip:
-                _check_extent(file, book, sheet)  # An .xls sheet is too small to pass the limit.
+                _check_extent(file, sheet, *extents[sheet])
                 _check_formulas(file, book, sheet)
             with file.reading(_KIND):
                 grid = pd.read_excel(book, sheet, header=None, dtype=object, na_filter=False)
@@ -90,12 +93,11 @@ def _asked_sheet(file: Source, book: pd.ExcelFile, asked: str | int) -> str:
     return sheets[str(asked)]
 
 
-def _check_extent(file: Source, book: pd.ExcelFile, sheet: str) -> None:
+def _check_extent(file: Source, sheet: str, rows: int | None, columns: int | None) -> None:
     """pandas fills the whole rectangle, which one stray cell can make huge."""
-    rows, columns = book.book[sheet].max_row, book.book[sheet].max_column
     if rows and columns:  # Not every program states them.
-        extent = book.book[sheet].calculate_dimension()
-        name = f"{file.name}, sheet {quoted(sheet)}, with the empty cells in {extent},"
+        extent = f"{rows:,} rows and {columns:,} columns"
+        name = f"{file.name}, sheet {quoted(sheet)}, with the empty cells in its {extent},"
         check_size(name, values=rows * columns)
 
 
