@@ -3,8 +3,8 @@
 Setting: the first 545 to 560 rows of the breast-cancer example in batches of 16, from x*. The last
 batch is kept or dropped, or its step or its loss is scaled by its share of a full batch. Plain SGD
 has α = 0.03, and momentum 0.9 a tenth of that, so that both travel equally far.
-Method: `variance_reduction`, and F − F* after many epochs, which also counts what momentum does
-with a gradient after its step.
+Method: `variance_reduction`, which for momentum measures the move of a second epoch, and F − F*
+after many epochs.
 Output: the reduction beside its closed form for small steps, and F − F*, against the last batch.
 """
 
@@ -91,6 +91,7 @@ def measure(function: Any, lasts: list[str], **fixed: Any) -> pd.DataFrame:
 lasts = ["kept", "dropped", "step scaled", "loss scaled"]
 reductions, gaps = measure(reduction, lasts), measure(settled, lasts)
 reductions["closed_form"] = list(map(closed_form, reductions["size"], reductions["last"]))
+reductions["closed_form"] = reductions["closed_form"].where(reductions["momentum"] == 0)
 replaced = measure(settled, ["dropped"], ordering="replacement").assign(last="with replacement")
 gaps = pd.concat([gaps, replaced], ignore_index=True)
 
@@ -101,7 +102,7 @@ for k, (momentum, rows) in enumerate(reductions.groupby("momentum")):
     top.set(xlabel="rows in the last batch", ylabel="epoch error, with replacement / reshuffled")
     bottom.set(xlabel="rows in the last batch", ylabel=f"$F - F^*$ after {epochs} epochs")
     top.set_title(f"momentum {momentum}" if momentum else "plain SGD", loc="left")
-    for last, label in (("kept", "closed form"), ("dropped", None)):
+    for last, label in () if momentum else (("kept", "closed form"), ("dropped", None)):
         short = range(1, batch_size)
         top.plot(short, [closed_form(s, last) for s in short], "k:", label=label, zorder=3)
     for ax, table, first in ((top, rows, 0), (bottom, gaps[gaps["momentum"] == momentum], 2)):

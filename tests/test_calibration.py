@@ -4,7 +4,7 @@ import calibration
 import numpy as np
 import pandas as pd
 import pytest
-from calibration_suite import catalogue, schedules
+from calibration_suite import catalogue, rare_runs, schedules
 from calibration_suite.checks import Case, Check
 from scipy import stats
 
@@ -37,6 +37,7 @@ def falls_short(table):
             "position 300, ordinary row",
             8.3e-4,
         ),
+        ("rare runs, drift | an outlier and a long row | reshuffle, at 1000", 5, "drift", 39.8),
         ("coupling_map | five long gradients | hard: p = 1", 4, "cell (50, 99)", 9.12),
     ],
 )
@@ -51,6 +52,12 @@ def test_a_random_search_of_settings_finds_no_miss():
     cases = (schedules.random_case(number, 0.9998) for number in range(1000, 1245))
     missed = [case.name for case in cases if not all(c["coverage"] for c in case.cells([0]))]
     assert len(missed) < 3, missed
+
+
+def test_a_random_search_of_rare_runs_finds_no_miss():
+    cases = (rare_runs.random_case(number, 0.999) for number in range(1000, 1030))
+    missed = [case.name for case in cases if not all(c["coverage"] for c in case.cells([0]))]
+    assert len(missed) < 2, missed
 
 
 @pytest.mark.parametrize(

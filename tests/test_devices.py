@@ -10,7 +10,7 @@ import coupling_lab as cl
 from coupling_lab import intervals
 from coupling_lab.coupling import bracket, families, upper
 from coupling_lab.measurements import bias, mapping
-from coupling_lab.sampling import rows, runs, slots
+from coupling_lab.sampling import effort, rows, runs, slots
 
 
 def without_scores(*names):
@@ -27,11 +27,11 @@ def plain_picks(orders, first, law, by_row, levels, pick=families.pick_slots):
     return pick(orders, first, law, np.ones(len(by_row)), levels)
 
 
-def uniform_swaps(place, law=families.swap_law):
-    return (law(place) > 0) / np.count_nonzero(law(place))
+def uniform_swaps(*how, law=families.picking_law):
+    return (law(*how) > 0) / np.count_nonzero(law(*how))
 
 
-def one_group(simulation, rows, times, *_, **__):
+def one_group(trial, rows, times, *_, **__):
     return [times]
 
 
@@ -63,12 +63,13 @@ FOR_COVERAGE = {
     "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16", 30),
     "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard", 3),
     "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts", 3),
+    "the check of the tail": ((runs, "tail_index", lambda *_: 0.0), "a product | position 40", 6),
     "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge", 12),
 }
 FOR_WIDTH = {
     "lengths": (without_scores("length"), "many medium outliers"),
     "picks by the slot law": (
-        (families, "swap_law", uniform_swaps),
+        (families, "picking_law", uniform_swaps),
         "distance | one outlier | n = 2000",
     ),
     "picks by the row law": (
@@ -76,7 +77,7 @@ FOR_WIDTH = {
         "coupling_distance | one outlier | small",
     ),
     "a time's own runs": ((runs, "share_runs", one_group), "drift | one outlier | hard"),
-    "more runs for GraB": ((runs, "_MOST_EXTRA_WORK", 0), "grab | one outlier | 1/"),
+    "more runs for GraB": ((effort, "WORK_FOR_HITS", 0), "grab | one outlier | 1/"),
     "transport": ((upper, "_LARGEST_GROUP", 0), "weak effect | n = 200, d = 1, position 100, 4096"),
     "projections": (
         (bracket, "_WIDEST_SPACING", 0),
@@ -137,7 +138,7 @@ def test_a_square_is_covered_too_seldom_without_the_skew(monkeypatch):
 
 
 def test_grab_misses_an_outlier_without_forced_runs(monkeypatch):
-    monkeypatch.setattr(runs, "_MOST_EXTRA_WORK", 0)  # as for a problem that is costly to run
+    monkeypatch.setattr(effort, "WORK_FOR_HITS", 0)  # as for a problem that is costly to run
     data = make("one outlier", 1000)
     truth = suboptimality(data, 0.5, 2, "grab", "last")[0]
 
@@ -147,5 +148,5 @@ def test_grab_misses_an_outlier_without_forced_runs(monkeypatch):
         return sum(table["upper"][0] >= truth for table in tables)
 
     assert covered() >= 18
-    monkeypatch.setattr(runs, "_FORCED_RUNS", 0)
+    monkeypatch.setattr(effort, "RUNS_FOR_ONE_ROW", 1)
     assert covered() < 15

@@ -45,10 +45,12 @@ def test_orderings(study):
 
 def test_last_batch(study):
     tables = study("last_batch")
-    single = tables["reductions"].query("size == 1").set_index("last")
+    by_momentum = tables["reductions"].query("size == 1").set_index(["momentum", "last"])
+    single, with_momentum = by_momentum.loc[0.0], by_momentum.loc[0.9]
+    assert with_momentum["upper"]["step scaled"] < with_momentum["lower"]["loss scaled"]
     uneven = single.loc[["kept", "dropped"]]
     assert (abs(uneven["value"] - uneven["closed_form"]) < uneven["upper"] - uneven["lower"]).all()
-    assert single["lower"]["step scaled"].min() > 10 * uneven["upper"].max()
+    assert single["lower"]["step scaled"] > 10 * uneven["upper"].max()
     gaps = tables["gaps"].query("size == 1").set_index(["momentum", "last"])["value"]
     assert gaps[0, "step scaled"] < gaps[0, "kept"] / 100
     assert gaps[0.9, "step scaled"] > gaps[0.9, "kept"] / 3 > 10 * gaps[0.9, "loss scaled"]

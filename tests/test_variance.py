@@ -177,8 +177,13 @@ def test_the_bound_holds_where_only_the_floor_is_left():
 
 def test_the_optimiser_and_the_ordering_reach_the_epoch_error():
     rule, options = truth.heavy_ball(0.8), {"optimizer": cl.sgd(0.8), "x0": START, **SURE}
-    _, used = truth.sgd(MODEL, 0.3, truth.all_orders(5, 1, "cyclic"), START, rule=rule)
-    exact = np.sum((used.mean(axis=1) - MODEL.gradients(START).mean(axis=0)) ** 2)
+    path = truth.sgd(MODEL, 0.3, truth.all_orders(5, 2, "cyclic"), START, rule=rule)[0][0]
+    steady, velocity = [START], 0.0
+    for _ in range(10):
+        velocity = 0.8 * velocity + MODEL.gradients(START).mean(axis=0)
+        x = steady[-1] - 0.3 * velocity
+        steady.append(x / max(np.linalg.norm(x) / 3, 1))
+    exact = np.sum((path[10] - path[5] - (steady[10] - steady[5])) ** 2) / 1.5**2
     result = cl.variance_reduction(SMALL, 0.3, ordering="cyclic", **options)
     table = by_method(result)
     assert table["error"]["sgdo"] == pytest.approx(exact)
@@ -189,11 +194,52 @@ def test_the_optimiser_and_the_ordering_reach_the_epoch_error():
     assert along.table["distance"][0] == pytest.approx(np.linalg.norm(start - SMALL.minimizer()))
 
 
-def test_momentum_under_a_changing_step_is_not_what_the_epoch_error_weighs():
-    def unmet(step_size, momentum):
-        how = {"methods": "sgdo", "optimizer": cl.sgd(momentum), "replicas": 32, "rng": 0}
-        return " ".join(cl.variance_reduction(cl.example(n=4), step_size, **how).unmet)
+class Clipped:
+    def init(self, x):
+        return ()
 
-    shortened = [[0.1, 0.1, 0.1, 0.01]]
-    assert "later steps" in unmet(shortened, 0.9)
-    assert "later steps" not in unmet(shortened, 0.0) + unmet(0.1, 0.9)
+    def step(self, x, gradient, state, step_size):
+        lengths = np.linalg.norm(gradient, axis=1, keepdims=True)
+        return x - step_size * gradient / np.maximum(lengths, 1.0), state
+
+
+class Proximal(Clipped):
+    def step(self, x, gradient, state, step_size):
+        x = x - step_size * gradient
+        return np.sign(x) * np.maximum(np.abs(x) - 0.01 * step_size, 0), state
+
+
+def test_clipping_gains_what_its_run_gains():
+    """At x* the clipped gradients don't cancel, so every epoch moves along their mean."""
+    X, y = truth.data("least_squares", 200, 3)
+    problem = cl.least_squares(X, y)
+    gradients = truth.linear("least_squares", X, y).gradients(problem.minimizer())
+    clipped = gradients / np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), 1.0)
+    drift = np.sum(clipped.mean(axis=0) ** 2)
+    how = {"optimizer": Clipped(), "methods": ["sgdo", "sgd"], **SURE}
+    table = cl.variance_reduction(problem, 1e-7, **how).table
+    assert table["error"][0] == pytest.approx(drift, rel=1e-3)
+    assert holds(table[1:], drift + clipped.var(axis=0).sum() / 200).all()
+
+
+@pytest.mark.parametrize("optimizer", [Proximal(), cl.adam(weight_decay=1e-4)])
+def test_an_optimiser_that_leaves_the_optimum_needs_a_start(example, optimizer):
+    few = {"optimizer": optimizer, "replicas": 32, "rng": 0}
+    for measure in (cl.variance_reduction, cl.drift, cl.variance_by_distance):
+        with pytest.raises(ValueError, match=r"leaves x\*.*x0="):
+            measure(example, 0.01, **few)
+    assert cl.drift(example, 0.01, x0=example.minimizer(), **few).table["drift"].min() > 0
+
+
+@pytest.mark.parametrize("optimizer", [Clipped(), cl.sgd(0.9), cl.adam(eps=1e-30)])
+def test_an_optimiser_that_rests_at_the_optimum_starts_there(example, optimizer):
+    how = {"optimizer": optimizer, "methods": ["sgdo", "sgd"], "replicas": 64, "rng": 0}
+    sgdo, sgd = cl.variance_reduction(example, 1e-4, **how).table["error"]
+    assert 0 < sgdo < sgd
+
+
+def test_momentum_rests_on_a_boundary_but_adam_does_not():
+    problem = cl.least_squares(X, Y + X @ [5.0, 1.0], radius=0.5)
+    assert len(cl.drift(problem, 0.01, optimizer=cl.sgd(0.9), replicas=32, rng=0).table)
+    with pytest.raises(ValueError, match="x0="):
+        cl.drift(problem, 0.01, optimizer=cl.adam(), replicas=32, rng=0)

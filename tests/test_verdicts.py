@@ -107,3 +107,28 @@ def test_numpy_integers_and_fractions_of_the_epoch():
     assert cl.convergence(problem, epochs=2, batch_size=np.uint32(4), **FEW).table["steps"][0] == 20
     with pytest.raises(ValueError, match="fraction"):
         cl.coupling_distance(problem, 0.1, position=1.0, **options)
+
+
+@pytest.mark.parametrize("ordering", ["cyclic", cl.buffer_shuffle(8), cl.grab()])
+def test_there_is_no_verdict_on_a_bound_for_another_ordering(ordering):
+    for measure in (cl.drift, cl.variance_reduction):
+        result = measure(cl.example(), 0.01, ordering=ordering, **FEW)
+        assert set(result.table["verdict"]) == {"no bound"}
+        assert result.table["bound"].isna().all() and result.unmet[0].startswith("ordering")
+
+
+def test_with_replacement_only_the_drift_has_its_bound():
+    how = {"ordering": "replacement", **FEW}
+    assert set(cl.drift(cl.example(), 0.01, **how).table["verdict"]) == {"holds"}
+    assert set(cl.variance_reduction(cl.example(), 0.01, **how).table["verdict"]) == {"no bound"}
+
+
+@pytest.mark.parametrize("optimizer", [cl.sgd(), cl.sgd(0.9), cl.adam()])
+def test_that_twins_stay_close_is_assumed_of_momentum_and_adam(optimizer):
+    how = {"optimizer": optimizer, **FEW}
+    for result in (
+        cl.coupling_distance(cl.example(), 0.01, position=5, component=0, **how),
+        cl.iterate_bias(cl.example(), 0.01, position=5, **how),
+        cl.coupling_map(cl.example(), 0.01, positions=[5], components=[0], **how),
+    ):
+        assert any("no jumps" in words for words in result.assumed) == (optimizer != cl.sgd())

@@ -217,7 +217,9 @@ def cases():
         yield Case("rare runs, distance", "a product", f"position {position}", checks)
     kind = two_rare_rows(2000).kind
     for ordering in ("reshuffle", "replacement", "buffer", "a function"):
-        yield Case("rare runs, drift", kind, ordering, partial(two_rows_drift, ordering))
+        yield Case(
+            "rare runs, drift", kind, f"{ordering}, at 1000", partial(two_rows_drift, ordering)
+        )
     yield Case("rare runs, convergence", kind, "reshuffle", two_rows_convergence)
     yield Case("rare runs, iterate_bias", kind, "reshuffle", two_rows_bias)
     yield Case("rare runs, drift", "one outlier", "a function", own_ordering_drift)
