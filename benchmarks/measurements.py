@@ -50,8 +50,8 @@ def _ratio(slow: Callable[[], Any], fast: Callable[[], Any], rounds: int = 5) ->
 def _map_against_cells(example: cl.Problem) -> tuple[float, ...]:
     whole = seconds(lambda: cl.coupling_map(example, STEP_SIZE, replicas=128, rng=0))
     cells = np.random.default_rng(0).integers((1, 0), example.n, size=(40, 2))
-    # 64 replicas are 128 pairs, as in a cell of the map.
-    calls = [partial(distance, example, position=i, component=r, replicas=64) for i, r in cells]
+    # 32 replicas, the fewest, are up to 256 pairs, where a cell of the map has 128.
+    calls = [partial(distance, example, position=i, component=r, replicas=32) for i, r in cells]
     one_by_one = np.mean([seconds(call) for call in calls]) * example.n * (example.n - 1)
     return one_by_one, whole, one_by_one / whole
 
@@ -76,7 +76,7 @@ def _rows() -> Iterator[tuple[Any, ...]]:
         "record, replicas": lambda k: partial(record, replicas=4096 * k),
         "record, epochs": lambda k: partial(record, epochs=8 * k),
         "record, rows": lambda k: partial(cl.record, larger(k), 0.01, replicas=4096),
-        "coupling_distance, replicas": lambda k: partial(distance, example, replicas=REPLICAS * k),
+        "coupling_distance, replicas": lambda k: partial(distance, example, replicas=1024 * k),
         "coupling_distance, rows": lambda k: partial(distance, larger(k), position=POSITION * k),
     }
     for name, build in growing.items():

@@ -1,5 +1,6 @@
 """Argument checks. Each names the argument that it refuses."""
 
+import inspect
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
@@ -128,3 +129,18 @@ def fits_in_memory(what: str, size_in_bytes: float, advice: str) -> None:
             f"{what} is too large for memory: it needs {size_in_bytes / 1e9:,.1f} GB, and the "
             f"limit is half of this machine's memory, {limit / 1e9:.1f} GB. {advice}"
         )
+
+
+def takes(name: str, function: Any, *arguments: str) -> None:
+    """Refuse a user's function that can't be called with these arguments, and show them."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # some compiled functions don't tell
+        return
+    try:
+        signature.bind(*arguments)
+    except TypeError:
+        raise TypeError(
+            f"{name} must take the arguments ({', '.join(arguments)}), but it takes "
+            f"({', '.join(signature.parameters)})"
+        ) from None

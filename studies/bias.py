@@ -19,7 +19,7 @@ positions = [1, 3, 10, 30, 100, 284, 568]
 settling_steps = [0.03, 0.1] if args.quick else [0.001, 0.003, 0.01, 0.03, 0.1]
 
 # Method
-how = {"replicas": 128 if args.quick else 32768, **shared(args)}
+how = {"replicas": 64 if args.quick else 8192, **shared(args)}
 by_step = cl.sweep(
     cl.iterate_bias, problem, grid={"step_size": step_sizes, **LEVEL}, position=284, **how
 )

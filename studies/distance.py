@@ -23,7 +23,7 @@ table = cl.sweep(
     grid={"step_size": step_sizes[::2] if args.quick else step_sizes, "p": [1, 2], **LEVEL},
     position=284,
     component=3,
-    replicas=128 if args.quick else 4096,
+    replicas=64 if args.quick else 1024,
     **shared(args),
 )
 

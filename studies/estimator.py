@@ -43,9 +43,7 @@ def independent_transport(
 
 def measure(problem: cl.Problem) -> pd.DataFrame:
     how = {"grid": grid, "position": problem.n // 2, **shared(args)}
-    coupled = cl.sweep(
-        cl.coupling_distance, problem, component=component, replicas=4 * points, **how
-    )
+    coupled = cl.sweep(cl.coupling_distance, problem, component=component, replicas=points, **how)
     parts = {"coupled": coupled.rename(columns={"estimate": "value"})}
     for ordering in ("reshuffle", "replacement"):
         parts[ordering] = cl.sweep(independent_transport, problem, ordering=ordering, **how)

@@ -19,7 +19,7 @@ step_sizes = [1e-5, 1e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1, 3, problem.step_l
 
 # Method
 grid = {"step_size": step_sizes[::3] if args.quick else step_sizes, **LEVEL}
-how = {"position": 0.5, "component": "worst", "p": 1, "replicas": 128 if args.quick else 4096}
+how = {"position": 0.5, "component": "worst", "p": 1, "replicas": 64 if args.quick else 1024}
 tables = {
     name: cl.sweep(cl.coupling_distance, problem, grid=grid, x0=x0, **how, **shared(args))
     for name, x0 in starts.items()

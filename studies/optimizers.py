@@ -19,7 +19,7 @@ step_sizes = [1e-5, 1e-3] if args.quick else [1e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2
 
 # Method
 grid = {"optimizer": optimizers, "step_size": step_sizes, **LEVEL}
-how = {"position": 0.5, "replicas": 128 if args.quick else 4096, **shared(args)}
+how = {"position": 0.5, "replicas": 64 if args.quick else 1024, **shared(args)}
 distances = cl.sweep(cl.coupling_distance, problem, grid=grid, component=3, p=1, **how)
 biases = cl.sweep(cl.iterate_bias, problem, grid=grid, **how)
 

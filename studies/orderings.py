@@ -40,7 +40,7 @@ def closed_form(ordering: str, epoch: int, position: int) -> float:
 
 # Method
 where = {"ordering": orderings, "epoch": list(range(epochs)), "position": positions}
-how = {"step_size": step_size, "replicas": 256 if args.quick else 4096, **shared(args)}
+how = {"step_size": step_size, "replicas": 128 if args.quick else 1024, **shared(args)}
 tables = {
     name: cl.sweep(cl.iterate_bias, problem, grid=where | LEVEL, x0=problem.minimizer(), **how)
     for name, problem in problems.items()

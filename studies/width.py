@@ -1,7 +1,7 @@
 """How far apart are the interval's two ends?
 
 Setting: the example from zero and from x*, its first feature alone, and random small problems.
-Method: `coupling_distance` for p = 1 and 2, at 4096 replicas, or 65,536 on a line.
+Method: `coupling_distance` for p = 1 and 2, at its default replicas, or 16,384 on a line.
 Output: width.csv, with upper/lower for every run.
 """
 
@@ -46,13 +46,13 @@ def runs(quick: bool) -> Iterator[Run]:
             "row 0 from x*": {"component": 0, "x0": example.minimizer()},
             "worst row": {"component": "worst"},
             "worst row from x*": {"component": "worst", "x0": example.minimizer()},
-            "loss": {"observe": "loss", "replicas": 65536},
+            "loss": {"observe": "loss", "replicas": 16384},
         }
         for name, options in variants.items():
             yield from [(f"example, α = {step_size:g}, {name}", example, where | options)] * 5
     line = cl.logistic(3 * example.X[:, :1], example.y)
     for step_size in [] if quick else [1e-3, 0.1, 1.0]:
-        yield "line", line, {"step_size": step_size, "position": 284, "replicas": 65536}
+        yield "line", line, {"step_size": step_size, "position": 284, "replicas": 16384}
     random = np.random.default_rng(0)
     yield from (small_problem(random) for _ in range(3 if quick else 100))
 

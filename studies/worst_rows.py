@@ -9,6 +9,6 @@ import coupling_lab as cl
 data = {"cancer": load_breast_cancer(), "wine": load_wine(), "digits": load_digits()}
 sums = {k: cl.logistic(normalize(scale(d.data)), d.target == 1, l2=0.01) for k, d in data.items()}
 grid = {"step_size": [1e-4, 1e-3, 1e-2, 0.1, 1, 7], "component": ["worst"]}
-table = cl.sweep(cl.coupling_distance, sums, grid=grid, position=0.5, p=1, replicas=1024, rng=0)
+table = cl.sweep(cl.coupling_distance, sums, grid=grid, position=0.5, p=1, replicas=256, rng=0)
 rcParams.update(cl.plots.PAPER)
 cl.plots.save(cl.plots.ladder(table, x="step_size_times_L", relative=True, show="bound"), "worst")

@@ -68,7 +68,7 @@ def test_closed_forms_for_equal_hessians(step_size):
 def test_the_gradient_bias_to_first_order():
     H, b = truth.random_quadratic(50, 3)
     pushes = np.einsum("rij,rj->i", H, b.mean(axis=0) - b) / 50
-    options = {"position": 30, "replicas": 40_000, "confidence": 0.9999}
+    options = {"position": 30, "replicas": 12_000, "confidence": 0.9999}
     result = cl.iterate_bias(cl.quadratic(H, b), 1e-6, rng=0, **options)
     assert holds_gradient(result, 1e-6 * 30 / 49 * pushes)
     assert result.gradient_norm.lower > 0.5 * result.gradient_norm.upper

@@ -78,10 +78,13 @@ FOR_WIDTH = {
     ),
     "a time's own runs": ((runs, "share_runs", one_group), "drift | one outlier | hard"),
     "more runs for GraB": ((effort, "WORK_FOR_HITS", 0), "grab | one outlier | 1/"),
-    "transport": ((upper, "_LARGEST_GROUP", 0), "weak effect | n = 200, d = 1, position 100, 4096"),
+    "transport": (
+        (upper, "_LARGEST_GROUP", 0),
+        "weak effect | n = 200, d = 1, position 100, default",
+    ),
     "projections": (
         (bracket, "_WIDEST_SPACING", 0),
-        "two values | n = 200, d = 1, position 100, 4096",
+        "two values | n = 200, d = 1, position 100, default",
     ),
 }
 
@@ -116,7 +119,7 @@ def test_an_interval_is_far_wider_without(device, monkeypatch):
 )
 def test_w2_at_position_1_is_far_wider_without(switch, monkeypatch):
     def widest():
-        where = {"position": 1, "component": 3, "replicas": 3072}
+        where = {"position": 1, "component": 3, "replicas": 6144}
         results = (cl.coupling_distance(cl.example(), 1e-3, rng=s, **where) for s in range(3))
         return max(result.upper / result.lower for result in results)
 

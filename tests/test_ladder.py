@@ -166,7 +166,7 @@ def test_an_observable_holds_its_enumerated_distance(observe):
 
 @pytest.mark.parametrize("step_size", [1e-3, 1.0])
 def test_the_distance_of_the_loss_is_narrow(example, step_size):
-    where = {"position": 284, "component": 3, "replicas": 65536}
+    where = {"position": 284, "component": 3, "replicas": 16384}
     result = cl.coupling_distance(example, step_size, observe="loss", rng=0, **where)
     assert result.upper <= 1.1 * result.lower
 

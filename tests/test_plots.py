@@ -411,7 +411,7 @@ def test_the_heat_map_orders_components_by_gradient_deviation():
 
 def test_bias_draws_the_chain():
     table = swept(cl.iterate_bias, grid={"position": [1, 5, 23]}, step_size=0.01)
-    ax = drawn(plots.bias, table, kind="gradient", against="position")
+    ax = drawn(plots.bias, table, kind="gradient", x="position")
     for column in ("gradient_norm", "gradient_chain", "gradient_bound"):
         assert find_line(ax, [1, 5, 23], table[column])
 
@@ -517,7 +517,7 @@ def test_convergence_shows_the_results_own_exponents(against, log_power):
     orderings = ["reshuffle", "replacement", "shuffle_once", "cyclic", "flip_flop"]
     problems = [cl.example(n=n) for n in (20, 40, 80)]
     result = cl.convergence(problems, epochs=[8, 16, 32], orderings=orderings, replicas=32, rng=0)
-    ax = drawn(plots.convergence, result, against=against, log_power=log_power)
+    ax = drawn(plots.convergence, result, x=against, log_power=log_power)
     for ordering in orderings:
         fit = result.exponent(ordering, against=against, log_power=log_power)
         assert exponent_text(fit) in plots.caption(ax)

@@ -240,3 +240,20 @@ def test_runs_with_and_without_a_condition_are_coupled(ordering):
         swapped = np.where(plain == 3, other, np.where(plain == other, 3, plain))
         first = int(ordering == "reshuffle")
         assert np.array_equal(conditioned, np.vstack([plain[:first], swapped[first:]]))
+
+
+def test_a_function_with_the_wrong_arguments_is_shown_the_right_ones():
+    class Short:
+        def init(self, x):
+            return ()
+
+        def step(self, x, gradient):
+            return x, ()
+
+    problem = cl.example("linear", n=4)
+    with pytest.raises(TypeError, match=r"step_size.*\(epoch, position\), but it takes \(t\)"):
+        cl.record(problem, lambda t: 0.1)
+    with pytest.raises(TypeError, match=r"step must take .*\(x, gradient, state, step_size\)"):
+        cl.record(problem, 0.1, optimizer=Short())
+    with pytest.raises(TypeError, match=r"rule.*\(n, epochs\)"):
+        cl.convergence(problem, rule=lambda t: 0.1)

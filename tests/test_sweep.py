@@ -209,3 +209,12 @@ def test_a_failure_names_its_problem_and_bad_dicts_are_refused():
     for bad, grid in [({}, {}), ({"a": None}, {}), (problems, {"problem": [1]})]:
         with pytest.raises((TypeError, ValueError), match="problem"):
             cl.sweep(lambda first, **settings: 1, bad, grid=grid)
+
+
+def test_a_sweep_over_problems_gives_their_sizes_to_plot_against():
+    problems = {name: cl.example("linear", n=n) for name, n in (("few", 4), ("many", 8))}
+    how = {"position": 0.5, "component": 0, "replicas": 32, "rng": 0}
+    table = cl.sweep(cl.coupling_distance, problems, grid={"step_size": [0.1]}, **how)
+    assert list(table)[:3] == ["problem", "n", "d"]
+    assert (table["n"].tolist(), table["d"].tolist()) == ([4, 8], [1, 1])
+    assert cl.plots.distance(table, x="n").lines[0].get_xdata().tolist() == [4, 8]

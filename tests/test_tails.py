@@ -92,7 +92,7 @@ def test_the_figure_shows_the_median_and_no_mean(rates):
 @pytest.mark.parametrize("radius", [None, 2.0])
 def test_a_theorem_stands_in_for_the_missing_limit_but_confirms_nothing(radius):
     problem = cl.least_squares(SHRINKING[:, None], 0 * SHRINKING, radius=radius)
-    how = {"position": 80, "x0": [1.0], "replicas": 512, "rng": 0}
+    how = {"position": 80, "x0": [1.0], "replicas": 128, "rng": 0}
     distance = cl.coupling_distance(problem, 1.0, component=3, **how)
     assert distance.upper == (distance.sharp_bound if radius else np.inf)
     assert distance.verdict == "inconclusive" and says_why(distance)

@@ -82,7 +82,7 @@ def worst_distance(step_size, position):
 
 def test_there_is_no_wedge_where_the_local_bound_is_useless(monkeypatch):
     monkeypatch.setattr("coupling_lab.coupling.worst._CHEAP_WORK", 0)  # as for a large problem
-    where = {"position": 900, "component": "worst", "p": 1, "replicas": 1024, "confidence": 0.999}
+    where = {"position": 900, "component": "worst", "p": 1, "replicas": 256, "confidence": 0.999}
     result = cl.coupling_distance(ONES, 0.3, rng=0, **where)
     assert result.lower <= worst_distance(0.3, 900) <= result.upper < 2 * result.lower
     assert result.local_bound > 100 * result.upper
@@ -93,7 +93,7 @@ def test_another_rows_limit_counts_as_sampling_error(budget, monkeypatch):
     if not budget:  # so that most rows keep their local bound
         monkeypatch.setattr("coupling_lab.coupling.worst._CHEAP_WORK", 0)
         monkeypatch.setattr("coupling_lab.coupling.worst._MOST_WORK", 0)
-    where = {"position": 900, "component": "worst", "p": 1, "replicas": 512, "max_replicas": 16384}
+    where = {"position": 900, "component": "worst", "p": 1, "replicas": 128, "max_replicas": 4096}
     result = cl.coupling_distance(ONES, 0.3, rtol=0.4, rng=0, **where)
     assert result.precision_met is budget
     assert (result.upper < 1.5 * result.lower) is budget
@@ -105,6 +105,6 @@ def test_the_last_position_has_no_runs_to_share():
     problem = cl.least_squares(np.ones((60, 1)), Y[:60])
     exact = Ones(Y[:60], np.full((1, 60), 0.3))
     worst = max(exact.shift_and_cost(59, row, 1)[0] for row in range(60))
-    where = {"position": 59, "component": "worst", "p": 1, "replicas": 256}
+    where = {"position": 59, "component": "worst", "p": 1, "replicas": 64}
     results = [cl.coupling_distance(problem, 0.3, rng=seed, **where) for seed in range(20)]
     truth.assert_covers([each.lower <= worst <= each.upper for each in results])

@@ -34,7 +34,7 @@ from coupling_lab.simulation.walk import CHUNK_ELEMENTS
 T = TypeVar("T")
 MOST_TWINS = 8
 _STEPS_FOR_A_TWIN = 4  # after fewer, a twin costs nearly as much as a new base, which tells more
-_FEWEST_FAMILIES = 128  # for limits on skewed costs; a small sample gets fewer twins in each
+USUAL_PAIRS = 8192
 _FIRST_STRETCH = 48  # steps until twins are first compared with their bases; then twice as many
 _REJOINED = 64 * ROUNDOFF  # of the base's size: rounding alone keeps two runs about so far apart
 _FEWEST_TO_SHARE = 8  # rows that a run serves
@@ -72,6 +72,15 @@ class _Fork:
     shares: Floats
 
 
+def twins_in_a_family(place: Place) -> int:
+    return min(max(place.steps_apart // _STEPS_FOR_A_TWIN, 1), MOST_TWINS)
+
+
+def usual_families(place: Place) -> int:
+    """The default of `replicas`: more where each family has fewer twins."""
+    return USUAL_PAIRS // twins_in_a_family(place) if place.q else USUAL_PAIRS
+
+
 def picking_law(place: Place, tilt: Tilt, twins: int) -> Floats:
     """The tilt's slot law, on the slots that the component may move to.
 
@@ -96,23 +105,17 @@ class Families:
     ) -> None:
         place.require_resolved(trial.largest_norm)
         self.place, self.trial, self.observe = place, trial, observe
+        self.twins = twins_in_a_family(place)
         tilt = tilt_towards(place.simulation, trial.row_law, [place.time])
         self.tilt = tilt_for_bases(place, tilt.sharpened() if trial.some_step_expands else tilt)
         move = place.step_size * float(np.max(trial.gradient_norms))
         # Two twins, each with the rounding of its gradients and of its steps.
         self._noise = 4 * rounding(trial.largest_norm + move, place.steps_apart)
 
-    def shape(self, pairs: int) -> tuple[int, int]:
-        """The families, and the most twins in each, that make about so many pairs."""
-        twins = min(self.place.steps_apart // _STEPS_FOR_A_TWIN, pairs // _FEWEST_FAMILIES)
-        twins = min(max(twins, 1), MOST_TWINS)
-        return pairs // twins, twins
-
     def attempts(self, replicas: int, seed: int) -> Iterator[effort.Attempt]:
-        """A replica is two pairs, and costs about one run."""
         simulation, time = self.place.simulation, self.place.time
-        affordable = effort.affordable_runs(simulation, time, effort.WORK_FOR_A_TAIL)
-        return effort.attempts(replicas, affordable, seed)
+        runs = effort.affordable_runs(simulation, time, effort.WORK_FOR_A_TAIL)
+        return effort.attempts(replicas, 2 * runs // (self.twins + 1), seed)  # a twin is half a run
 
     def bands(self, twins: int) -> list[Band]:
         size, law = self.place.simulation.batch_size, picking_law(self.place, self.tilt, twins)

@@ -78,7 +78,7 @@ class LocalBound:
         total = simulation.batch_size / self.problem.n * ends[-1] * (mean + np.hypot(*margins))
         return scale * unit * total ** (1 / self.p) * (1 + _ROUNDING)
 
-    def of_row(self, component: int, replicas: int) -> float:
+    def of_row(self, component: int, pairs: int) -> float:
         if self.factors is None:
             return np.nan
 
@@ -88,7 +88,7 @@ class LocalBound:
             found = row_norms(own - self.problem.gradient(x, displaced.ravel()))
             return found.reshape(*displaced.shape, 1)
 
-        runs = min(max(replicas // 16, _STEPS_SAMPLED), _MOST_RUNS_FOR_A_ROW)
+        runs = min(max(pairs // 32, _STEPS_SAMPLED), _MOST_RUNS_FOR_A_ROW)
         return float(self._limit(component, runs, differences)[0])
 
     def of_all_rows(self) -> Floats:

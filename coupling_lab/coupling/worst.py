@@ -15,14 +15,14 @@ from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.bracket import Jumps, spread
-from coupling_lab.coupling.families import Drawn, Families
+from coupling_lab.coupling.families import USUAL_PAIRS, Drawn, Families
 from coupling_lab.coupling.upper import pair_costs
 from coupling_lab.errors import TooLargeError
 from coupling_lab.intervals import FEWEST_REPLICAS, Limits, Moments
 from coupling_lab.simulation.accelerators import has_kernel
 
 _FEWER_ROWS, _MORE_FAMILIES = 8, 4  # from one round to the next
-_FINALISTS, _TWINS, _USUAL_REPLICAS = 4, 3, 4096
+_FINALISTS, _TWINS = 4, 3
 # Times the leader's cautious cost: a row with a higher limit widens the interval visibly. A row's
 # first families are dear, since so many rows may need them.
 _FAR, _FAR_ONCE_TRIED = 1.5, 1.25
@@ -90,14 +90,14 @@ class Search:
         steps, count = np.sum(list(found), axis=0)
         return FEWEST_REPLICAS * (steps / count + place.time / families.rows_served(len(ranked)))
 
-    def _cheap_rows(self, replicas: int) -> int:
+    def _cheap_rows(self, pairs: int) -> int:
         work = FEWEST_REPLICAS * self.place.simulation.work(self.place.time)
-        return max(int(_CHEAP_WORK / work), replicas // 32)
+        return max(int(_CHEAP_WORK / work), pairs // 64)
 
-    def _rows_to_try(self, uppers: Floats, leading: float, replicas: int, seed: int) -> int:
+    def _rows_to_try(self, uppers: Floats, leading: float, pairs: int, seed: int) -> int:
         """All that are cheap, and all that lie far above the leader, if those can be afforded."""
         simulation, ranked = self.place.simulation, np.argsort(-uppers, kind="stable")
-        cheap, far = self._cheap_rows(replicas), np.count_nonzero(uppers > _FAR * leading)
+        cheap, far = self._cheap_rows(pairs), np.count_nonzero(uppers > _FAR * leading)
         if far <= cheap:
             return cheap
         steps = self._steps_of_a_row(ranked[:far], leading, seed)
@@ -111,26 +111,27 @@ class Search:
                 )
             return far
         is_fast = has_kernel(simulation.problem, simulation.optimizer)
-        work = (_MOST_WORK if is_fast else _MOST_WORK_WITHOUT_A_KERNEL) * _effort(replicas)
+        work = (_MOST_WORK if is_fast else _MOST_WORK_WITHOUT_A_KERNEL) * _effort(pairs)
         affordable = max(int(work / steps / simulation.work(1)), cheap)
         if affordable >= far:
             return far
         # The first row that is left out sets the upper end, so a part may gain nothing.
         return affordable if 2 * uppers[ranked[affordable]] < uppers[ranked[cheap]] else cheap
 
-    def worst_row(self, replicas: int, tail: float, seed: int) -> WorstRow:
+    def worst_row(self, pairs: int, tail: float, seed: int) -> WorstRow:
+        """Its effort grows with the `pairs` that the leader will be measured with."""
         n, uppers, lowers = len(self.bounds), self.bounds.copy(), np.zeros(len(self.bounds))
         leader, leading, size = int(self.families.tilt.rows.argmax()), 0.0, _FINALISTS
         is_tried = np.zeros(n, dtype=bool)
         # The first round only finds a leader, whose cost rules most rows out.
         counts = [FEWEST_REPLICAS, FEWEST_REPLICAS]
-        while counts[-1] < (most := max(replicas // 8, 256)):
+        while counts[-1] < (most := max(pairs // 16, 256)):
             counts.append(min(_MORE_FAMILIES * counts[-1], most))
         for index, count in enumerate(counts):
             ranked = np.lexsort((-self.families.tilt.rows, -uppers))[: max(size, _FINALISTS)]
             if index > 1:  # rows near the leader get only what is cheap
                 far = is_tried[ranked] & (uppers[ranked] > _FAR_ONCE_TRIED * leading)
-                near = self._cheap_rows(replicas) * FEWEST_REPLICAS // (4 * count)
+                near = self._cheap_rows(pairs) * FEWEST_REPLICAS // (4 * count)
                 ranked = ranked[far | (np.arange(len(ranked)) < near)]
             rows = np.union1d(ranked[uppers[ranked] >= leading], [leader])
             if index and len(rows) == 1:
@@ -143,13 +144,13 @@ class Search:
             cautious = np.maximum(costs - (upper - costs) / 2, costs / 16).clip(max=uppers[rows])
             leader, leading = int(rows[cautious.argmax()]), float(cautious.max())
             if index == 0:
-                size = all_tried = min(self._rows_to_try(uppers, leading, replicas, seed), n)
+                size = all_tried = min(self._rows_to_try(uppers, leading, pairs, seed), n)
             else:
-                size = min(all_tried * _effort(replicas) // _FEWER_ROWS**index, all_tried)
+                size = min(all_tried * _effort(pairs) // _FEWER_ROWS**index, all_tried)
         uppers[leader] = 0.0
         rival = uppers.argmax()
         return WorstRow(leader, float(min(lowers[rival], uppers[rival])), float(uppers[rival]))
 
 
-def _effort(replicas: int) -> int:
-    return max(replicas // _USUAL_REPLICAS, 1)
+def _effort(pairs: int) -> int:
+    return max(pairs // USUAL_PAIRS, 1)

@@ -14,7 +14,7 @@ from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.coupling.bracket import Jumps, spread
-from coupling_lab.coupling.families import Drawn, Families
+from coupling_lab.coupling.families import Drawn, Families, usual_families
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.intervals import Moments, PowerSums, estimate
 from coupling_lab.measurements.distance import repeat_lines
@@ -127,9 +127,8 @@ def _falls(problem: Problem, rows: Integers, base: Floats, twin: Floats) -> tupl
 
 def _sample(families: Families, replicas: int, seed: int, unit: float, jumps: Jumps) -> _Sample:
     place, trial, problem = families.place, families.trial, families.place.simulation.problem
-    count, twins = families.shape(2 * replicas)
     chances = TILTED * trial.row_law + (1 - TILTED) / problem.n
-    chosen = draw_from(chances, count, np.random.default_rng(seeds.derive(seed, "rows")))
+    chosen = draw_from(chances, replicas, np.random.default_rng(seeds.derive(seed, "rows")))
     reference = trial.points[-1 if place.epoch else 0]
     mean_gradient = problem.full_gradient(reference)
 
@@ -159,7 +158,7 @@ def _sample(families: Families, replicas: int, seed: int, unit: float, jumps: Ju
         scalars = np.vstack([scalars / masses, row_norms(base - trial.points[-1])])
         return _Sample(scalars, masses, PowerSums.of(gradients / unit), spreads, pairs.rounding)
 
-    chunks = families.map(measure, chosen, twins, seed)
+    chunks = families.map(measure, chosen, families.twins, seed)
     joined = next(chunks)
     for chunk in chunks:  # one at a time, since each holds several vectors
         joined = _Sample(
@@ -227,7 +226,7 @@ def iterate_bias(
     *,
     position: float,
     epoch: int = 0,
-    replicas: int = 4096,
+    replicas: int | None = None,
     x0: Start = None,
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
@@ -240,7 +239,8 @@ def iterate_bias(
     """Measure how far the next component's value and gradient are from F's, in expectation.
 
     Args:
-        replicas: half the number of coupled pairs
+        replicas: how many independent base runs, each with up to 8 twins. By default as many as
+            make 8,192 pairs: 1,024 once 32 steps have been taken.
         <shared arguments>
 
     >>> import coupling_lab as cl
@@ -252,6 +252,7 @@ def iterate_bias(
     place = Place.checked(problem, step_size, epoch, position, x0=x0, drop_last=drop_last, **parts)
     simulation = place.simulation
     simulation.guard.require_curvature_resolved()
+    replicas = usual_families(place) if replicas is None else replicas
     options, G = SampleOptions.checked(replicas, confidence, rng, 3), checked_G(simulation, G)
     q, trial = place.q, TrialRun(simulation, place.time, options.seed)
     zero, origin = Estimate(0.0, 0.0, 0.0), np.zeros(problem.d)

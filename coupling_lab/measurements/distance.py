@@ -10,7 +10,7 @@ import numpy as np
 
 from coupling_lab import checks, seeds
 from coupling_lab.coupling.bracket import Bracket, Jumps, bracket_to_precision, brackets
-from coupling_lab.coupling.families import Families
+from coupling_lab.coupling.families import Families, usual_families
 from coupling_lab.coupling.local import LocalBound
 from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
 from coupling_lab.coupling.pairs import Place
@@ -31,6 +31,7 @@ from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
 WORST = "worst"
+_MOST_OVER_USUAL = 64
 # The worst row's upper limit is the least of three: its local bound, the search's, and its own.
 _TAIL_OF_THE_PAIRS = 0.96  # half for each of the last two
 
@@ -130,10 +131,9 @@ class _Request:
     def _one_round(
         self, component: int, ps: list[int], replicas: int, tail: float, seed: int
     ) -> dict[int, Bracket]:
-        count, twins = self.families.shape(2 * replicas)
-        components = np.full(count, component)
+        components, twins = np.full(replicas, component), self.families.twins
         sample = self.families.map(lambda drawn: drawn.pairs, components, twins, seed)
-        found = brackets(sample, count, self.families.place.q, ps, tail, self.jumps)
+        found = brackets(sample, replicas, self.families.place.q, ps, tail, self.jumps)
         return {p: replace(found[p], replicas=replicas) for p in ps}
 
     def _until_light(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
@@ -159,7 +159,8 @@ class _Request:
         def local_bounds() -> dict[int, float]:
             if self.families.observe is not None:
                 return dict.fromkeys(ps, math.nan)
-            return {p: self._local(p).of_row(component, self.options.replicas) for p in ps}
+            pairs = self.options.replicas * self.families.twins
+            return {p: self._local(p).of_row(component, pairs) for p in ps}
 
         def measured() -> dict[int, Bracket]:
             if self.rtol is None:
@@ -178,7 +179,7 @@ class _Request:
         search = Search(self.families, p, local, self.jumps)
 
         def one_round(replicas: int, tail: float, seed: int) -> Bracket:
-            worst = search.worst_row(replicas, tail / 2, seed)
+            worst = search.worst_row(replicas * self.families.twins, tail / 2, seed)
             rows.append(worst.row)
             if self.rtol is None:
                 own = self._until_light(worst.row, [p], tail / 2)[p]
@@ -215,9 +216,9 @@ def coupling_distances(
     epoch: int = 0,
     p: int | Sequence[int] = (1, 2),
     observe: Observe = None,
-    replicas: int = 4096,
+    replicas: int | None = None,
     rtol: float | None = None,
-    max_replicas: int = 2**18,
+    max_replicas: int | None = None,
     confidence: float = 0.95,
     G: GradientBound = None,
     rng: seeds.Rng = None,
@@ -243,6 +244,10 @@ def coupling_distances(
             'observe needs a named component: "worst" ranks the rows by the iterate itself. Find '
             "the worst row first, and pass its result's component."
         )
+    replicas = usual_families(place) if replicas is None else replicas
+    max_replicas = (
+        _MOST_OVER_USUAL * usual_families(place) if max_replicas is None else max_replicas
+    )
     options, G = SampleOptions.checked(replicas, confidence, rng), checked_G(simulation, G)
     if rtol is not None:
         rtol = checks.positive("rtol", rtol)
@@ -306,9 +311,9 @@ def coupling_distance(
     epoch: int = 0,
     p: int = 2,
     observe: Observe = None,
-    replicas: int = 4096,
+    replicas: int | None = None,
     rtol: float | None = None,
-    max_replicas: int = 2**18,
+    max_replicas: int | None = None,
     x0: Start = None,
     optimizer: Optimizer = PLAIN_SGD,
     ordering: OrderingLike = "reshuffle",
@@ -326,9 +331,11 @@ def coupling_distance(
         component: the row that comes next, or "worst" for the largest distance over the rows
         observe: "loss" for the distance of the component's loss in place of x; or a function from
             iterates (m, d) to (m,) or (m, k), for that of its values
-        replicas: half the number of coupled pairs
+        replicas: how many independent base runs, each with up to 8 twins. By default as many as
+            make 8,192 pairs: 1,024 once 32 steps have been taken.
         rtol: go on sampling until the sampling error is at most rtol × estimate
-        max_replicas: with `rtol`, stop when so many are spent in all
+        max_replicas: with `rtol`, stop when so many are spent in all; by default 64 times the
+            default of `replicas`
         <shared arguments>
 
     >>> import coupling_lab as cl

@@ -157,7 +157,7 @@ def coupling_map(
     Args:
         positions: a list; by default all, or else 16 evenly spaced
         components: a list; by default all, or else the 16 whose gradients deviate most and 16 more
-        replicas: the fewest pairs in a cell
+        replicas: how many independent pairs in a cell, at least
         <shared arguments>
 
     >>> import coupling_lab as cl

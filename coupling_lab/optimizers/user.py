@@ -84,6 +84,8 @@ def as_optimizer(optimizer: Any, x0: Floats, step_size: float) -> Optimizer:
             f"step(x, gradient, state, step_size), not {optimizer!r}. For an optimiser of PyTorch "
             "or optax, use paired_runs."
         )
+    checks.takes("optimizer's init", optimizer.init, "x")
+    checks.takes("optimizer's step", optimizer.step, "x", "gradient", "state", "step_size")
     checked = UserOptimizer(optimizer)
     checked.require_separate_replicas(x0, step_size)
     return checked

@@ -2,7 +2,6 @@
 axes. Those with curves share these keywords:
 
 x          any column, or "step_size_times_L". Names and objects become categories.
-against    another name for `x`.
 hue        a column, or a list of columns, with a curve for each value.
 label      the legend's entry. With several curves, it starts each entry.
 color      one colour for all curves. By default each takes the axes' next colour.

@@ -39,7 +39,6 @@ class Options(TypedDict, total=False):
     linestyle: str
     linewidth: float
     marker: str
-    against: str
 
 
 def hue_columns(options: Options) -> list[str]:
@@ -89,7 +88,7 @@ class Chart:
         """`name` labels a lone curve."""
         if unknown := options.keys() - Options.__optional_keys__:
             raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        self.x, self.options, self.log_y = options.get("against", x), options, log_y
+        self.x, self.options, self.log_y = x, options, log_y
         self.table = tables.with_x(table, self.x, hue_columns(options))
         parts = tables.curves(self.table, self.x, hue_columns(options))
         self.ax, self.label = figures.axes_or_new(ax), words.as_text(options.get("label") or "")

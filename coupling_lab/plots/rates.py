@@ -22,7 +22,7 @@ def _errors(source: tables.Source, x: str, options: Options) -> tuple[pd.DataFra
     names = [name for name in _ERRORS if tables.numbers(table, name).notna().any()]
     if len(names) != 1:
         raise ValueError(f"source must hold exactly one of {' and '.join(_ERRORS)}")
-    for held in sorted({"n", "epochs"} - {options.get("against", x), *hue_columns(options)})[::-1]:
+    for held in sorted({"n", "epochs"} - {x, *hue_columns(options)})[::-1]:
         problems = tables.keys(table.get("problem", pd.Series(0, table.index)))
         table = table[table[held] == table[held].groupby(problems).transform("max")]
     # The upper limit of a zero error is only the size of rounding.

@@ -95,7 +95,7 @@ def analyze(
     step_sizes  for the figures against α. By default, round numbers from 1e-4 or less, then 2/L.
     position    steps already taken in the first epoch, or a fraction of it. By default, half.
     component   the row to measure besides the worst. By default, that with the median ‖∇fᵣ − ∇F‖.
-    replicas    for that row's distance and for each bias, at least 128. The rest scale with it.
+    replicas    for that row's distance and for each bias, at least 32. The rest scale with it.
     quick       few replicas and short runs, to try things out.
     seed, rng   with the same seed and versions, the tables repeat. `rng` takes the seed's place.
     store, executor, progress   as in `sweep`.

@@ -54,7 +54,7 @@ def chain(measurer: Measurer, section: Section) -> None:
     )
 
 
-@topic("sawtooth", share=4, needs=[values], divisor=4, each="point")
+@topic("sawtooth", share=4, needs=[values], each="point")
 def sawtooth(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
     # Not up to the epoch's last step, where the few rows left make the mean noisy.
@@ -78,7 +78,7 @@ def sawtooth(measurer: Measurer, section: Section) -> None:
     "offset",
     share=4,
     needs=[plain_sgd, minimizer, no_kinks, strong_convexity, time_for_many_runs],
-    divisor=128,
+    divisor=32,
 )
 def offset(measurer: Measurer, section: Section) -> None:
     settings, problem = measurer.settings, measurer.problem

@@ -15,7 +15,7 @@ from coupling_lab.problems.features import FeatureProblem
 from coupling_lab.problems.model import ModelProblem
 from coupling_lab.simulation.accelerators import has_kernel
 
-WORK_FOR_A_SETTING = 2e9  # an epoch of all the replicas of one distance
+WORK_FOR_A_SETTING = 5e8  # an epoch of all the replicas of one distance, without their twins
 WORK_FOR_A_RUN = 2.5e8  # all the epochs of one replica in the longest run
 WORK_FOR_A_SEARCH = 2e10  # pairs for every row, at one step size
 WORK_FOR_A_QUICK_EPOCH = 5e7  # beyond it, a quick run skips what takes a thousand epochs

@@ -29,7 +29,7 @@ from coupling_lab.theory.bounds import smoothness
 
 _MAPPED_ROWS, _FEWEST_MAP_REPLICAS = 32, 64  # as `coupling_map` has them for a large problem
 _ROWS_LISTED = 5
-_FEWEST_LADDER_REPLICAS = 512  # with fewer, the lower end at 2/L is mostly noise
+_LADDER_REPLICAS = 256  # with fewer, the lower end at 2/L is mostly noise
 
 
 def _can_search(measurer: Measurer) -> bool:
@@ -43,10 +43,8 @@ def _can_search(measurer: Measurer) -> bool:
 @topic("ladder", share=20, divisor=2)
 def ladder(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
-    if not settings.is_costly:
-        section.replicas = max(
-            settings.replicas // 4, min(2 * settings.replicas, _FEWEST_LADDER_REPLICAS)
-        )
+    if not (settings.is_costly or measurer.options.quick):
+        section.replicas = max(section.replicas, min(2 * settings.replicas, _LADDER_REPLICAS))
     fixed = {"position": settings.position, "p": 1, **measurer.run}
     sweep = partial(section.sweep, coupling_distance, {"step_size": settings.step_sizes}, **fixed)
     rows, why_not_worst = None, None
@@ -112,7 +110,7 @@ def _rows_to_map(measurer: Measurer) -> list[int] | None:
 @topic("map", share=8, needs=[time_for_many_runs])
 def whole_map(measurer: Measurer, section: Section) -> None:
     settings, n = measurer.settings, measurer.problem.n
-    section.replicas = settings.fewer_replicas(16, least=_FEWEST_MAP_REPLICAS)
+    section.replicas = settings.fewer_replicas(4, least=_FEWEST_MAP_REPLICAS)
     positions = whole_numbers(np.linspace(0, settings.steps - 1, 4 * settings.points - 3))
     fixed = {"positions": positions, "components": _rows_to_map(measurer), "p": 1, **measurer.run}
     rows = section.sweep(coupling_map, {"step_size": [settings.reference_step]}, **fixed)

@@ -35,7 +35,7 @@ _ERROR_NAMES = {"suboptimality": "F − F*", "squared_gradient": "‖∇F‖²"}
 _MOST_BUFFER_EPOCHS = 16
 
 
-@topic("rate", share=8, needs=[plain_sgd, minimizer, step_rule], divisor=64)
+@topic("rate", share=8, needs=[plain_sgd, minimizer, step_rule], divisor=16)
 def rate(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
     epochs = [2**power for power in range(settings.epochs.bit_length())]
@@ -100,7 +100,7 @@ def _tuned_step(measurer: Measurer, epochs: int) -> float:
     return float(f"{min(step_size, 1 / settings.curvature):.2g}")
 
 
-@topic("buffers", share=6, divisor=32)
+@topic("buffers", share=6, divisor=8)
 def buffers(measurer: Measurer, section: Section) -> None:
     settings, problem = measurer.settings, measurer.problem
     epochs = 2 if settings.is_costly else min(settings.epochs // 2, _MOST_BUFFER_EPOCHS)

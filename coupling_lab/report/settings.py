@@ -26,7 +26,7 @@ from coupling_lab.report.subject import Subject, row_curvatures
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Start
 
-_FEWEST_REPLICAS, _MOST_REPLICAS = 128, 4096  # below 128, a distance's lower end is cruder
+_MOST_REPLICAS = 1024
 _FEWEST_EPOCHS, _QUICK_EPOCHS, _MOST_EPOCHS = 4, 16, 1024
 # Adam moves each coordinate by about α, whatever the gradient's size.
 _ADAM_SMALLEST, _ADAM_USUAL, _ADAM_LARGEST = 1e-5, 1e-3, 1e-1
@@ -126,13 +126,12 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
 
     work = costs.work_of_an_epoch(problem, options.optimizer, steps)
     affordable = costs.WORK_FOR_A_SETTING / work
-    is_cheap, is_costly = affordable >= _MOST_REPLICAS and not quick, affordable < _FEWEST_REPLICAS
-    most_replicas = _FEWEST_REPLICAS if quick else _MOST_REPLICAS
+    is_cheap, is_costly = affordable >= _MOST_REPLICAS and not quick, affordable < FEWEST_REPLICAS
+    most_replicas = FEWEST_REPLICAS if quick else _MOST_REPLICAS
     most_epochs = _QUICK_EPOCHS if quick else _MOST_EPOCHS
-    replicas = costs.power_of_two(affordable, _FEWEST_REPLICAS, most_replicas)
-    replicas = FEWEST_REPLICAS if quick and is_costly else replicas
+    replicas = costs.power_of_two(affordable, FEWEST_REPLICAS, most_replicas)
     if options.replicas is not None:
-        replicas = checks.integer("replicas", options.replicas, _FEWEST_REPLICAS)
+        replicas = checks.integer("replicas", options.replicas, FEWEST_REPLICAS)
 
     start = one_start(problem, options.x0)
     curvature = curvature_scale(problem, start)

@@ -51,7 +51,7 @@ def _stored_gradients(rows: pd.DataFrame) -> list[str]:
     "variance",
     share=4,
     needs=[plain_sgd, minimizer_off_kinks],
-    divisor=8,
+    divisor=2,
     each="step size and method",
 )
 def at_optimum(measurer: Measurer, section: Section) -> None:
@@ -82,7 +82,7 @@ def at_optimum(measurer: Measurer, section: Section) -> None:
     "variance_by_distance",
     share=2,
     needs=[plain_sgd, minimizer],
-    divisor=16,
+    divisor=4,
     each="point and method",
 )
 def by_distance(measurer: Measurer, section: Section) -> None:
@@ -106,7 +106,7 @@ def by_distance(measurer: Measurer, section: Section) -> None:
     section.plot("epoch_error_by_distance", plots.epoch_error, x="distance")
 
 
-@topic("variance_by_epoch", share=2, needs=[plain_sgd], divisor=16, each="point and method")
+@topic("variance_by_epoch", share=2, needs=[plain_sgd], divisor=4, each="point and method")
 def along_run(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
     last, mu = min(settings.epochs, _LONGEST_RUN), measurer.problem.mu
@@ -124,7 +124,7 @@ def along_run(measurer: Measurer, section: Section) -> None:
     section.plot("epoch_error_by_epoch", plots.epoch_error, x="epoch")
 
 
-@topic("drift", share=2, needs=[minimizer_off_kinks], divisor=4, each="ordering")
+@topic("drift", share=2, needs=[minimizer_off_kinks], each="ordering")
 def within_epoch(measurer: Measurer, section: Section) -> None:
     settings = measurer.settings
     rows = section.sweep(
@@ -151,7 +151,7 @@ def within_epoch(measurer: Measurer, section: Section) -> None:
     "shuffling_variance",
     share=3,
     needs=[plain_sgd, minimizer_off_kinks],
-    divisor=32,
+    divisor=8,
     each="step size",
 )
 def shuffling(measurer: Measurer, section: Section) -> None:

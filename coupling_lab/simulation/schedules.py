@@ -44,6 +44,7 @@ class Schedule:
             self.largest = step_size.initial
             return
         if callable(step_size):
+            checks.takes("step_size, as a function,", step_size, "epoch", "position")
             advice = "Use a number, decreasing() or one step size for each epoch."
             checks.fits_in_memory("the table of step sizes", 48 * epochs * steps, advice)
             step_size = [[step_size(k, i) for i in range(steps)] for k in range(epochs)]

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import seeds
+from coupling_lab.problems.base import Problem
 from coupling_lab.results import Result
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.sweeps.evaluation import evaluate
@@ -147,7 +148,7 @@ def sweep(
     measure    a measurement, or your own f(problem, **settings) that returns a result, a number, an
                Estimate, a dict, a Series or a DataFrame. It gets `rng` if it takes that keyword.
     problem    one problem, or a dict of them, whose names fill the column `problem` and vary
-               slowest. A list goes to the measure whole.
+               slowest; their sizes fill `n` and `d`. A list goes to the measure whole.
     grid       each setting's list of values. The last name varies fastest.
     store      a folder that keeps finished cells, so that a rerun computes only what is missing.
     executor   a Dask client or a concurrent.futures executor. The table is the same with any.
@@ -164,6 +165,11 @@ def sweep(
     plan = GridCells(measure, problem, grid, fixed, seed)
     cells = _cells(plan, store, executor, progress)
     table = tabulate(cells, plan.columns)
+    if isinstance(problem, Mapping) and all(isinstance(x, Problem) for x in problem.values()):
+        for size in ("d", "n"):
+            if size not in table:
+                sizes = [getattr(problem[name], size) for name in table["problem"]]
+                table.insert(1, size, sizes)
     table.attrs["rng"] = seed
     # A plot needs the intervals' level to fit an exponent, and no result has a column for it.
     levels = {c.result.settings.get("confidence") for c in cells if isinstance(c.result, Result)}

@@ -53,6 +53,8 @@ class StepRule:
 
     def step_size(self, problem: Problem, x0: Floats, steps: int, epochs: int) -> Any:
         if self.name == "own":
+            if callable(self.rule):
+                checks.takes("rule, as a function,", self.rule, "n", "epochs")
             own = self.rule(steps, epochs) if callable(self.rule) else self.rule
             if np.ndim(own):
                 return own[:epochs]  # one table serves runs of every length

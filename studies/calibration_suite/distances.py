@@ -13,8 +13,8 @@ from .checks import Case, Check
 from .truths.laws import lattice_distances
 
 REFERENCE = Path(__file__).parents[2] / "tests" / "reference" / "exact_distances.json"
-# Few replicas are the harder test, so the default 4096 is left out where it takes seconds.
-FEW, ENDS, ALL = (32, 256), (32, 4096), (32, 256, 4096)
+# Few replicas are the harder test, so the default (None) is left out where it takes seconds.
+FEW, ENDS, ALL = (32, 256), (32, None), (32, 256, None)
 
 
 @dataclass(eq=False)
@@ -96,7 +96,7 @@ def cases():
     for each in _distances():
         size = f"n = {each.problem.n}, d = {each.problem.d}, position {each.where['position']}"
         for replicas in each.replicas:
-            setting = f"{size}, {replicas} replicas"
+            setting = f"{size}, {replicas or 'default'} replicas"
             yield Case(
                 "coupling_distance, assorted", each.name, setting, partial(each.checks, replicas)
             )

@@ -9,7 +9,7 @@ import numpy as np
 
 class Runs:
     def __init__(self, X, y, step_size, x0, ordering):
-        self.X, self.ordering, (self.n, d) = X, ordering, X.shape
+        self.X, self.ordering, self.n = X, ordering, len(X)
         optimum = np.linalg.lstsq(X, y)[0]
         residuals = X @ optimum - y
         residuals *= np.abs(residuals).max() > 1e-12 * np.abs(y).max()  # none, without noise
