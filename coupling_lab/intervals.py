@@ -20,7 +20,7 @@ Limits = tuple[Any, Any, Any]  # the mean, and its lower and upper limits: numbe
 Span = tuple[Any, Any]  # the least and the most that something can be
 NOTHING_KNOWN: Span = (math.inf, -math.inf)
 # Of `tail_index`. Above ½ the variance that Student's limits rest on is gone.
-CLEARLY_LIGHT, NO_VARIANCE, LOOKS_LIGHT = 0.45, 0.5, 0.55
+CLEARLY_LIGHT, NO_VARIANCE = 0.45, 0.5
 _TOP_FEW, _CROWDED = 8, 2.5
 
 
@@ -50,9 +50,13 @@ def tail_index(samples: Floats, weights: Floats) -> Any:
     return np.minimum(of_all, _CROWDED * of_few)
 
 
+def index_above_half(count: int, errors: float) -> float:
+    """The `tail_index` that lies so many of its standard errors above ½, in `count` draws."""
+    return NO_VARIANCE * (1 + errors / math.sqrt(math.isqrt(count)))
+
+
 def is_heavy(index: Any, count: int) -> Any:
-    """Whether the `tail_index` of `count` draws is above ½ by two of its standard errors."""
-    return index > NO_VARIANCE * (1 + 2 / math.sqrt(math.isqrt(count)))
+    return index > index_above_half(count, 2)
 
 
 def _combined(first: Any, second: Any) -> Any:

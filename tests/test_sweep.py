@@ -192,9 +192,10 @@ def test_a_dict_of_problems_gives_their_own_sweeps_under_a_column(tmp_path):
     problems = {"b": PROBLEM, "a": cl.example("safran-shamir-a", n=6)}
     options = {"grid": {"step_size": [1e-3, 2e-3], "p": [1, 2]}, "rng": 1, **WHERE}
     table = cl.sweep(cl.coupling_distance, problems, store=tmp_path, **options)
-    assert list(table.columns[:3]) == ["problem", "step_size", "p"]
+    assert list(table.columns[:5]) == ["problem", "n", "d", "step_size", "p"]
     for name, problem in problems.items():
-        rows = table[table["problem"] == name].drop(columns="problem").reset_index(drop=True)
+        rows = table[table["problem"] == name].drop(columns=["problem", "n", "d"])
+        rows = rows.reset_index(drop=True)
         assert_frame_equal(rows, cl.sweep(cl.coupling_distance, problem, **options))
         cl.sweep(cl.coupling_distance, problem, store=tmp_path, **options)
     assert len(list(tmp_path.iterdir())) == 8

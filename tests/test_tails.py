@@ -28,7 +28,7 @@ def test_the_index_of_a_power_law_is_its_exponent(index):
     draws = np.random.default_rng(1).random((4096, 200)) ** -index
     found = intervals.tail_index(draws, np.ones((4096, 1)))
     assert abs(found.mean() - index) < 4 * index / np.sqrt(64 * 200)
-    assert np.mean(intervals.is_heavy(found, 4096)) == pytest.approx(index > 0.5, abs=0.1)
+    assert np.mean(intervals.is_heavy(found, 4096)) == pytest.approx(float(index > 0.5), abs=0.1)
 
 
 @pytest.mark.parametrize("rest", [0.0, 1e-9])

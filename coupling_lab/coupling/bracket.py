@@ -21,7 +21,13 @@ from coupling_lab.coupling.observables import ITERATE, LOSS
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.coupling.upper import MOST_ATOMS, UpperBound
 from coupling_lab.errors import ResolutionError
-from coupling_lab.intervals import FEWEST_REPLICAS, LOOKS_LIGHT, Moments, tail_index, unseen_share
+from coupling_lab.intervals import (
+    FEWEST_REPLICAS,
+    Moments,
+    index_above_half,
+    tail_index,
+    unseen_share,
+)
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.theory.hypotheses import twins_stay_close
@@ -260,11 +266,12 @@ def bracket_to_precision(
     while True:
         wanted = size * max(1.0, _OVERSHOOT * min(bracket.error_ratio / rtol, budget) ** 2)
         left = budget - spent
-        if bracket.tail_index > LOOKS_LIGHT:
+        if bracket.tail_index > index_above_half(size, 1):
             wanted = max(wanted, 4 * size)
         size = left if 2 * wanted > left else math.ceil(wanted)
         share = tail if size == left else _FIRST_SHARE * tail
         bracket = measure(size, share, seeds.derive(seed, "round", spent))
         spent, tail = spent + size, tail - share
-        if (bracket.error_ratio <= rtol and bracket.tail_index <= LOOKS_LIGHT) or spent == budget:
+        looks_light = bracket.tail_index <= index_above_half(size, 1)
+        if (bracket.error_ratio <= rtol and looks_light) or spent == budget:
             return replace(bracket, replicas=spent)

@@ -11,7 +11,7 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
-from coupling_lab.intervals import CLEARLY_LIGHT, LOOKS_LIGHT
+from coupling_lab.intervals import CLEARLY_LIGHT, index_above_half
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Simulation
 
@@ -58,7 +58,7 @@ def attempts(count: int, affordable: int, seed: int) -> Iterator[Attempt]:
     Each is drawn afresh. One that is kept for looking light tends to lack large draws, so after a
     first heavy one, only a clearly light one ends the search.
     """
-    yield Attempt(count, seed, LOOKS_LIGHT)
+    yield Attempt(count, seed, index_above_half(count, 1))
     yield Attempt(4 * count, seeds.derive(seed, "again"), CLEARLY_LIGHT)
     if affordable >= 8 * count:
         yield Attempt(min(32 * count, affordable), seeds.derive(seed, "last"), CLEARLY_LIGHT)

@@ -6,12 +6,12 @@ trial run. It only guides the sampling. An estimate stays unbiased whatever the 
 
 import math
 from functools import cached_property
-from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from coupling_lab import seeds
+from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.optimizers.sgd import SGD
 from coupling_lab.problems.base import Problem
@@ -21,7 +21,8 @@ from coupling_lab.simulation.walk import Walk
 _MOST_WHITENING_WORK = 2e9  # n·d²: about a fifth of a second
 _RIDGE = 1e-6  # of the gradients' mean square: a direction fainter than this is not a rare one
 _ROUNDING = 1e-12  # of a gradient's norm
-_COMPOUNDING = 0.25  # of a mean square, added by each further row of a chain
+_LONG_ROWS = 8
+_COMPOUNDING = 0.3  # of a mean square, added by each further row of a chain
 _FEWEST_FOR_RARE_CHAINS = 32  # among fewer rows, any sample has chains of three
 
 
@@ -85,10 +86,15 @@ class TrialRun:
         return bool(np.max(self.deviations) <= 1e-7 * np.max(self.gradient_norms))
 
     @cached_property
-    def _curvatures_seen(self) -> Floats:
-        """At least this much for each row, from the change of its gradient between the points."""
-        distance = max(np.linalg.norm(x - y) for x, y in combinations(self.points, 2))
-        return changes(self.gradient_norms) / (distance or math.inf)
+    def _longest_rows(self) -> tuple[Floats, Floats]:
+        """For the few rows whose gradients change most: the direction of that change, and the
+        row's curvature along it."""
+        problem, start = self.simulation.problem, self.points[0]
+        rows = np.argsort(-changes(self.gradient_norms))[:_LONG_ROWS]
+        before, *after = (problem.gradient(np.tile(x, (len(rows), 1)), rows) for x in self.points)
+        directions = max((each - before for each in after), key=np.linalg.norm)
+        directions /= np.maximum(row_norms(directions), 1e-300)[:, None]
+        return directions, row_norms(problem.hessian_products(start, directions, rows))
 
     def _growth(self, curvature: Any) -> Any:
         """The factor by which a step on a row of that curvature can widen a difference."""
@@ -98,21 +104,28 @@ class TrialRun:
     @property
     def some_step_expands(self) -> bool:
         """Such a row can magnify an outlier just before it, so two rare rows matter together."""
-        L = self.simulation.problem.L
-        curvature = self._curvatures_seen.max() if L is None else L
+        problem = self.simulation.problem
+        curvature = problem.L
+        if curvature is None:  # a network's Hessians cost much, and say little
+            curvature = 0.0 if problem.convex is False else self._longest_rows[1].max()
         return bool(math.isfinite(curvature) and self._growth(curvature) > 1 + 1e-9)
 
     def expansions_compound(self, rows_repeat: bool) -> bool:
         """Whether one more expanding row gains about as much in a mean square as it loses in
         chance. Ever longer chains of them then carry the mean, and no tilt can aim at those."""
-        problem = self.simulation.problem
+        simulation, problem = self.simulation, self.simulation.problem
         # A projection, a bounded gradient, a well or Adam's scaling would end a chain.
         is_bounded = problem.is_constrained or problem.G is not None or problem.convex is False
-        is_bounded |= not isinstance(self.simulation.optimizer, SGD)
+        is_bounded |= not isinstance(simulation.optimizer, SGD)
         if is_bounded or problem.n < _FEWEST_FOR_RARE_CHAINS or not self.some_step_expands:
             return False
-        gains = np.maximum(self._growth(self._curvatures_seen), 1.0) ** 2 - 1
-        return bool(gains.sum() - (not rows_repeat) * gains.max() > _COMPOUNDING * problem.n)
+        (directions, curvatures), hessian = self._longest_rows, problem.hessian(self.points[0])
+        # The row must come again before the other rows have undone its work.
+        undoing = np.array([each @ hessian(each) for each in directions]) - curvatures / problem.n
+        steps = 1 / np.maximum(2 * simulation.schedule.largest * undoing, 1 / max(self.time, 1))
+        chances = np.maximum(steps, 1) * simulation.batch_size / problem.n
+        gains = (np.maximum(self._growth(curvatures), 1.0) ** 2 - 1) * chances
+        return bool(gains.sum() - (not rows_repeat) * gains.max() > _COMPOUNDING)
 
     def scores(self) -> dict[str, Floats]:
         problem, (start, _, end) = self.simulation.problem, self.points

@@ -73,7 +73,7 @@ def drift(data, seed, confidence=0.95):
     row = cl.drift(data.problem, data.step_size, confidence=confidence, rng=seed, **how).table.iloc[
         0
     ]
-    yield _check("drift", row.lower, row.upper, data.exact.drift(len(data.y)))
+    yield Check("drift", row.lower, row.upper, data.exact.drift(len(data.y)), rounding=1e-12)
 
 
 def random_squares(number):
@@ -87,11 +87,13 @@ def random_squares(number):
     n = int(np.exp(random.uniform(3, 7.5))) if ordering == "replacement" else n
     kind = one_of("noiseless", "noiseless", "faint noise", "noisy", "two rare rows")
     X = random.normal(size=(n, d))
-    if one_of(False, True):
+    if has_unit_rows := one_of(False, True):
         X /= np.linalg.norm(X, axis=1, keepdims=True)
     noise = {"noiseless": 0.0, "faint noise": 1e-4}.get(kind, 1.0)
     y = X @ random.normal(size=d) + noise * random.normal(size=n)
     reach = one_of(0.1, 0.5, 1.0, 1.8, 2.0, 2.3)
+    if has_unit_rows and n > 14:  # past 2/L every step would expand, and the run diverge
+        reach = min(reach, 2.0)
     if kind == "two rare rows":  # the long row's step expands, and the others' don't
         y[0], longest = 300.0, np.linalg.norm(X, axis=1).max()
         X[1] *= one_of(2, 3) * longest / np.linalg.norm(X[1])

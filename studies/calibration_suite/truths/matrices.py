@@ -24,6 +24,7 @@ class Runs:
             cross = self.pushes.T @ along / self.n
             squares = np.sum(along * self.rows, axis=1)
             moments = moments - cross - cross.T + self.pushes.T * squares @ self.pushes / self.n
+            moments = (moments + moments.T) / 2  # no step would shrink the rest of its rounding
             yield moments
 
     def _epoch_without(self, moments):
