@@ -87,7 +87,9 @@ class Jumps:
         """Of the pairs' `sizes`. Where jumps are allowed for, no pair lies further apart than
         independent runs do, so a tail counts only if it shows in how far `apart` those lie too."""
         index = tail_index(sizes, weights)
-        return np.minimum(index, tail_index(apart, weights)) if self.possible else index
+        return (
+            np.minimum(index, tail_index(apart, np.ones(apart.shape))) if self.possible else index
+        )
 
 
 @dataclass(frozen=True)
@@ -122,11 +124,13 @@ class Bracket:
 
 @dataclass(frozen=True)
 class Scores:
-    """Of some families: a row for each bound, and their masses. `distances` are those of the
-    bases from one ordinary run, or from their twins if that is more."""
+    """Of some families: a row for each bound, and their masses. `paired` has the pairs' own cost
+    for each upper bound. `distances` are those of the bases from one ordinary run, or from their
+    twins if that is more."""
 
     below: Floats
     above: Floats
+    paired: Floats
     masses: Floats
     distances: Floats
     moved: bool
@@ -140,12 +144,14 @@ class Bounds:
     fitted: int = 0  # the first so many families, which `below` must not be read on
 
     def scores(self, pairs: Pairs, ordinary: Floats) -> Scores:
+        lengths = row_norms(pairs.moves)
         return Scores(
             np.array([pairs.family_means(bound.score(pairs)) for bound in self.below]),
             np.array([bound.score(pairs) for bound in self.above]),
+            np.array([pairs.family_means(lengths**bound.p) for bound in self.above]),
             pairs.masses,
-            np.maximum(row_norms(pairs.bases - ordinary), row_norms(pairs.moves)).max(axis=0),
-            bool(pairs.moves.any()),
+            np.maximum(row_norms(pairs.bases - ordinary), lengths).max(axis=0),
+            bool(lengths.any()),
             pairs.rounding,
         )
 
@@ -227,7 +233,8 @@ def _bracket(
     costs = np.concatenate([each.above[index] for each in scores])
     distances = np.concatenate([each.distances for each in scores])
     jump = jumps.size(spread(distances, masses, p), any(x.moved for x in scores), len(masses), tail)
-    heaviness = jumps.tail_index(costs, distances**p, masses)
+    paired = np.concatenate([each.paired[index] for each in scores])
+    heaviness = jumps.tail_index(paired, distances**p, masses)
     limits = Moments.of(costs, masses, heaviness).limits(tail, (0.0, q * jump**p))
     cost, _, most = np.maximum(limits, 0.0) ** (1 / p)
     upper_method = bounds.above[index].name + (", and jumps not seen" if jump else "")

@@ -27,6 +27,7 @@ class Check:
     truth_for_upper: float | np.ndarray | None = None
     basis: str = "exact"
     rounding: float = _ABSOLUTE_ROUNDING
+    is_one_sided: bool = False  # if so, its `upper` is infinite by design
 
     def outcome(self):
         """Whether it holds, whether it lies too high, its half-width ÷ truth, and upper ÷ lower."""
@@ -70,7 +71,9 @@ class Case:
                     "seeds": len(checks),
                     "coverage": holds.mean(),
                     "too_high": too_high.mean(),
-                    "infinite": np.mean([np.isinf(c.upper).any() for c in checks]),
+                    "infinite": np.mean(
+                        [np.isinf(c.upper).any() and not c.is_one_sided for c in checks]
+                    ),
                     "half_width": np.median(half_widths),
                     "upper_over_lower": np.median(ratios),
                 }

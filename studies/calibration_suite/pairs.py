@@ -89,7 +89,7 @@ def coupling_map(data, step_size, seed, p):
         basis = basis_of(least[cell], most[cell], ENCLOSES)
         yield Check(name, result.lower[cell], result.upper[cell], least[cell], most[cell], basis)
     basis = basis_of(least, most, "below the shift")
-    yield Check("joint_lower", result.joint_lower, np.inf, least, basis=basis)
+    yield Check("joint_lower", result.joint_lower, np.inf, least, basis=basis, is_one_sided=True)
 
 
 @cache
@@ -106,7 +106,7 @@ def whole_map(p, seed):
     """All 10,000 cells of 100 linear components: 95 with gradient 0, 1 or 2, and five with 20."""
     problem, truths = _rare_gradients(p)
     result = cl.coupling_map(problem, 1.0, p=p, rng=seed)
-    yield Check("joint_lower", result.joint_lower, np.inf, truths)
+    yield Check("joint_lower", result.joint_lower, np.inf, truths, is_one_sided=True)
     for cell in [(1, 0), (50, 1), (99, 2), (50, 99)]:
         yield Check(f"cell {cell}", result.lower[cell], result.upper[cell], truths[cell])
 
