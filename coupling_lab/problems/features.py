@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from coupling_lab import checks
-from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import as_features
 from coupling_lab.problems.base import Problem, optional_radius
 from coupling_lab.problems.consistency import read_only
+from coupling_lab.problems.penalty import Penalty
 
 
 class FeatureProblem(Problem):
@@ -23,7 +23,7 @@ class FeatureProblem(Problem):
     constants_source = "proved"
 
     def __init__(self, X: Any, l2: float, radius: float | None) -> None:
-        self.l2 = checks.positive("l2", l2, or_zero=True)
+        self.penalty = Penalty(checks.positive("l2", l2, or_zero=True))
         self.radius = optional_radius(radius)
         self._X = features = read_only(as_features(X))
         self.n, self.is_sparse = features.shape[0], sparse.issparse(features)
@@ -42,8 +42,12 @@ class FeatureProblem(Problem):
         return copy.copy(self._X) if self.is_sparse else self._X
 
     @property
+    def l2(self) -> float:
+        return self.penalty.l2
+
+    @property
     def least_curvature(self) -> float:
-        return self.l2
+        return self.penalty.least_curvature
 
     @cached_property
     def _row_width(self) -> int:
@@ -54,17 +58,8 @@ class FeatureProblem(Problem):
     def _lipschitz_bound(self, clip: float, x0: Floats, largest_step: float) -> float | None:
         """G for a loss whose gradient in the scores is no longer than `clip`."""
         loss_part = clip * math.sqrt(self.squared_rows.max())
-        if self.l2 == 0:
-            return loss_part
-        largest_norm = math.inf if self.radius is None else self.radius
-        if largest_step * self.l2 < 2:
-            # ‖x‖ ← |1 − α·l2|·‖x‖ + α·loss_part never passes its fixed point.
-            confined = loss_part * max(1 / self.l2, largest_step / (2 - largest_step * self.l2))
-            largest_norm = min(largest_norm, max(confined, float(np.linalg.norm(x0))))
-        return loss_part + self.l2 * largest_norm if largest_norm < math.inf else None
-
-    def _ridge(self, x: Floats) -> Floats:
-        return self.l2 / 2 * row_norms(x) ** 2
+        bound = loss_part + self.penalty.largest_gradient(loss_part, x0, largest_step, self.radius)
+        return bound if bound < math.inf else None
 
     def __repr__(self) -> str:
         return f"{super().__repr__()[:-1]}, l2={self.l2:g})"

@@ -25,8 +25,8 @@ class KinkSolver(LinearSolver):
         self.kinked = loss
         self._latest_sides: tuple[Floats, Floats] | None = None
 
-    def solve(self, l2: float) -> Floats:
-        return self._round_ever_less(l2) if l2 else self._linear_program()
+    def solve(self, ridge: Floats) -> Floats:
+        return self._round_ever_less(ridge) if ridge.any() else self._linear_program()
 
     def _linear_program(self) -> Floats:
         """Solve the dual, whose variables are the rows' slopes. Its multipliers are x*."""
@@ -38,35 +38,35 @@ class KinkSolver(LinearSolver):
             raise NoMinimizerError(NOT_FOUND)
         return answer.eqlin.marginals * size / self.units
 
-    def _round_ever_less(self, l2: float) -> Floats:
+    def _round_ever_less(self, ridge: Floats) -> Floats:
         """Round the kink ever less, until it is clear which rows lie on it."""
         size = np.abs(self.y).max()
         if self._latest_sides is not None:
-            exact, dual = self._onto_kink(l2, self.latest, *self._latest_sides)
-            if self._objective(l2, exact) - dual <= 1e-15 * size:
+            exact, dual = self._onto_kink(ridge, self.latest, *self._latest_sides)
+            if self._objective(ridge, exact) - dual <= 1e-15 * size:
                 return exact
         for width in size * 0.1 ** np.arange(11):
             self.use(rounded := self.kinked.smoothed(width))
-            self.descend(l2)
+            self.descend(ridge)
             margins = self.X @ self.latest
             sides = rounded.slope(margins, self.y), rounded.curvature(margins, self.y) > 0
-            exact, dual = self._onto_kink(l2, self.latest, *sides)
-            if self._objective(l2, exact) - dual <= 1e-13 * size:
+            exact, dual = self._onto_kink(ridge, self.latest, *sides)
+            if self._objective(ridge, exact) - dual <= 1e-13 * size:
                 self.latest, self._latest_sides = exact, sides
                 return exact
-        best = min(exact, self.latest, key=partial(self._objective, l2))
-        if self._objective(l2, best) - dual > 1e-9 * size:
+        best = min(exact, self.latest, key=partial(self._objective, ridge))
+        if self._objective(ridge, best) - dual > 1e-9 * size:
             raise NoMinimizerError(NOT_FOUND)
         return best
 
-    def _objective(self, l2: float, x: Floats) -> float:
-        return float(self.kinked.value(self.X @ x, self.y).mean() + l2 / 2 * x @ x)
+    def _objective(self, ridge: Floats, x: Floats) -> float:
+        return float(self.kinked.value(self.X @ x, self.y).mean() + ridge / 2 * x @ x)
 
     def _onto_kink(
-        self, l2: float, near: Floats, slopes: Floats, on_kink: Floats
+        self, ridge: Floats, near: Floats, slopes: Floats, on_kink: Floats
     ) -> tuple[Floats, float]:
         """The minimiser if exactly those rows lie on the kink, and a lower bound on F*."""
-        X, y, slopes = self.X, self.y, slopes.copy()
+        X, y, slopes, l2 = self.X, self.y, slopes.copy(), ridge.max()
         x = -(X.T @ np.where(on_kink, 0.0, slopes)) / (len(y) * l2)
         if on_kink.any():
             rows = X[np.flatnonzero(on_kink)]

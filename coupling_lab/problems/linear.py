@@ -45,13 +45,16 @@ class LinearProblem(FeatureProblem):
         def mean(x: Floats, rows: Integers) -> Floats:
             batches = Minibatches(self._X, rows)
             slopes = self.loss.slope(batches.scores(x), self.y[rows][..., None])
-            return batches.mean(slopes) + self.l2 * x
+            return batches.mean(slopes) + self.penalty.gradient(x)
 
         return mean_in_tiles(mean, x, rows, self._row_width)
 
     def losses(self, x: Floats, rows: Integers) -> Floats:
         def each(x: Floats, rows: Integers) -> Floats:
-            return self.loss.value(self._margins(x, rows), self.y[rows]) + self._ridge(x)[:, None]
+            return (
+                self.loss.value(self._margins(x, rows), self.y[rows])
+                + self.penalty.value(x)[:, None]
+            )
 
         return each_in_tiles(each, x, rows, self._row_width)
 
@@ -63,7 +66,7 @@ class LinearProblem(FeatureProblem):
     @cached_property
     def mu(self) -> float:  # type: ignore[override]
         if not self.loss.least_curvature or not is_narrow(self._X):
-            return self.l2
+            return self.least_curvature
         with serial_blas():
             spectrum = np.linalg.eigvalsh(gram(self._X, np.full(self.n, self.loss.least_curvature)))
         return self.l2 + (float(spectrum[0]) if spectrum[0] > 1e-13 * spectrum[-1] else 0.0)
@@ -85,7 +88,7 @@ class LinearProblem(FeatureProblem):
 
     def _minimize(self) -> Floats:
         solver = LinearSolver if math.isfinite(self.loss.smoothness) else KinkSolver
-        return solver(self.loss, self._X, self.y).minimize(self.l2, self.radius)
+        return solver(self.loss, self._X, self.y).minimize(self.penalty, self.radius)
 
     # The rest are faster or more exact forms of what Problem derives from the above.
 
@@ -99,11 +102,11 @@ class LinearProblem(FeatureProblem):
         values = np.empty((len(x), self.n))
         for block in blocks(len(x), self.n + self.d):
             margins = x[block] @ self._X.T
-            values[block] = self.loss.value(margins, self.y) + self._ridge(x[block])[:, None]
+            values[block] = self.loss.value(margins, self.y) + self.penalty.value(x[block])[:, None]
         return values
 
     def _full_gradients(self, points: Floats) -> Floats:
-        gradients = self.l2 * points
+        gradients = self.penalty.gradient(points)
         for block in blocks(len(points), self.n + self.d):
             slopes = self.loss.slope(points[block] @ self._X.T, self.y)
             gradients[block] += slopes @ self._X / self.n
@@ -122,21 +125,21 @@ class LinearProblem(FeatureProblem):
             else:
                 layout = np.ones(len(picked)), picked, np.arange(count + 1) * length
                 sums = sparse.csr_array(layout, (count, self.n)) @ gradients
-            return sums + length * self.l2 * x
+            return sums + length * self.penalty.ridge(self.d) * x
 
         return totals
 
     def gradient_distances(self, x: Floats, reference: Floats | float = 0.0) -> Floats:
         if not self.is_sparse:
             return super().gradient_distances(x, reference)
-        slopes, shared = self._slopes(x), self.l2 * x - reference
+        slopes, shared = self._slopes(x), self.penalty.gradient(x) - reference
         squares = slopes * (slopes * self.squared_rows + 2 * (self._X @ shared)) + shared @ shared
         return np.sqrt(np.maximum(squares, 0.0))
 
     def gradient_leverages(self, x: Floats) -> Floats:
         if not self.is_sparse:
             return super().gradient_leverages(x)
-        slopes, shared, squared = self._slopes(x), self.l2 * x, self._X.power(2)
+        slopes, shared, squared = self._slopes(x), self.penalty.gradient(x), self._X.power(2)
         totals = slopes**2 @ squared + 2 * shared * (slopes @ self._X)
         scales = inverse_squares(totals / self.n + shared**2)
         own = slopes * (slopes * (squared @ scales) + 2 * (self._X @ (shared * scales)))
@@ -147,19 +150,19 @@ class LinearProblem(FeatureProblem):
 
     def bregman(self, x: Floats, move: Floats, components: Integers) -> Floats:
         margins, changes = (self._margins(each, components[:, None])[:, 0] for each in (x, move))
-        return self.loss.bregman(margins, changes, self.y[components]) + self._ridge(move)
+        return self.loss.bregman(margins, changes, self.y[components]) + self.penalty.value(move)
 
     def batch_bregman(self, x: Floats) -> Callable[[Floats, Integers], Floats]:
         margins = self._X @ x
 
         def each(moves: Floats, rows: Integers) -> Floats:
             parts = self.loss.bregman(margins[rows], self._margins(moves, rows), self.y[rows])
-            return parts + self._ridge(moves)[:, None]
+            return parts + self.penalty.value(moves)[:, None]
 
         return lambda moves, rows: each_in_tiles(each, moves, rows, self._row_width).mean(axis=1)
 
     def mean_bregman(self, x: Floats, moves: Floats) -> Floats:
-        margins, divergences = self._X @ x, self._ridge(moves)
+        margins, divergences = self._X @ x, self.penalty.value(moves)
         for block in blocks(len(moves), self.n):
             changes = moves[block] @ self._X.T
             divergences[block] += self.loss.bregman(margins, changes, self.y).mean(axis=1)
@@ -169,14 +172,16 @@ class LinearProblem(FeatureProblem):
         batches = Minibatches(self._X, components[:, None])
         margins = batches.scores(np.broadcast_to(x, vectors.shape))
         curvatures = self.loss.curvature(margins, self.y[components, None, None])
-        return batches.mean(curvatures * batches.scores(vectors)) + self.l2 * vectors
+        return batches.mean(curvatures * batches.scores(vectors)) + self.penalty.gradient(vectors)
 
     def hessian(self, x: Floats) -> Callable[[Floats], Floats]:
         weights = self.loss.curvature(self._X @ x, self.y) / self.n
-        return lambda vector: self._X.T @ (weights * (self._X @ vector)) + self.l2 * vector
+        return lambda vector: (
+            self._X.T @ (weights * (self._X @ vector)) + self.penalty.gradient(vector)
+        )
 
     def curvature_drift(self, x: Floats) -> Floats:
         margins = self._X @ x
         along_rows = self._slopes(x) * self.squared_rows + self.l2 * margins
         weights = self.loss.curvature(margins, self.y) * along_rows / self.n
-        return self._X.T @ weights + self.l2 * self.full_gradient(x)
+        return self._X.T @ weights + self.penalty.gradient(self.full_gradient(x))

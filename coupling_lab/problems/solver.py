@@ -11,6 +11,7 @@ from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError
 from coupling_lab.problems.descent import Field, newton, on_ball, solve_by_products
+from coupling_lab.problems.penalty import Penalty
 
 WIDEST_DIRECT_SOLVE = 1000
 NOT_FOUND = "x* was not found to full precision: rescale the features, or raise l2"
@@ -32,7 +33,10 @@ def gram(X: Any, weights: Floats) -> Floats:
 
 
 class Solver(ABC):
-    """x holds `outputs` weights for each feature. A subclass describes the loss, without l2."""
+    """x holds `outputs` coefficients for each column. A subclass describes the loss alone.
+
+    A *ridge* is the curvature that is added to it along each coordinate.
+    """
 
     falls_for_ever = True  # whether the loss keeps falling as the leads grow
     tolerance = 1e-12  # for the gradient, in units of each column's size
@@ -45,8 +49,8 @@ class Solver(ABC):
         self.units = np.repeat(np.sqrt(squares[squares > 0] / X.shape[0]), outputs)
         self.latest = np.zeros(len(self.units))
         self.is_direct = is_narrow(self.X)
-        self._matrix = np.empty((0, 0))  # the latest Hessian; then its weights, l2 and inverse
-        self._factored: tuple[Floats, float, Field] | None = None
+        self._matrix = np.empty((0, 0))  # the latest Hessian; then its weights, ridge and inverse
+        self._factored: tuple[Floats, Floats, Field] | None = None
 
     @abstractmethod
     def gradient(self, x: Floats) -> Floats: ...
@@ -67,16 +71,16 @@ class Solver(ABC):
     def leads(self, x: Floats) -> Floats:
         """By how much each row's own class outscores each rival, in the shape of the weights."""
 
-    def minimize(self, l2: float, radius: float | None) -> Floats:
+    def minimize(self, penalty: Penalty, radius: float | None) -> Floats:
         x = np.zeros(len(self.filled))
         if slope := float(np.linalg.norm(self.gradient(self.latest))):
-            x[self.filled] = self._within(radius, l2, slope)
+            x[self.filled] = self._within(radius, penalty.ridge(len(x))[self.filled], slope)
         return x
 
-    def _within(self, radius: float | None, l2: float, slope: float) -> Floats:
-        escapes = l2 == 0 and self._is_separable()
+    def _within(self, radius: float | None, ridge: Floats, slope: float) -> Floats:
+        escapes = not ridge.any() and self._is_separable()
         if not escapes:
-            x = self.solve(l2)
+            x = self.solve(ridge)
             if radius is None or np.linalg.norm(x) <= radius:
                 return x
         elif radius is None:
@@ -87,7 +91,7 @@ class Solver(ABC):
             )
         self.latest = np.zeros(len(self.units))
         floor = slope / radius * (1e-100 if escapes else 1e-9)
-        x = on_ball(lambda extra: self.solve(l2 + extra), radius, slope, floor)
+        x = on_ball(lambda extra: self.solve(ridge + extra), radius, slope, floor)
         if escapes and np.linalg.norm(x) < radius * (1 - 1e-9):
             raise NoMinimizerError(
                 "the classes are separable, and at this radius the gradients vanish in float64 "
@@ -95,16 +99,16 @@ class Solver(ABC):
             )
         return x
 
-    def solve(self, l2: float) -> Floats:
+    def solve(self, ridge: Floats) -> Floats:
         """Minimise over all of space, from the latest solution."""
-        if not self.descend(l2):
+        if not self.descend(ridge):
             raise NoMinimizerError(NOT_FOUND)
-        return self._shortest(self.latest) if l2 == 0 and self.is_direct else self.latest
+        return self.latest if ridge.any() or not self.is_direct else self._shortest(self.latest)
 
-    def descend(self, l2: float, **options: Any) -> bool:
+    def descend(self, ridge: Floats, **options: Any) -> bool:
         self.latest, converged = newton(
-            lambda x: self.gradient(x) + l2 * x,
-            lambda x, slope: self._inverse(self.weights(x), l2)(slope),
+            lambda x: self.gradient(x) + ridge * x,
+            lambda x, slope: self._inverse(self.weights(x), ridge)(slope),
             *(self.latest, self.tolerance, self.units),
             **options,
         )
@@ -114,7 +118,7 @@ class Solver(ABC):
         """Whether some direction raises a lead and lowers none, as told by where descent goes."""
         if not self.falls_for_ever:
             return False
-        previous, is_proved = self.latest, False
+        previous, is_proved, no_ridge = self.latest, False, np.zeros(len(self.units))
 
         def stop(x: Floats, size: float) -> bool:
             nonlocal previous, is_proved
@@ -123,13 +127,13 @@ class Solver(ABC):
             previous = x
             return is_proved or size <= self.tolerance
 
-        self.descend(0.0, stop=stop)
+        self.descend(no_ridge, stop=stop)
         x = self.latest
         leads = self.leads(x)
         if is_proved or leads.max() < _SURE / 2:
             return is_proved
         # Along exp(−lead), each of Newton's steps adds 1 to the lead, however flat F has become.
-        step = self._inverse(self.weights(x), 0.0)(self.gradient(x))
+        step = self._inverse(self.weights(x), no_ridge)(self.gradient(x))
         if self.leads(-step)[leads >= _SURE / 2].max() > 0.5:
             return True
         # A direction may already be too flat to show. Then the other rows leave it undetermined.
@@ -146,24 +150,24 @@ class Solver(ABC):
     def _holding(self, held: Floats, move: Floats) -> Floats:
         """The leads of `move`, less its part that changes the leads marked in `held`."""
         product, _ = self.hessian_product(1.0 * held)
-        return self.leads(move - self._inverse(1.0 * held, 0.0)(product(move)))
+        return self.leads(move - self._inverse(1.0 * held, np.zeros(len(move)))(product(move)))
 
-    def _inverse(self, weights: Floats, l2: float) -> Field:
+    def _inverse(self, weights: Floats, ridge: Floats) -> Field:
         if not self.is_direct:
             product, diagonal = self.hessian_product(weights)
-            ridge: Any = l2
+            added = ridge
             if diagonal is not None:
-                ridge = l2 + _FLAT * diagonal  # or rounding would grow along flat directions
-                diagonal = np.where(diagonal + l2 > 0, diagonal + l2, self.units**2)
-            return partial(solve_by_products, lambda v: product(v) + ridge * v, diagonal=diagonal)
+                added = ridge + _FLAT * diagonal  # or rounding would grow along flat directions
+                diagonal = np.where(diagonal + ridge > 0, diagonal + ridge, self.units**2)
+            return partial(solve_by_products, lambda v: product(v) + added * v, diagonal=diagonal)
         # The costly part of a Newton step is kept while the weights hardly change.
         if self._factored is None or (np.abs(self._factored[0] - weights) > 0.01 * weights).any():
             self._matrix = self.hessian(weights)
-        elif self._factored[1] == l2:
+        elif np.array_equal(self._factored[1], ridge):
             return self._factored[2]
         else:
             weights = self._factored[0]
-        self._factored = weights, l2, self._factor(self._matrix + l2 * np.eye(len(self.units)))
+        self._factored = weights, ridge, self._factor(self._matrix + np.diag(ridge))
         return self._factored[2]
 
     def _factor(self, hessian: Floats) -> Field:

@@ -86,7 +86,7 @@ class SoftmaxProblem(FeatureProblem):
     def losses(self, x: Floats, rows: Integers) -> Floats:
         def each(x: Floats, rows: Integers) -> Floats:
             scores = _less_own(Minibatches(self._X, rows).scores(x), self.y[rows])
-            return special.logsumexp(scores, axis=-1) + self._ridge(x)[:, None]
+            return special.logsumexp(scores, axis=-1) + self.penalty.value(x)[:, None]
 
         return each_in_tiles(each, x, rows, self._width)
 
@@ -97,7 +97,7 @@ class SoftmaxProblem(FeatureProblem):
 
     @cached_property
     def mu(self) -> float:  # type: ignore[override]
-        return self.l2
+        return self.least_curvature
 
     def gradient_bound(self, x0: Floats, largest_step: float) -> float | None:
         # p and onehot lie in the simplex, whose diameter is √2.
@@ -105,7 +105,7 @@ class SoftmaxProblem(FeatureProblem):
 
     def bregman(self, x: Floats, move: Floats, components: Integers) -> Floats:
         batches = Minibatches(self._X, components[:, None])
-        return _bregman(batches.scores(x), batches.scores(move))[:, 0] + self._ridge(move)
+        return _bregman(batches.scores(x), batches.scores(move))[:, 0] + self.penalty.value(move)
 
     def batch_bregman(self, x: Floats) -> Callable[[Floats, Integers], Floats]:
         scores = self._X @ x.reshape(-1, len(self.classes))
@@ -116,17 +116,19 @@ class SoftmaxProblem(FeatureProblem):
         def divergence(moves: Floats, rows: Integers) -> Floats:
             parts = blocks(len(moves), rows.shape[1])
             means = [each_in_tiles(each, moves[p], rows[p], self._width).mean(1) for p in parts]
-            return np.concatenate(means) + self._ridge(moves)
+            return np.concatenate(means) + self.penalty.value(moves)
 
         return divergence
 
     def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
         batches = Minibatches(self._X, components[:, None])
         p = special.softmax(batches.scores(np.broadcast_to(x, vectors.shape)), axis=-1)
-        return batches.mean(p * _centred(batches.scores(vectors), p)) + self.l2 * vectors
+        return batches.mean(p * _centred(batches.scores(vectors), p)) + self.penalty.gradient(
+            vectors
+        )
 
     def _minimize(self) -> Floats:
-        x = _SoftmaxSolver(self._X, self.y, len(self.classes)).minimize(self.l2, self.radius)
+        x = _SoftmaxSolver(self._X, self.y, len(self.classes)).minimize(self.penalty, self.radius)
         # No loss changes if every class gets the same weights added. SGD from zero adds none.
         weights = x.reshape(-1, len(self.classes))
         return (weights - weights.mean(axis=1, keepdims=True)).ravel()
