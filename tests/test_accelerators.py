@@ -32,13 +32,17 @@ FORMS = [np.array, sparse.csr_array]
 KERNELS = ["advance_dense", "advance_dense_batches", "advance_sparse", "advance_general"]
 
 
-def linear(loss=cl.logistic, form=np.array, *, n=N, d=7, l2=0.2, radius=None):
+def linear(loss=cl.logistic, form=np.array, *, n=N, d=7, l2=0.2, radius=None, **options):
     random = np.random.default_rng(d)
     X = random.normal(size=(n, d)) * (random.random((n, d)) < 0.7) / d**0.5
     X[3] = 0.0
     y = np.resize([1.0, -1.0], n) if loss in (cl.logistic, cl.hinge) else random.normal(size=n)
-    options = {"delta": 0.6} if loss is cl.huber else {}
+    options |= {"delta": 0.6} if loss is cl.huber else {}
     return loss(form(X), y, l2=l2, radius=radius, **options)
+
+
+def weights(n=N):
+    return np.resize([0.5, 0.0, 2.0, 1.0, 0.1], n)
 
 
 def quadratic(d=5, radius=None):
@@ -113,6 +117,26 @@ def test_linear_models_agree_with_the_loop(loss, form, optimizer):
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=repr)
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    ("loss", "sample_weight", "intercept"),
+    [
+        (cl.logistic, weights(), False),
+        (cl.logistic, None, True),
+        *((loss, weights(), True) for loss in LOSSES),
+    ],
+)
+def test_weights_and_intercepts_agree_with_the_loop(
+    loss, sample_weight, intercept, form, optimizer
+):
+    for radius in (None, RADIUS):
+        problem = linear(
+            loss, form, radius=radius, sample_weight=sample_weight, intercept=intercept
+        )
+        assert_agree_under_every_option(problem, optimizer)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS, ids=repr)
 def test_quadratics_agree_with_the_loop(optimizer):
     for problem in (quadratic(1), quadratic(), quadratic(radius=RADIUS), PiecewiseQuadratic(N)):
         assert_agree_under_every_option(problem, optimizer)
@@ -130,14 +154,17 @@ def test_the_radius_of_these_tests_binds_on_some_steps_only():
     ("n", "d", "replicas"),
     [(N, 1, 1), (N, 2, 70), (N, 3, 4), (N, 4, 17), (N, 30, 37), (N, 47, 19), (450, 121, 9)],
 )
-def test_every_width_and_number_of_replicas_agrees(n, d, replicas, form):
+@pytest.mark.parametrize("both", [False, True], ids=["plain", "weights and intercept"])
+def test_every_width_and_number_of_replicas_agrees(n, d, replicas, form, both):
+    options = {"sample_weight": weights(n), "intercept": True} if both else {}
     for optimizer, batch_size, l2 in [
         (cl.sgd(), 1, 0.0),
+        (cl.sgd(), 1, 0.2),
         (cl.sgd(), 3, 0.2),
         (cl.sgd(), 2, 0.2),
         (OPTIMIZERS[-1], 1, 0.0),
     ]:
-        problem = linear(cl.logistic, form, n=n, d=d, l2=l2, radius=1.0)
+        problem = linear(cl.logistic, form, n=n, d=d, l2=l2, radius=1.0, **options)
         state, steps = (
             start(problem, optimizer, replicas),
             two_epochs(problem, replicas, batch_size),
@@ -151,6 +178,7 @@ def test_every_width_and_number_of_replicas_agrees(n, d, replicas, form):
 @pytest.mark.parametrize("refreshes", [False, True], ids=["svrg", "saga"])
 def test_stored_gradients_agree_with_the_loop(refreshes, optimizer):
     problems = [linear(), linear(cl.huber, sparse.csr_array, radius=RADIUS), quadratic()]
+    problems += [linear(form=form, sample_weight=weights(), intercept=True) for form in FORMS]
     for problem, batch_size in itertools.product(problems, [1, 4]):
         table = np.random.default_rng(3).normal(size=(N, problem.d))
         source = StoredGradients(problem, table.copy(), refreshes)
@@ -168,6 +196,8 @@ def test_stored_gradients_agree_with_the_loop(refreshes, optimizer):
 @pytest.mark.parametrize("batch_size", [1, 4])
 def test_bits_do_not_depend_on_a_replicas_neighbours(optimizer, batch_size):
     problems = [linear(form=form, d=d, radius=RADIUS) for form in FORMS for d in (2, 9, 50)]
+    both = {"sample_weight": weights(), "intercept": True}
+    problems += [linear(form=form, radius=RADIUS, **both) for form in FORMS]
     for problem in [*problems, quadratic(radius=RADIUS)]:
         first, steps = start(problem, optimizer, 70), two_epochs(problem, 70, batch_size)
 

@@ -9,15 +9,21 @@ from coupling_lab.checks import Floats, Integers
 
 
 class LinearTerms(NamedTuple):
-    """A linear model apart from its data. `loss` is one of the codes in `scalars`."""
+    """A linear model apart from its data. `loss` is one of the codes in `scalars`.
+
+    An intercept is the last coordinate of x. The kernels' rows have no entry for it, so a row's
+    *product* a·v and its ‖a‖² leave it out, and its margin is that product plus the intercept.
+    """
 
     loss: int
     clip: float
     l2: float
+    intercept: bool
 
 
 class DenseModel(NamedTuple):
     rows: Floats  # from `padded_rows`
+    sample_weight: Floats
     terms: LinearTerms
 
 
@@ -28,7 +34,18 @@ class SparseModel(NamedTuple):
     columns: Integers
     values: Floats
     targets_and_squares: Floats  # (n, 2): each row's target and ‖a‖², in one cache line
+    sample_weight: Floats
     terms: LinearTerms
+
+
+class SoftmaxModel(NamedTuple):
+    """Its rows include the intercepts' column of ones, if there is one."""
+
+    rows: tuple[Integers, Integers, Floats]  # where each row starts, the columns and the values
+    labels: Integers
+    sample_weight: Floats
+    l2: float
+    penalised: int  # how many of the columns
 
 
 class QuadraticModel(NamedTuple):

@@ -1,7 +1,8 @@
 """Any built-in optimiser on a linear model with dense rows, in batches of any size.
 
 A group of replicas lies end to end in flat arrays, each padded with zeros to the width of a row.
-They read their rows in fours, which share an exponential, and one pass updates them all.
+Their intercepts, if any, follow the last of them. They read their rows in fours, which share an
+exponential, and one pass updates them all.
 """
 
 import numpy as np
@@ -17,18 +18,18 @@ from coupling_lab.kernels.arguments import (
 from coupling_lab.kernels.compiling import compiled, inlined
 from coupling_lab.kernels.flat import add_multiple, dot, set_multiple
 from coupling_lab.kernels.rows import WIDE, four, prefetch_rows
-from coupling_lab.kernels.scalars import loss_slope, squared_sum
-from coupling_lab.kernels.updates import project, update
+from coupling_lab.kernels.scalars import loss_slope, projection_factor, squared_gradient
+from coupling_lab.kernels.updates import update
 from coupling_lab.kernels.vectors import Vector, fma, if_less, load, spread, store, transposed
 
 _LANES = 16  # the most replicas in a group
 # Rows of the scratch table, which has one column for each replica of a group.
-_MARGIN, _TARGET, _A_SQUARED, _SLOPE, _X_SQUARED = range(0, 5 * _LANES, _LANES)
+_PRODUCT, _TARGET, _A_SQUARED, _ROW_WEIGHT, _SLOPE, _X_SQUARED = range(0, 6 * _LANES, _LANES)
 
 
 @inlined
-def _take_margins(x: Floats, rows: Floats, offsets: Integers, scratch: Floats, k: int) -> None:
-    """For four replicas from k on, note their rows' margins, targets and ‖a‖²."""
+def _take_products(x: Floats, rows: Floats, offsets: Integers, scratch: Floats, k: int) -> None:
+    """For four replicas from k on, note their rows' products, targets and ‖a‖²."""
     width, (r0, r1, r2, r3) = rows.shape[1], four(offsets, k)
     m0 = m1 = m2 = m3 = spread(0.0)
     j = 0
@@ -44,7 +45,7 @@ def _take_margins(x: Floats, rows: Floats, offsets: Integers, scratch: Floats, k
     _, _, target, a_squared = transposed(
         load(rows, r0 + j), load(rows, r1 + j), load(rows, r2 + j), load(rows, r3 + j)
     )
-    store(scratch, _MARGIN + k, (m0 + m2) + (m1 + m3))
+    store(scratch, _PRODUCT + k, (m0 + m2) + (m1 + m3))
     store(scratch, _TARGET + k, target)
     store(scratch, _A_SQUARED + k, a_squared)
 
@@ -72,10 +73,13 @@ def _add_rows(summed: Floats, rows: Floats, offsets: Integers, scratch: Floats, 
 def _keep_gradients(
     gradients: Floats, slot: int, model: DenseModel, orders: Integers, scratch: Floats, x: Floats
 ) -> None:
-    width = model.rows.shape[1]
+    width, features = model.rows.shape[1], gradients.shape[2] - model.terms.intercept
     for k in range(len(gradients)):
-        set_multiple(gradients[k, slot], model.terms.l2, x[k * width :])
-        add_multiple(gradients[k, slot], scratch[_SLOPE + k], model.rows[orders[k, slot]])
+        own = gradients[k, slot, :features]
+        set_multiple(own, model.terms.l2, x[k * width :])
+        add_multiple(own, scratch[_SLOPE + k], model.rows[orders[k, slot]])
+        if model.terms.intercept:
+            gradients[k, slot, features] = scratch[_SLOPE + k]
 
 
 @inlined
@@ -85,9 +89,14 @@ def _note_norms(scratch: Floats, points: Floats) -> None:
 
 
 @inlined
-def _project_each(points: Floats, radius: float) -> None:
+def _project_each(points: Floats, intercepts: Floats, radius: float) -> None:
     for k in range(len(points)):
-        project(points[k], radius)
+        squared = dot(points[k], points[k]) + (intercepts[k] ** 2 if len(intercepts) else 0.0)
+        factor = projection_factor(squared, radius)
+        if factor != 1.0:
+            set_multiple(points[k], factor, points[k])
+            if len(intercepts):
+                intercepts[k] *= factor
 
 
 @inlined
@@ -98,16 +107,31 @@ def _look_up(offsets: Integers, orders: Integers, slot: int, lanes: int, width: 
 
 
 @inlined
-def _copy_in(flat: Floats, source: Floats, base: int, width: int) -> None:
-    for k in range(len(flat) // width if source.size else 0):
-        replica = min(base + k, len(source) - 1)
-        set_multiple(flat[k * width : k * width + source.shape[1]], 1.0, source[replica])
+def _look_up_weights(
+    scratch: Floats, sample_weight: Floats, orders: Integers, slot: int, lanes: int
+) -> None:
+    for k in range(lanes):
+        row = orders[np.uint64(min(k, len(orders) - 1)), np.uint64(slot)]
+        scratch[_ROW_WEIGHT + k] = sample_weight[np.uint64(row)]
 
 
 @inlined
-def _copy_out(flat: Floats, target: Floats, base: int, width: int) -> None:
-    for k in range(min(len(flat) // width, len(target) - base)):
-        set_multiple(target[base + k], 1.0, flat[k * width :])
+def _copy_in(flat: Floats, source: Floats, base: int, lanes: int, model: DenseModel) -> None:
+    width, features = model.rows.shape[1], source.shape[1] - model.terms.intercept
+    for k in range(lanes if source.size else 0):
+        point = source[min(base + k, len(source) - 1)]
+        set_multiple(flat[k * width : k * width + features], 1.0, point)
+        if model.terms.intercept:
+            flat[lanes * width + k] = point[features]
+
+
+@inlined
+def _copy_out(flat: Floats, target: Floats, base: int, lanes: int, model: DenseModel) -> None:
+    width, features = model.rows.shape[1], target.shape[1] - model.terms.intercept
+    for k in range(min(lanes, len(target) - base) if target.size else 0):
+        set_multiple(target[base + k, :features], 1.0, flat[k * width :])
+        if model.terms.intercept:
+            target[base + k, features] = flat[lanes * width + k]
 
 
 @compiled
@@ -118,10 +142,10 @@ def advance_dense_batches(
     steps: StepArrays,
     logbook: LogbookArrays,
 ) -> float:
-    (rows, terms), width = model, model.rows.shape[1]
+    (rows, sample_weight, terms), width = model, model.rows.shape[1]
     group = _LANES if width <= WIDE else 8
     offsets, upcoming = np.zeros(_LANES, np.int64), np.zeros(_LANES, np.int64)
-    scratch, largest = np.zeros(5 * _LANES), spread(0.0)
+    scratch, largest = np.zeros(6 * _LANES), spread(0.0)
     whole = (
         state.x,
         state.first_moment,
@@ -134,16 +158,19 @@ def advance_dense_batches(
         orders = steps.orders[base : base + group]
         row_gradients = logbook.row_gradients[base : base + group]
         lanes = -(-len(orders) // 4) * 4
-        flat = np.zeros((len(whole) + 1, lanes * width))
+        tail = lanes * width  # where the intercepts start
+        flat = np.zeros((len(whole) + 1, tail + lanes * terms.intercept))
         for index in range(len(whole)):
-            _copy_in(flat[index], whole[index], base, width)
+            _copy_in(flat[index], whole[index], base, lanes, model)
         x, iterate_sum, gradient_sum, summed = flat[0], flat[3], flat[4], flat[5]
-        moving, points = StateArrays(x, flat[1], flat[2]), x.reshape(lanes, width)
+        moving, points = StateArrays(x, flat[1], flat[2]), x[:tail].reshape(lanes, width)
         _look_up(upcoming, orders, steps.edges[0], lanes, width)
 
         for step in range(len(steps.sizes)):
             begin, end = steps.edges[step], steps.edges[step + 1]
             set_multiple(summed, (end - begin) * terms.l2, x)
+            for at in range(tail, len(summed), 4):
+                store(summed, at, spread(0.0))
             if logbook.observing:
                 _note_norms(scratch, points)
 
@@ -151,17 +178,25 @@ def advance_dense_batches(
                 for k in range(_LANES):
                     offsets[k] = upcoming[k]
                 _look_up(upcoming, orders, min(slot + 1, steps.edges[-1] - 1), lanes, width)
+                if len(sample_weight):
+                    _look_up_weights(scratch, sample_weight, orders, slot, lanes)
                 for k in range(0, lanes, 4):
                     prefetch_rows(rows, upcoming, k)
-                    _take_margins(x, rows, offsets, scratch, k)
+                    _take_products(x, rows, offsets, scratch, k)
                 for k in range(0, lanes, 4):
-                    margin = load(scratch, _MARGIN + k)
+                    margin = product = load(scratch, _PRODUCT + k)
+                    if terms.intercept:
+                        margin = product + load(x, tail + k)
                     slope = loss_slope(terms, margin, load(scratch, _TARGET + k))
+                    if len(sample_weight):
+                        slope = slope * load(scratch, _ROW_WEIGHT + k)
+                    if terms.intercept:
+                        store(summed, tail + k, load(summed, tail + k) + slope)
                     store(scratch, _SLOPE + k, slope)
                     if logbook.observing:
                         a_squared = load(scratch, _A_SQUARED + k)
                         x_squared = load(scratch, _X_SQUARED + k)
-                        squared = squared_sum(slope, a_squared, margin, terms.l2, x_squared)
+                        squared = squared_gradient(terms, slope, a_squared, product, x_squared)
                         largest = if_less(largest, squared, squared, largest)
                 for k in range(0, lanes, 4):
                     _add_rows(summed, rows, offsets, scratch, k)
@@ -176,9 +211,9 @@ def advance_dense_batches(
                 add_multiple(gradient_sum, logbook.weights[step] / (end - begin), summed)
             update(rule, moving, summed, end - begin, step, steps.sizes[step])
             if rule.radius < np.inf:
-                _project_each(points, rule.radius)
+                _project_each(points, x[tail:], rule.radius)
 
         for index in range(len(whole)):
-            _copy_out(flat[index], whole[index], base, width)
+            _copy_out(flat[index], whole[index], base, lanes, model)
     store(scratch, 0, largest)
     return max(four(scratch, 0))

@@ -19,9 +19,33 @@ from coupling_lab.kernels.arguments import (
 )
 from coupling_lab.kernels.compiling import compiled, inlined
 from coupling_lab.kernels.flat import add_multiple, dot, set_multiple
-from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot
-from coupling_lab.kernels.scalars import loss_slope, squared_sum
+from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot, weight_of
+from coupling_lab.kernels.scalars import loss_slope, squared_gradient
 from coupling_lab.kernels.updates import project, update
+
+
+@inlined
+def _set_penalty(gradient: Floats, model: SparseModel, count: int, x: Floats) -> None:
+    """To the penalty's part in the sum of `count` gradients."""
+    set_multiple(gradient, count * model.terms.l2, x)
+    if model.terms.intercept:
+        gradient[len(x) - 1] = 0.0
+
+
+@inlined
+def _add_loss(
+    gradient: Floats, model: SparseModel, row: np.uint64, x: Floats
+) -> tuple[float, float]:
+    """Add the gradient of that row's loss. Return its slope and its product."""
+    margin = product = sparse_dot(model, row, x)
+    if model.terms.intercept:
+        margin += x[len(x) - 1]
+    slope = loss_slope(model.terms, margin, model.targets_and_squares[row, 0])
+    slope *= weight_of(model.sample_weight, row)
+    add_sparse_row(gradient, slope, model, row)
+    if model.terms.intercept:
+        gradient[len(x) - 1] += slope
+    return slope, product
 
 
 @inlined
@@ -29,15 +53,15 @@ def _sum_sparse_gradients(
     summed: Floats, model: SparseModel, rows: Integers, x: Floats, observing: bool
 ) -> float:
     """Each row costs only its non-zeros. If `observing`, return the largest squared norm."""
-    l2, x_squared, largest = model.terms.l2, dot(x, x) if observing else 0.0, 0.0
-    set_multiple(summed, len(rows) * l2, x)
+    v_squared, largest = dot(x[: len(x) - model.terms.intercept], x) if observing else 0.0, 0.0
+    _set_penalty(summed, model, len(rows), x)
     for member in range(len(rows)):
         row = np.uint64(rows[member])
-        target, a_squared = model.targets_and_squares[row, 0], model.targets_and_squares[row, 1]
-        margin = sparse_dot(model, row, x)
-        slope = loss_slope(model.terms, margin, target)
-        add_sparse_row(summed, slope, model, row)
-        largest = max(largest, squared_sum(slope, a_squared, margin, l2, x_squared))
+        slope, product = _add_loss(summed, model, row, x)
+        if observing:
+            a_squared = model.targets_and_squares[row, 1]
+            squared = squared_gradient(model.terms, slope, a_squared, product, v_squared)
+            largest = max(largest, squared)
     return largest
 
 
@@ -50,9 +74,8 @@ def _row_gradient(
     x: Floats,
 ) -> None:
     if linear is not None:
-        margin, target = sparse_dot(linear, row, x), linear.targets_and_squares[row, 0]
-        set_multiple(gradient, linear.terms.l2, x)
-        add_sparse_row(gradient, loss_slope(linear.terms, margin, target), linear, row)
+        _set_penalty(gradient, linear, 1, x)
+        _add_loss(gradient, linear, row, x)
     if quadratic is not None:
         H, b, extra_curvature = quadratic
         for j in range(len(x)):

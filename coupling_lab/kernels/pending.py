@@ -7,6 +7,9 @@ A padded row is a body of whole vectors, and a last vector: two more coordinates
 ‖a‖². `packed` holds the bodies of four iterates, interleaved vector by vector. Then come four
 vectors that run across the replicas: their last two coordinates, and those of their pending rows.
 `offsets` says where rows start: those of the pending step at `old`, and the next ones at `new`.
+
+An intercept stays in the scratch table, and its step is never pending. In this file x, its norm
+and its margin leave the intercept out.
 """
 
 import numpy as np
@@ -19,7 +22,7 @@ from coupling_lab.kernels.vectors import Vector, fma, load, spread, store, total
 
 LANES = 64  # the most replicas in a group
 # Rows of the scratch table, which has one column for each replica of a group.
-WEIGHT, MARGIN, TARGET, A_SQUARED, SLOPE, X_SQUARED = range(0, 6 * LANES, LANES)
+WEIGHT, MARGIN, TARGET, A_SQUARED, SLOPE, X_SQUARED, INTERCEPT = range(0, 7 * LANES, LANES)
 
 
 @inlined
@@ -140,7 +143,8 @@ def project_pending(
         x_squared += (
             fma(shrink, packed[place(k, j, width)], weight * packed[place(k, j + 2, width)]) ** 2
         )
-    factor = projection_factor(x_squared, radius)
+    factor = projection_factor(x_squared + scratch[INTERCEPT + k] ** 2, radius)
+    scratch[INTERCEPT + k] *= factor
     for j in range(0, width - 4, 4):
         store(packed, place(k, j, width), factor * load(packed, place(k, j, width)))
     for j in range(width - 4, width - 2):

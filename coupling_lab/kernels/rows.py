@@ -24,6 +24,11 @@ def padded_rows(X: Floats, targets_and_squares: Floats) -> Floats:
 
 
 @inlined
+def weight_of(sample_weight: Floats, row: int | np.uint64) -> float:
+    return sample_weight[np.uint64(row)] if len(sample_weight) else 1.0
+
+
+@inlined
 def four(table: Floats, at: int) -> tuple[float, float, float, float]:
     """Unsigned indices spare the check for negative ones."""
     one, first = np.uint64(1), np.uint64(at)
@@ -52,6 +57,8 @@ def prefetch_sparse_rows(model: SparseModel, near: int, far: int) -> None:
     """Ask for the entries of a row needed soon, and for where a later one starts."""
     prefetch(model.starts, far)
     prefetch(model.targets_and_squares, 2 * far)
+    if len(model.sample_weight):
+        prefetch(model.sample_weight, far)
     start = model.starts[np.uint64(near)]
     prefetch(model.columns, start)
     prefetch(model.columns, start + 2 * _CACHE_LINE - 1)
@@ -63,7 +70,7 @@ def prefetch_sparse_rows(model: SparseModel, near: int, far: int) -> None:
 # adds branches to mispredict.
 @inlined
 def sparse_dot(model: SparseModel, row: np.uint64, x: Floats) -> float:
-    starts, columns, values, _, _ = model
+    starts, columns, values, _, _, _ = model
     entry, stop, total = np.uint64(starts[row]), starts[row + np.uint64(1)], 0.0
     while entry < stop:
         total = fma(values[entry], x[columns[entry]], total)
@@ -73,7 +80,7 @@ def sparse_dot(model: SparseModel, row: np.uint64, x: Floats) -> float:
 
 @inlined
 def add_sparse_row(target: Floats, factor: float, model: SparseModel, row: np.uint64) -> None:
-    starts, columns, values, _, _ = model
+    starts, columns, values, _, _, _ = model
     entry, stop = np.uint64(starts[row]), starts[row + np.uint64(1)]
     while entry < stop:
         target[columns[entry]] = fma(factor, values[entry], target[columns[entry]])

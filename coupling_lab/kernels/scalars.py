@@ -49,10 +49,18 @@ def loss_slope(terms: LinearTerms, margin: Number, target: Number) -> Number:
 
 @inlined
 def squared_sum(
-    p: Number, a_squared: Number, margin: Number, q: float, x_squared: Number
+    p: Number, a_squared: Number, product: Number, q: float, v_squared: Number
 ) -> Number:
-    """‖p·a + q·x‖², from ‖a‖², margin = a·x and ‖x‖². Gradients and steps both have that form."""
-    return fma(p, fma(p, a_squared, 2.0 * q * margin), q * q * x_squared)
+    """‖p·a + q·v‖², from ‖a‖², product = a·v and ‖v‖². Gradients and steps both have that form."""
+    return fma(p, fma(p, a_squared, 2.0 * q * product), q * q * v_squared)
+
+
+@inlined
+def squared_gradient(
+    terms: LinearTerms, slope: Number, a_squared: Number, product: Number, v_squared: Number
+) -> Number:
+    """A row's ‖slope·a + l2·v‖², plus the slope's square for an intercept."""
+    return squared_sum(slope, a_squared + 1.0 * terms.intercept, product, terms.l2, v_squared)
 
 
 @inlined

@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.kernels.arguments import SoftmaxModel
 from coupling_lab.kernels.compiling import compiled, inlined
+from coupling_lab.kernels.rows import weight_of
 from coupling_lab.kernels.vectors import fma, load, spread, store
 
 _GROUP = 12
-Rows = tuple[Integers, Integers, Floats]  # where each row starts, the columns and the values
+Rows = tuple[Integers, Integers, Floats]
 
 
 @inlined
@@ -60,11 +62,9 @@ def _add_row(X: Rows, row: Any, slopes: Floats, total: Floats) -> None:
 
 
 @compiled
-def softmax_gradients(
-    X: Rows, labels: Integers, l2: float, x: Floats, rows: Integers, gradients: Floats
-) -> None:
+def softmax_gradients(model: SoftmaxModel, x: Floats, rows: Integers, gradients: Floats) -> None:
     """Fill `gradients`, which like x is (m, features, classes). The rows are not checked."""
-    _, features, classes = x.shape
+    (X, labels, sample_weight, l2, penalised), (_, features, classes) = model, x.shape
     slopes = np.zeros(-(-classes // _GROUP) * _GROUP)
     weights, total = np.zeros((features, len(slopes))), np.zeros((features, len(slopes)))
     for k in range(len(x)):
@@ -74,25 +74,22 @@ def softmax_gradients(
         total[:] = 0.0
         for row in rows[k]:
             _score(X, row, weights, slopes)
-            _into_slopes(slopes, classes, labels[row], 1 / rows.shape[1])
+            _into_slopes(
+                slopes, classes, labels[row], weight_of(sample_weight, row) / rows.shape[1]
+            )
             _add_row(X, row, slopes, total)
         for j in range(features):
+            ridge = l2 if j < penalised else 0.0
             for c in range(classes):
-                gradients[k, j, c] = total[j, c] + l2 * weights[j, c]
+                gradients[k, j, c] = total[j, c] + ridge * weights[j, c]
 
 
 @compiled
 def advance_softmax(
-    X: Rows,
-    labels: Integers,
-    l2: float,
-    x: Floats,
-    orders: Integers,
-    edges: Integers,
-    step_sizes: Floats,
+    model: SoftmaxModel, x: Floats, orders: Integers, edges: Integers, step_sizes: Floats
 ) -> None:
     """Advance x, which is (m, features, classes), in place by plain SGD with no projection."""
-    _, features, classes = x.shape
+    (X, labels, sample_weight, l2, penalised), (_, features, classes) = model, x.shape
     weights = np.zeros((features, -(-classes // _GROUP) * _GROUP))
     slopes = np.zeros((np.diff(edges).max(), weights.shape[1]))
     for k in range(len(x)):
@@ -103,9 +100,10 @@ def advance_softmax(
             rows = orders[k, edges[step] : edges[step + 1]]
             for member, row in enumerate(rows):
                 _score(X, row, weights, slopes[member])
-                _into_slopes(slopes[member], classes, labels[row], -step_size / len(rows))
+                factor = -step_size * weight_of(sample_weight, row) / len(rows)
+                _into_slopes(slopes[member], classes, labels[row], factor)
             if l2:
-                for at in range(0, weights.size, 4):
+                for at in range(0, penalised * weights.shape[1], 4):
                     store(weights, at, (1 - step_size * l2) * load(weights, at))
             for member, row in enumerate(rows):
                 _add_row(X, row, slopes[member], weights)

@@ -1,8 +1,8 @@
 """Plain SGD on a linear model with CSR rows, in batches of any size.
 
-The iterate is held as scale·v. The l2 term and the projection change only the scale, so a step
-costs the non-zeros of its rows, whatever the dimension. Replicas advance in small groups, which
-hides the wait for each row and shares the exponentials.
+The iterate is held as scale·v, and an intercept as it is. The l2 term and the projection change
+only the scale, so a step costs the non-zeros of its rows, whatever the dimension. Replicas advance
+in small groups, which hides the wait for each row and shares the exponentials.
 """
 
 import numpy as np
@@ -10,21 +10,28 @@ import numpy as np
 from coupling_lab.checks import Floats
 from coupling_lab.kernels.arguments import LogbookArrays, SparseModel, StepArrays
 from coupling_lab.kernels.compiling import compiled, inlined
-from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot
-from coupling_lab.kernels.scalars import loss_slope, projection_factor, squared_sum
+from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot, weight_of
+from coupling_lab.kernels.scalars import (
+    loss_slope,
+    projection_factor,
+    squared_gradient,
+    squared_sum,
+)
 from coupling_lab.kernels.vectors import fma, load, store
 
 _LANES = 8  # replicas in a group
 # Rows of the scratch table, which has a column for each replica of a group. The last two are
 # multiples of v that the running sums are still owed.
-_SCALE, _V_SQUARED, _OWED_ITERATES, _OWED_GRADIENTS = range(4)
+_INTERCEPT, _SCALE, _V_SQUARED, _OWED_ITERATES, _OWED_GRADIENTS = range(5)
 
 
 @inlined
-def _fold(x: Floats, replica: int, scratch: Floats, k: int, logbook: LogbookArrays) -> None:
+def _fold(
+    x: Floats, features: int, replica: int, scratch: Floats, k: int, logbook: LogbookArrays
+) -> None:
     """Multiply the scale into v, settle the sums, and recompute ‖v‖²."""
     iterate_sum, gradient_sum, v_squared = logbook.iterate_sum, logbook.gradient_sum, 0.0
-    for j in range(x.shape[1]):
+    for j in range(features):
         if len(iterate_sum):
             iterate_sum[replica, j] += scratch[_OWED_ITERATES, k] * x[replica, j]
             gradient_sum[replica, j] += scratch[_OWED_GRADIENTS, k] * x[replica, j]
@@ -47,14 +54,15 @@ def advance_sparse(
     longest_batch = 1
     for step in range(len(step_sizes)):
         longest_batch = max(longest_batch, edges[step + 1] - edges[step])
-    dots, margins, targets, slopes = np.zeros((4, longest_batch * _LANES))
-    scratch = np.zeros((4, _LANES))
+    dots, products, targets, slopes, row_weights = np.zeros((5, longest_batch * _LANES))
+    scratch, features = np.zeros((5, _LANES)), x.shape[1] - terms.intercept
     last, largest = edges[-1] - 1, 0.0
     for base in range(0, len(x), _LANES):
         lanes = min(_LANES, len(x) - base)
         for k in range(lanes):
             scratch[_SCALE, k] = 1.0
-            _fold(x, base + k, scratch, k, logbook)
+            scratch[_INTERCEPT, k] = x[base + k, features] if terms.intercept else 0.0
+            _fold(x, features, base + k, scratch, k, logbook)
 
         for step in range(len(step_sizes)):
             begin, count = edges[step], edges[step + 1] - edges[step]
@@ -70,27 +78,33 @@ def advance_sparse(
                     prefetch_sparse_rows(model, orders[replica, near], orders[replica, far])
                     row = np.uint64(orders[replica, slot])
                     dots[at] = sparse_dot(model, row, x[replica])
-                    margins[at] = dots[at] * scratch[_SCALE, k]
+                    products[at] = dots[at] * scratch[_SCALE, k]
                     targets[at] = targets_and_squares[row, 0]
+                    row_weights[at] = weight_of(model.sample_weight, row)
             for k in range(0, count * _LANES, 4):
-                store(slopes, k, loss_slope(terms, load(margins, k), load(targets, k)))
+                margin = load(products, k) + load(scratch, _INTERCEPT * _LANES + k % _LANES)
+                slope = loss_slope(terms, margin, load(targets, k))
+                store(slopes, k, slope * load(row_weights, k))
 
             for k in range(lanes):
                 replica, scale = np.uint64(base + k), scratch[_SCALE, k]
-                x_squared = scratch[_V_SQUARED, k] * scale * scale
+                x_squared = scratch[_V_SQUARED, k] * scale * scale  # without the intercept
                 scratch[_OWED_ITERATES, k] += in_sums * scale
                 scratch[_OWED_GRADIENTS, k] += in_sums * l2 * scale
                 scratch[_SCALE, k] = scale * (1.0 - step_sizes[step] * l2)
                 folded = not smallest_scale < abs(scratch[_SCALE, k]) < 1 / smallest_scale
                 if folded:
-                    _fold(x, base + k, scratch, k, logbook)
-                rate = -step_sizes[step] / (count * scratch[_SCALE, k])
+                    _fold(x, features, base + k, scratch, k, logbook)
+                rate, slope_sum = -step_sizes[step] / (count * scratch[_SCALE, k]), 0.0
                 for member in range(count):
                     row = np.uint64(orders[replica, np.uint64(begin + member)])
                     at, a_squared = np.uint64(member * _LANES + k), targets_and_squares[row, 1]
-                    largest = max(
-                        largest, squared_sum(slopes[at], a_squared, margins[at], l2, x_squared)
-                    )
+                    if logbook.observing:
+                        squared = squared_gradient(
+                            terms, slopes[at], a_squared, products[at], x_squared
+                        )
+                        largest = max(largest, squared)
+                    slope_sum += slopes[at]
                     weight = rate * slopes[at]
                     # v may have changed since the row met it.
                     dot = sparse_dot(model, row, x[replica]) if member or folded else dots[at]
@@ -105,11 +119,19 @@ def advance_sparse(
                         owed = scratch[_OWED_GRADIENTS, k] * weight
                         own = in_sums * slopes[at] / count
                         add_sparse_row(gradient_sum[replica], own - owed, model, row)
+                if terms.intercept:
+                    if summing:
+                        iterate_sum[replica, features] += in_sums * scratch[_INTERCEPT, k]
+                        gradient_sum[replica, features] += in_sums * slope_sum / count
+                    scratch[_INTERCEPT, k] -= step_sizes[step] / count * slope_sum
                 if radius < np.inf:
-                    scratch[_SCALE, k] *= projection_factor(
-                        scratch[_V_SQUARED, k] * scratch[_SCALE, k] ** 2, radius
-                    )
+                    x_squared = scratch[_V_SQUARED, k] * scratch[_SCALE, k] ** 2
+                    factor = projection_factor(x_squared + scratch[_INTERCEPT, k] ** 2, radius)
+                    scratch[_SCALE, k] *= factor
+                    scratch[_INTERCEPT, k] *= factor
 
         for k in range(lanes):
-            _fold(x, base + k, scratch, k, logbook)
+            _fold(x, features, base + k, scratch, k, logbook)
+            if terms.intercept:
+                x[base + k, features] = scratch[_INTERCEPT, k]
     return largest

@@ -1,4 +1,7 @@
-"""x* for a linear model whose loss has a kink, with a certificate from the dual problem."""
+"""x* for a linear model whose loss has a kink, with a certificate from the dual problem.
+
+A row's *slope* here includes its weight.
+"""
 
 from functools import partial
 from typing import Any
@@ -16,13 +19,14 @@ from coupling_lab.problems.solver import NOT_FOUND
 
 
 class KinkSolver(LinearSolver):
-    def __init__(self, loss: Loss, X: Any, y: Floats) -> None:
+    def __init__(self, loss: Loss, X: Any, y: Floats, sample_weight: Floats | None) -> None:
         if not isinstance(loss, ResidualLoss):
             raise NoMinimizerError(
                 "x* is found for a loss with a kink only if it is a ResidualLoss"
             )
-        super().__init__(loss, X, y)
+        super().__init__(loss, X, y, sample_weight)
         self.kinked = loss
+        self.slope_range = [self.sample_weight * end for end in loss.slope_range(self.y)]
         self._latest_sides: tuple[Floats, Floats] | None = None
 
     def solve(self, ridge: Floats) -> Floats:
@@ -32,7 +36,7 @@ class KinkSolver(LinearSolver):
         """Solve the dual, whose variables are the rows' slopes. Its multipliers are x*."""
         balance = sparse.diags_array(1 / self.units) @ sparse.csr_array(self.X).T
         size = np.abs(self.y).max()
-        ranges = np.column_stack(self.kinked.slope_range(self.y))
+        ranges = np.column_stack(self.slope_range)
         answer = linprog(self.y / size, A_eq=balance, b_eq=np.zeros(len(self.units)), bounds=ranges)
         if answer.status != 0:
             raise NoMinimizerError(NOT_FOUND)
@@ -49,7 +53,8 @@ class KinkSolver(LinearSolver):
             self.use(rounded := self.kinked.smoothed(width))
             self.descend(ridge)
             margins = self.X @ self.latest
-            sides = rounded.slope(margins, self.y), rounded.curvature(margins, self.y) > 0
+            slopes = self.sample_weight * rounded.slope(margins, self.y)
+            sides = slopes, rounded.curvature(margins, self.y) > 0
             exact, dual = self._onto_kink(ridge, self.latest, *sides)
             if self._objective(ridge, exact) - dual <= 1e-13 * size:
                 self.latest, self._latest_sides = exact, sides
@@ -60,21 +65,37 @@ class KinkSolver(LinearSolver):
         return best
 
     def _objective(self, ridge: Floats, x: Floats) -> float:
-        return float(self.kinked.value(self.X @ x, self.y).mean() + ridge / 2 * x @ x)
+        losses = self.sample_weight * self.kinked.value(self.X @ x, self.y)
+        return float(losses.mean() + ridge / 2 * x @ x)
 
     def _onto_kink(
         self, ridge: Floats, near: Floats, slopes: Floats, on_kink: Floats
     ) -> tuple[Floats, float]:
         """The minimiser if exactly those rows lie on the kink, and a lower bound on F*."""
         X, y, slopes, l2 = self.X, self.y, slopes.copy(), ridge.max()
-        x = -(X.T @ np.where(on_kink, 0.0, slopes)) / (len(y) * l2)
-        if on_kink.any():
-            rows = X[np.flatnonzero(on_kink)]
-            solve = partial(lsqr, atol=1e-16, btol=1e-16, conlim=0, iter_lim=5000)
-            x -= solve(rows, rows @ (x - near))[0]
+        # First as if l2 held for an intercept too. `spared` is the share of it that does not.
+        x, spared = -(X.T @ np.where(on_kink, 0.0, slopes)) / (len(y) * l2), 1 - ridge / l2
+        if not on_kink.any():
+            x = np.divide(x, ridge / l2, out=near.copy(), where=ridge > 0)
+            return x, self._dual(ridge, slopes)
+        rows = X[np.flatnonzero(on_kink)]
+        solve = partial(lsqr, atol=1e-16, btol=1e-16, conlim=0, iter_lim=5000)
+        x -= solve(rows, rows @ (x - near))[0]
+        if spared.any():
+            # Freed, the intercept moves x along `slide`, which keeps those rows on the kink.
             x += solve(rows, y[on_kink] - rows @ x)[0]
-            if np.abs(y[on_kink] - rows @ x).max() <= 1e-6 * np.abs(y).max():
-                slopes[on_kink] += solve(rows.T, -len(y) * l2 * x - X.T @ slopes)[0]
-        # Any slopes within range bound F* from below.
-        slopes = np.clip(slopes, *self.kinked.slope_range(y))
-        return x, float(-np.mean(slopes * y) - np.sum((X.T @ slopes / len(y)) ** 2) / (2 * l2))
+            slide = spared - solve(rows, rows @ spared)[0]
+            x += slide * x[-1] / (1 - slide[-1])
+        x += solve(rows, y[on_kink] - rows @ x)[0]
+        if np.abs(y[on_kink] - rows @ x).max() <= 1e-6 * np.abs(y).max():
+            slopes[on_kink] += solve(rows.T, -len(y) * ridge * x - X.T @ slopes)[0]
+        return x, self._dual(ridge, slopes)
+
+    def _dual(self, ridge: Floats, slopes: Floats) -> float:
+        """Any slopes within range bound F* from below, if those on a free intercept sum to zero."""
+        slopes, is_held = np.clip(slopes, *self.slope_range), ridge > 0
+        if not is_held.all() and (excess := slopes.sum()):
+            heavier = np.sign(slopes) == np.sign(excess)
+            slopes[heavier] *= 1 - excess / slopes[heavier].sum()
+        pulls = (self.X.T @ slopes / len(slopes))[is_held]
+        return float(-np.mean(slopes * self.y) - np.sum(pulls**2 / ridge[is_held]) / 2)

@@ -11,9 +11,9 @@ from coupling_lab.problems.solver import Solver, gram
 
 
 class LinearSolver(Solver):
-    def __init__(self, loss: Loss, X: Any, y: Floats) -> None:
-        super().__init__(X)
-        self.y, self.falls_for_ever = y, loss.falls_for_ever
+    def __init__(self, loss: Loss, X: Any, y: Floats, sample_weight: Floats | None) -> None:
+        super().__init__(X, y, sample_weight)
+        self.falls_for_ever = loss.falls_for_ever
         self.use(loss)
 
     def use(self, loss: Loss) -> None:
@@ -24,10 +24,10 @@ class LinearSolver(Solver):
             self.tolerance = Solver.tolerance * slope * max(1.0, steepness)
 
     def gradient(self, x: Floats) -> Floats:
-        return self.X.T @ self.loss.slope(self.X @ x, self.y) / len(self.y)
+        return self.X.T @ (self.sample_weight * self.loss.slope(self.X @ x, self.y)) / len(self.y)
 
     def weights(self, x: Floats) -> Floats:
-        return self.loss.curvature(self.X @ x, self.y)
+        return self.sample_weight * self.loss.curvature(self.X @ x, self.y)
 
     def hessian(self, weights: Floats) -> Floats:
         return gram(self.X, weights)
@@ -44,3 +44,6 @@ class LinearSolver(Solver):
 
     def leads(self, x: Floats) -> Floats:
         return self.y * (self.X @ x)
+
+    def lacks_a_class(self) -> bool:
+        return len(np.unique(self.y)) < 2

@@ -2,30 +2,46 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from coupling_lab import checks
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 
 
 @dataclass(frozen=True)
 class Penalty:
-    """l2/2 ‖x‖². The methods take one point, or a row for each of several."""
+    """l2/2 ‖v‖², where v is x without its last `intercepts` coordinates.
+
+    The methods take one point, or a row for each of several.
+    """
 
     l2: float
+    intercepts: int
+
+    @classmethod
+    def checked(cls, l2: Any, intercepts: int) -> Self:
+        return cls(checks.positive("l2", l2, or_zero=True), intercepts)
 
     @property
     def least_curvature(self) -> float:
-        return self.l2
+        return 0.0 if self.intercepts else self.l2
+
+    def _penalised(self, x: Floats) -> Floats:
+        return x[..., : x.shape[-1] - self.intercepts]
 
     def value(self, x: Floats) -> Floats:
         """Also its Bregman divergence along the move x, from anywhere."""
-        return self.l2 / 2 * row_norms(x) ** 2
+        return self.l2 / 2 * row_norms(self._penalised(x)) ** 2
 
     def gradient(self, x: Floats) -> Floats:
         """Also its Hessian times x."""
-        return self.l2 * x
+        gradient = self.l2 * x
+        if self.intercepts:
+            gradient[..., -self.intercepts :] = 0.0
+        return gradient
 
     def ridge(self, d: int) -> Floats:
         """Its curvature along each of the d coordinates."""
@@ -40,7 +56,8 @@ class Penalty:
             return 0.0
         largest_norm = math.inf if radius is None else radius
         if largest_step * self.l2 < 2:
-            # ‖x‖ ← |1 − α·l2|·‖x‖ + α·push never passes its fixed point.
+            # ‖v‖ ← |1 − α·l2|·‖v‖ + α·push never passes its fixed point, wherever the intercept is.
             confined = push * max(1 / self.l2, largest_step / (2 - largest_step * self.l2))
-            largest_norm = min(largest_norm, max(confined, float(np.linalg.norm(x0))))
+            start = float(np.linalg.norm(self._penalised(x0)))
+            largest_norm = min(largest_norm, max(confined, start))
         return self.l2 * largest_norm

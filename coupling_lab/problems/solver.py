@@ -41,8 +41,15 @@ class Solver(ABC):
     falls_for_ever = True  # whether the loss keeps falling as the leads grow
     tolerance = 1e-12  # for the gradient, in units of each column's size
 
-    def __init__(self, X: Any, outputs: int = 1) -> None:
-        # An empty column's weights stay at zero, and there may be millions of them.
+    def __init__(self, X: Any, y: Floats, sample_weight: Floats | None, outputs: int = 1) -> None:
+        weights = np.ones(len(y)) if sample_weight is None else sample_weight
+        # F is divided by the mean weight, so that the tolerances hold at any scale of weights.
+        self._mean_weight = float(weights.mean())
+        if not weights.all():  # a row that weighs nothing must not tie down a direction
+            kept = np.flatnonzero(weights)
+            X, y, weights = X[kept], y[kept], weights[kept]
+        self.y, self.sample_weight = y, weights / weights.mean()
+        # An empty column's coefficients stay at zero, and there may be millions of them.
         squares = (X * X).sum(axis=0) if sparse.issparse(X) else np.einsum("rj,rj->j", X, X)
         self.X = X if squares.all() else X[:, np.flatnonzero(squares)]
         self.filled = np.repeat(squares > 0, outputs)
@@ -71,31 +78,51 @@ class Solver(ABC):
     def leads(self, x: Floats) -> Floats:
         """By how much each row's own class outscores each rival, in the shape of the weights."""
 
+    @abstractmethod
+    def lacks_a_class(self) -> bool:
+        """Whether some class has no row, so that an intercept alone can raise leads for ever."""
+
     def minimize(self, penalty: Penalty, radius: float | None) -> Floats:
         x = np.zeros(len(self.filled))
         if slope := float(np.linalg.norm(self.gradient(self.latest))):
-            x[self.filled] = self._within(radius, penalty.ridge(len(x))[self.filled], slope)
+            ridge = penalty.ridge(len(x))[self.filled] / self._mean_weight
+            x[self.filled] = self._within(radius, ridge, slope, penalty)
         return x
 
-    def _within(self, radius: float | None, ridge: Floats, slope: float) -> Floats:
-        escapes = not ridge.any() and self._is_separable()
+    def _why_no_minimizer(self, penalty: Penalty) -> str | None:
+        """Why F falls for ever as ‖x‖ grows, if it does, and what to do."""
+        if not self.falls_for_ever:
+            return None
+        if penalty.intercepts and self.lacks_a_class():
+            return (
+                "a class has no row with any weight, so F falls for ever as an intercept grows. "
+                "Give every class some weight, or set a radius."
+            )
+        if penalty.l2 == 0 and self._is_separable():
+            return (
+                "the classes are separable, wholly or in part (or too nearly for float64), so F "
+                "falls for ever as ‖x‖ grows. Set l2 > 0 or a radius."
+            )
+        return None
+
+    def _within(
+        self, radius: float | None, ridge: Floats, slope: float, penalty: Penalty
+    ) -> Floats:
+        escapes = self._why_no_minimizer(penalty)
         if not escapes:
             x = self.solve(ridge)
             if radius is None or np.linalg.norm(x) <= radius:
                 return x
         elif radius is None:
-            raise NoMinimizerError(
-                "this loss has no minimiser here: the classes are separable, wholly or in part "
-                "(or too nearly for float64), so F falls for ever as ‖x‖ grows. Set l2 > 0 or a "
-                "radius."
-            )
+            raise NoMinimizerError(f"this loss has no minimiser here: {escapes}")
         self.latest = np.zeros(len(self.units))
         floor = slope / radius * (1e-100 if escapes else 1e-9)
         x = on_ball(lambda extra: self.solve(ridge + extra), radius, slope, floor)
         if escapes and np.linalg.norm(x) < radius * (1 - 1e-9):
+            remedy = "a smaller radius" if penalty.l2 else "l2 > 0 or a smaller radius"
             raise NoMinimizerError(
                 "the classes are separable, and at this radius the gradients vanish in float64 "
-                "before x reaches the boundary. Set l2 > 0 or a smaller radius."
+                f"before x reaches the boundary. Set {remedy}."
             )
         return x
 
@@ -115,9 +142,14 @@ class Solver(ABC):
         return converged
 
     def _is_separable(self) -> bool:
-        """Whether some direction raises a lead and lowers none, as told by where descent goes."""
-        if not self.falls_for_ever:
-            return False
+        """Whether some direction raises a lead and lowers none."""
+        # The weights don't matter to that, and descent would overlook a row with a tiny one.
+        weights, self.sample_weight = self.sample_weight, np.ones(len(self.y))
+        escapes = self._descent_escapes()
+        self.sample_weight = weights
+        return escapes
+
+    def _descent_escapes(self) -> bool:
         previous, is_proved, no_ridge = self.latest, False, np.zeros(len(self.units))
 
         def stop(x: Floats, size: float) -> bool:

@@ -87,8 +87,7 @@ def _run_softmax(problem: SoftmaxProblem, x: Floats, steps: Steps, logbook: Logb
     is_noting = any(field is not None for field in vars(logbook).values())
     if is_noting or problem.radius is not None or not x.flags.carray or not len(steps.sizes):
         return False
-    X, orders = problem.compressed, np.ascontiguousarray(steps.orders, dtype=np.int32)
-    model = (X.indptr, X.indices, X.data), problem.y, problem.l2
-    weights = x.reshape(len(x), X.shape[1], len(problem.classes))
-    advance_softmax(*model, weights, orders, steps.edges, steps.sizes)
+    orders = np.ascontiguousarray(steps.orders, dtype=np.int32)
+    matrices = x.reshape(len(x), -1, len(problem.classes))
+    advance_softmax(problem.for_kernels(), matrices, orders, steps.edges, steps.sizes)
     return True

@@ -1,6 +1,7 @@
 """The built-in parts of a run, as the named tuples that kernels take."""
 
 import math
+from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -22,6 +23,7 @@ from coupling_lab.kernels.rows import padded_rows
 from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import SGD
+from coupling_lab.problems.features import squared_lengths
 from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.losses.absolute import AbsoluteLoss
 from coupling_lab.problems.losses.hinge import HingeLoss
@@ -46,23 +48,26 @@ _dense_models: WeakKeyDictionary[LinearProblem, DenseModel] = WeakKeyDictionary(
 _sparse_models: WeakKeyDictionary[LinearProblem, SparseModel] = WeakKeyDictionary()
 
 
-def _shared_parts(problem: LinearProblem) -> tuple[Floats, LinearTerms]:
-    terms = LinearTerms(LOSS_CODES[type(problem.loss)], problem.loss.clip, problem.l2)
-    return np.column_stack([problem.y, problem.squared_rows]), terms
+def _shared_parts(problem: LinearProblem, X: Any) -> tuple[Floats, Floats, LinearTerms]:
+    loss, weights = problem.loss, problem.sample_weight
+    terms = LinearTerms(LOSS_CODES[type(loss)], loss.clip, problem.l2, problem.intercept)
+    targets_and_squares = np.column_stack([problem.y, squared_lengths(X)])
+    return targets_and_squares, np.array([] if weights is None else weights), terms
 
 
 def dense(problem: LinearProblem) -> DenseModel:
     if problem not in _dense_models:
-        targets_and_squares, terms = _shared_parts(problem)
-        _dense_models[problem] = DenseModel(padded_rows(problem.X, targets_and_squares), terms)
+        targets_and_squares, weights, terms = _shared_parts(problem, X := problem.X)
+        _dense_models[problem] = DenseModel(padded_rows(X, targets_and_squares), weights, terms)
     return _dense_models[problem]
 
 
 def sparse(problem: LinearProblem) -> SparseModel:
     if problem not in _sparse_models:
-        X = csr_array(problem.X)
+        shared = _shared_parts(problem, X := problem.X)
+        X = csr_array(X)
         rows = X.indptr.astype(np.uint32), X.indices.astype(np.uint32), X.data.copy()
-        _sparse_models[problem] = SparseModel(*rows, *_shared_parts(problem))
+        _sparse_models[problem] = SparseModel(*rows, *shared)
     return _sparse_models[problem]
 
 

@@ -12,15 +12,27 @@ class SquaredLoss(ResidualLoss):
     least_curvature = 1.0
 
 
-def least_squares(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> LinearProblem:
+def least_squares(
+    X: Any,
+    y: Any,
+    *,
+    l2: float = 0.0,
+    radius: float | None = None,
+    sample_weight: Any = None,
+    intercept: bool = False,
+) -> LinearProblem:
     """½ (a·x − y)² + l2/2 ‖x‖².
 
-    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    X: the rows a, as an array, a data frame or a sparse matrix.
     y: a real target for each row.
-    l2: the weight of the penalty.
+    l2: the strength of the penalty.
     radius: if given, each step ends by projecting x onto the ball of this radius.
+    sample_weight: for each row, a number w ≥ 0 that multiplies its loss, but not the penalty.
+    intercept: whether x ends in one more coordinate, which is added to a·x and is not penalised.
 
     >>> least_squares([[1.0], [1.0]], [1.0, 3.0]).minimizer()
     array([2.])
     """
-    return LinearProblem(SquaredLoss(clip=math.inf, width=1.0), X, y, l2, radius)
+    return LinearProblem(
+        SquaredLoss(clip=math.inf, width=1.0), X, y, l2, radius, sample_weight, intercept
+    )

@@ -39,15 +39,25 @@ class LogisticLoss(Loss):
         return np.where(np.abs(move) < 2e-4, series, np.where(np.abs(move) < 1, moderate, far))
 
 
-def logistic(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> LinearProblem:
+def logistic(
+    X: Any,
+    y: Any,
+    *,
+    l2: float = 0.0,
+    radius: float | None = None,
+    sample_weight: Any = None,
+    intercept: bool = False,
+) -> LinearProblem:
     """log(1 + exp(−y a·x)) + l2/2 ‖x‖².
 
-    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    X: the rows a, as an array, a data frame or a sparse matrix.
     y: two labels, of which the later in sort order is +1 and the other −1.
-    l2: the weight of the penalty.
+    l2: the strength of the penalty.
     radius: if given, each step ends by projecting x onto the ball of this radius.
+    sample_weight: for each row, a number w ≥ 0 that multiplies its loss, but not the penalty.
+    intercept: whether x ends in one more coordinate, which is added to a·x and is not penalised.
 
     >>> logistic([[2.0], [1.0]], ["yes", "no"], l2=0.1).L
     1.1
     """
-    return LinearProblem(LogisticLoss(clip=1.0), X, y, l2, radius)
+    return LinearProblem(LogisticLoss(clip=1.0), X, y, l2, radius, sample_weight, intercept)

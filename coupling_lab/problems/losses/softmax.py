@@ -1,4 +1,7 @@
-"""Multinomial logistic regression. x is a (features, classes) matrix, flattened in C order."""
+"""Multinomial logistic regression. x is a (features, classes) matrix, flattened in C order.
+
+With an intercept, the matrix has one more row, the last.
+"""
 
 import math
 from collections.abc import Callable
@@ -12,9 +15,11 @@ from scipy import sparse, special
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned, as_classes
+from coupling_lab.kernels.arguments import SoftmaxModel
 from coupling_lab.problems.consistency import read_only
 from coupling_lab.problems.descent import Field
 from coupling_lab.problems.features import FeatureProblem, Minibatches
+from coupling_lab.problems.penalty import Penalty
 from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
 from coupling_lab.problems.tiles import check_minibatches, each_in_tiles
 
@@ -56,20 +61,37 @@ def _bregman(scores: Floats, moves: Floats) -> Floats:
 class SoftmaxProblem(FeatureProblem):
     name = "softmax"
 
-    def __init__(self, X: Any, y: Any, l2: float, radius: float | None) -> None:
-        super().__init__(X, l2, radius)
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        l2: float,
+        radius: float | None,
+        sample_weight: Any = None,
+        intercept: bool = False,
+    ) -> None:
+        super().__init__(X, y, radius, sample_weight, intercept)
         self.y, classes = as_classes(aligned(X, y), self.n)
         if len(classes) < 2:
             raise ValueError(
                 f"y has a single class, {classes[0]!r}, but softmax needs two or more."
             )
         self.classes = tuple(classes)
-        self.d = self._X.shape[1] * len(classes)
-        self.compressed = read_only(sparse.csr_array(self._X))
+        self.d = self._design.shape[1] * len(classes)
+        self.penalty = Penalty.checked(l2, self.intercept * len(classes))
+        self.compressed = read_only(sparse.csr_array(self._design))
         self._width = self._row_width + 2 * len(classes)
 
     def content(self) -> dict[str, Any]:
-        return {"loss": self.name, "l2": self.l2, "radius": self.radius, "X": self.X, "y": self.y}
+        shared = {"loss": self.name, "l2": self.l2, "radius": self.radius}
+        return {**shared, "X": self.X, "y": self.y, **self._given_options()}
+
+    def for_kernels(self) -> SoftmaxModel:
+        A, weights = self.compressed, read_only(np.empty(0))
+        if self.sample_weight is not None:
+            weights = self.sample_weight
+        rows = A.indptr, A.indices, A.data
+        return SoftmaxModel(rows, self.y, weights, self.l2, A.shape[1] - self.intercept)
 
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         from coupling_lab.kernels.softmax import softmax_gradients  # numba is slow to import
@@ -78,25 +100,26 @@ class SoftmaxProblem(FeatureProblem):
         if x.shape != (len(rows), self.d) or not 0 <= rows.min() <= rows.max() < self.n:
             raise ValueError(f"x must be (m, {self.d}), and rows (m, b) from 0 to {self.n - 1}")
         x, rows = np.require(x, np.float64, ["C", "W"]), np.require(rows, np.int64, ["C", "W"])
-        X, gradients = self.compressed, np.empty((len(x), self._X.shape[1], len(self.classes)))
-        data = (X.indptr, X.indices, X.data), self.y, self.l2
-        softmax_gradients(*data, x.reshape(gradients.shape), rows, gradients)
+        gradients = np.empty((len(x), self._design.shape[1], len(self.classes)))
+        softmax_gradients(self.for_kernels(), x.reshape(gradients.shape), rows, gradients)
         return gradients.reshape(x.shape)
 
     def losses(self, x: Floats, rows: Integers) -> Floats:
         def each(x: Floats, rows: Integers) -> Floats:
-            scores = _less_own(Minibatches(self._X, rows).scores(x), self.y[rows])
-            return special.logsumexp(scores, axis=-1) + self.penalty.value(x)[:, None]
+            scores = _less_own(Minibatches(self._design, rows).scores(x), self.y[rows])
+            values = special.logsumexp(scores, axis=-1)
+            return self.weighted(values, rows) + self.penalty.value(x)[:, None]
 
         return each_in_tiles(each, x, rows, self._width)
 
     @cached_property
     def L(self) -> float:  # type: ignore[override]
         # diag(p) − ppᵀ has no eigenvalue above 1/2.
-        return self.l2 + float(self.squared_rows.max()) / 2
+        return self.l2 + float(self.weighted(self.squared_rows).max()) / 2
 
     @cached_property
     def mu(self) -> float:  # type: ignore[override]
+        # With intercepts it is 0: adding the same number to them all changes nothing.
         return self.least_curvature
 
     def gradient_bound(self, x0: Floats, largest_step: float) -> float | None:
@@ -104,14 +127,16 @@ class SoftmaxProblem(FeatureProblem):
         return self._lipschitz_bound(math.sqrt(2), x0, largest_step)
 
     def bregman(self, x: Floats, move: Floats, components: Integers) -> Floats:
-        batches = Minibatches(self._X, components[:, None])
-        return _bregman(batches.scores(x), batches.scores(move))[:, 0] + self.penalty.value(move)
+        batches = Minibatches(self._design, components[:, None])
+        parts = _bregman(batches.scores(x), batches.scores(move))[:, 0]
+        return self.weighted(parts, components) + self.penalty.value(move)
 
     def batch_bregman(self, x: Floats) -> Callable[[Floats, Integers], Floats]:
-        scores = self._X @ x.reshape(-1, len(self.classes))
+        scores = self._design @ x.reshape(-1, len(self.classes))
 
         def each(moves: Floats, rows: Integers) -> Floats:
-            return _bregman(scores[rows], Minibatches(self._X, rows).scores(moves))
+            changes = Minibatches(self._design, rows).scores(moves)
+            return self.weighted(_bregman(scores[rows], changes), rows)
 
         def divergence(moves: Floats, rows: Integers) -> Floats:
             parts = blocks(len(moves), rows.shape[1])
@@ -121,23 +146,23 @@ class SoftmaxProblem(FeatureProblem):
         return divergence
 
     def hessian_products(self, x: Floats, vectors: Floats, components: Integers) -> Floats:
-        batches = Minibatches(self._X, components[:, None])
+        batches = Minibatches(self._design, components[:, None])
         p = special.softmax(batches.scores(np.broadcast_to(x, vectors.shape)), axis=-1)
-        return batches.mean(p * _centred(batches.scores(vectors), p)) + self.penalty.gradient(
-            vectors
-        )
+        curved = self.weighted(p * _centred(batches.scores(vectors), p), components[:, None, None])
+        return batches.mean(curved) + self.penalty.gradient(vectors)
 
     def _minimize(self) -> Floats:
-        x = _SoftmaxSolver(self._X, self.y, len(self.classes)).minimize(self.penalty, self.radius)
+        solver = _SoftmaxSolver(self._design, self.y, self.sample_weight, len(self.classes))
+        x = solver.minimize(self.penalty, self.radius)
         # No loss changes if every class gets the same weights added. SGD from zero adds none.
         weights = x.reshape(-1, len(self.classes))
         return (weights - weights.mean(axis=1, keepdims=True)).ravel()
 
 
 class _SoftmaxSolver(Solver):
-    def __init__(self, X: Any, y: Integers, classes: int) -> None:
-        super().__init__(X, classes)
-        self.y, self.classes = y, classes
+    def __init__(self, X: Any, y: Integers, sample_weight: Floats | None, classes: int) -> None:
+        super().__init__(X, y, sample_weight, classes)
+        self.classes = classes
         # The matrix takes a pass over X for each pair of classes.
         self.is_direct &= len(self.units) <= WIDEST_DIRECT_SOLVE and classes <= 32
 
@@ -145,10 +170,11 @@ class _SoftmaxSolver(Solver):
         return self.X @ x.reshape(self.X.shape[1], self.classes)
 
     def gradient(self, x: Floats) -> Floats:
-        return (self.X.T @ _slopes(self._scores(x), self.y)).ravel() / len(self.y)
+        slopes = self.sample_weight[:, None] * _slopes(self._scores(x), self.y)
+        return (self.X.T @ slopes).ravel() / len(self.y)
 
     def weights(self, x: Floats) -> Floats:
-        return special.softmax(self._scores(x), axis=1)
+        return self.sample_weight[:, None] * special.softmax(self._scores(x), axis=1)
 
     def hessian(self, weights: Floats) -> Floats:
         matrix = np.zeros((self.X.shape[1], self.classes) * 2)
@@ -178,17 +204,32 @@ class _SoftmaxSolver(Solver):
     def leads(self, x: Floats) -> Floats:
         return -_less_own(self._scores(x), self.y)
 
+    def lacks_a_class(self) -> bool:
+        return len(np.unique(self.y)) < self.classes
 
-def softmax(X: Any, y: Any, *, l2: float = 0.0, radius: float | None = None) -> SoftmaxProblem:
+
+def softmax(
+    X: Any,
+    y: Any,
+    *,
+    l2: float = 0.0,
+    radius: float | None = None,
+    sample_weight: Any = None,
+    intercept: bool = False,
+) -> SoftmaxProblem:
     """log Σ_c exp(a·W_c) − a·W_y + l2/2 ‖W‖², where W = x.reshape(features, classes).
 
-    X: the rows a, as an array, a data frame or a sparse matrix. No intercept is added.
+    X: the rows a, as an array, a data frame or a sparse matrix.
     y: a label for each row. The problem's `classes` lists them in sorted order.
-    l2: the weight of the penalty.
+    l2: the strength of the penalty.
     radius: if given, each step ends by projecting x onto the ball of this radius.
+    sample_weight: for each row, a number w ≥ 0 that multiplies its loss, but not the penalty.
+    intercept: whether x ends in one more row of W, which is added to a·W and is not penalised.
+
+    Adding one number to all the intercepts changes nothing, so those of x* sum to zero.
 
     >>> problem = softmax([[1.0, 0.0], [0.0, 1.0], [1.0, 1.0]], ["b", "c", "a"], l2=0.5)
     >>> problem.classes, problem.d, problem.L
     (('a', 'b', 'c'), 6, 1.5)
     """
-    return SoftmaxProblem(X, y, l2, radius)
+    return SoftmaxProblem(X, y, l2, radius, sample_weight, intercept)
