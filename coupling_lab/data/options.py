@@ -19,9 +19,11 @@ class ReadOptions:
     """The keywords of `read_table`, checked."""
 
     target: str | int | None = None
+    weights: str | int | None = None
     missing: str = "refuse"
     drop: str | int | Iterable[str | int] | None = None
     categorical: str | int | Iterable[str | int] | None = None
+    sheet: str | int | None = None
     header: bool | None = None
     separator: str | None = None
     decimal: str | None = None
@@ -46,6 +48,11 @@ class ReadOptions:
             if not isinstance(mark, str) or len(mark) != 1 or mark in "\"'\r\n":
                 raise ValueError(f"{named('separator')} must be one character, and no quote.")
 
+    @property
+    def decimal_mark(self) -> str | None:
+        """The one given, or else the one that the thousands mark leaves."""
+        return self.decimal or {".": ",", ",": "."}.get(self.thousands or "")
+
 
 READ_KEYWORDS = tuple(field.name for field in fields(ReadOptions))
 PREPARE_KEYWORDS = ("loss", "scale", "positive")
@@ -61,6 +68,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
     """Add a flag for each keyword of `read_table` and `prepare`. One that isn't given is None."""
     add = parser.add_argument_group("data").add_argument
     add("--target", metavar="COLUMN", help="name, or index from 0 (default: the last column)")
+    add("--weights", metavar="COLUMN", help="the column that holds each row's weight")
     add("--loss", choices=LOSSES, help="default: logistic, softmax or least_squares, by the target")
     add("--scale", choices=SCALES, help="default: standard, for rows of length at most 1")
     add("--positive", metavar="LABEL", help="the class to set against the rest")
@@ -76,6 +84,7 @@ def add_data_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="COLUMN",
         help="one-hot encode a column that looks numeric; may be repeated",
     )
+    add("--sheet", metavar="NAME", help="Excel: name, or index from 0 (default: the only one used)")
     add(
         "--header",
         action=argparse.BooleanOptionalAction,
