@@ -142,6 +142,17 @@ def test_quadratics_agree_with_the_loop(optimizer):
         assert_agree_under_every_option(problem, optimizer)
 
 
+@pytest.mark.parametrize("options", [{}, {"sample_weight": weights(), "intercept": True}])
+@pytest.mark.parametrize("batch_size", [1, 4])
+def test_softmax_agrees_with_the_loop(options, batch_size):
+    problem = cl.softmax(linear().X, np.arange(N) % 3, l2=0.2, **options)
+    state, steps = start(problem, cl.sgd(), 5), two_epochs(problem, 5, batch_size)
+    for note in ("largest", "sums", "rows"):
+        logbook = new_logbook(state, steps, **{note: True})
+        assert not run_kernel(problem, cl.sgd(), state, steps, logbook)
+    assert_agree(problem, cl.sgd(), state, steps)
+
+
 def test_the_radius_of_these_tests_binds_on_some_steps_only():
     problem = linear(radius=RADIUS)
     at = [(0, position) for position in range(1, N)]

@@ -38,14 +38,11 @@ class SparseModel(NamedTuple):
     terms: LinearTerms
 
 
-class SoftmaxModel(NamedTuple):
-    """Its rows include the intercepts' column of ones, if there is one."""
-
-    rows: tuple[Integers, Integers, Floats]  # where each row starts, the columns and the values
-    labels: Integers
-    sample_weight: Floats
-    l2: float
-    penalised: int  # how many of the columns
+# Where each row starts, the columns and the values. Intercepts have their column of ones here.
+SoftmaxRows = tuple[Integers, Integers, Floats]
+# Then the labels, the rows' weights, l2, and the number of columns that it holds for. The loop
+# passes this at every step, and numba is slow to read a named tuple.
+SoftmaxModel = tuple[SoftmaxRows, Integers, Floats, float, int]
 
 
 class QuadraticModel(NamedTuple):

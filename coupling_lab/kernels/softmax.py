@@ -10,17 +10,16 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.kernels.arguments import SoftmaxModel
+from coupling_lab.kernels.arguments import SoftmaxModel, SoftmaxRows
 from coupling_lab.kernels.compiling import compiled, inlined
 from coupling_lab.kernels.rows import weight_of
 from coupling_lab.kernels.vectors import fma, load, spread, store
 
 _GROUP = 12
-Rows = tuple[Integers, Integers, Floats]
 
 
 @inlined
-def _score(X: Rows, row: Any, weights: Floats, scores: Floats) -> None:
+def _score(X: SoftmaxRows, row: Any, weights: Floats, scores: Floats) -> None:
     starts, columns, values = X
     for first in range(0, len(scores), _GROUP):
         low = middle = high = spread(0.0)
@@ -50,7 +49,7 @@ def _into_slopes(scores: Floats, classes: int, label: Any, factor: float) -> Non
 
 
 @inlined
-def _add_row(X: Rows, row: Any, slopes: Floats, total: Floats) -> None:
+def _add_row(X: SoftmaxRows, row: Any, slopes: Floats, total: Floats) -> None:
     starts, columns, values = X
     for first in range(0, len(slopes), _GROUP):
         low, middle, high = load(slopes, first), load(slopes, first + 4), load(slopes, first + 8)
@@ -79,9 +78,10 @@ def softmax_gradients(model: SoftmaxModel, x: Floats, rows: Integers, gradients:
             )
             _add_row(X, row, slopes, total)
         for j in range(features):
-            ridge = l2 if j < penalised else 0.0
             for c in range(classes):
-                gradients[k, j, c] = total[j, c] + ridge * weights[j, c]
+                gradients[k, j, c] = total[j, c] + l2 * weights[j, c]
+        for c in range(classes if penalised < features else 0):
+            gradients[k, penalised, c] = total[penalised, c]
 
 
 @compiled

@@ -84,7 +84,8 @@ def _advance(
 
 def _run_softmax(problem: SoftmaxProblem, x: Floats, steps: Steps, logbook: Logbook) -> bool:
     """Its kernel neither projects nor keeps a logbook."""
-    is_noting = any(field is not None for field in vars(logbook).values())
+    notes = logbook.largest_gradient, logbook.iterate_sum, logbook.row_gradients
+    is_noting = any(note is not None for note in notes)
     if is_noting or problem.radius is not None or not x.flags.carray or not len(steps.sizes):
         return False
     orders = np.ascontiguousarray(steps.orders, dtype=np.int32)

@@ -23,6 +23,8 @@ from coupling_lab.problems.penalty import Penalty
 from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
 from coupling_lab.problems.tiles import check_minibatches, each_in_tiles
 
+_NO_WEIGHTS = read_only(np.empty(0))
+
 # In these four functions the last axis runs over the classes.
 
 
@@ -87,11 +89,9 @@ class SoftmaxProblem(FeatureProblem):
         return {**shared, "X": self.X, "y": self.y, **self._given_options()}
 
     def for_kernels(self) -> SoftmaxModel:
-        A, weights = self.compressed, read_only(np.empty(0))
-        if self.sample_weight is not None:
-            weights = self.sample_weight
-        rows = A.indptr, A.indices, A.data
-        return SoftmaxModel(rows, self.y, weights, self.l2, A.shape[1] - self.intercept)
+        A = self.compressed
+        weights = _NO_WEIGHTS if self.sample_weight is None else self.sample_weight
+        return (A.indptr, A.indices, A.data), self.y, weights, self.l2, A.shape[1] - self.intercept
 
     def batch_gradient(self, x: Floats, rows: Integers) -> Floats:
         from coupling_lab.kernels.softmax import softmax_gradients  # numba is slow to import
