@@ -15,7 +15,7 @@ _ANALYZE_KEYWORDS = (
     *("step_sizes", "position", "component", "batch_size", "drop_last"),
     *("replicas", "seed", "quick", "store", "scheduler"),
 )
-_FORMATS = "LIBSVM, CSV, TSV, ARFF, .mat or .npz"
+_FORMATS = "LIBSVM, CSV, TSV, Excel, Parquet, JSON lines, ARFF, .mat or .npz"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -44,13 +44,15 @@ def _add_problem_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--l2",
         type=_checked(float, "zero or a positive number", lambda value: 0 <= value < math.inf),
-        help="the ridge weight (default: 1/25 of the rows' mean curvature; 0.01 for the example)",
+        help="the penalty (default: 1/25 of the rows' mean curvature; 0.01 for the example)",
     )
     add(
         "--radius",
         type=_checked(float, "a positive number or inf", lambda value: value > 0),
         help="project onto this ball (default: inf for a file, 10 for the example)",
     )
+    add("--intercept", action="store_true", help="fit an intercept, which --l2 does not penalise")
+    add("--balanced", action="store_true", help="weight the rows so that each class counts equally")
 
 
 def _add_measurement_arguments(parser: argparse.ArgumentParser) -> None:

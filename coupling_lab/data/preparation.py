@@ -5,7 +5,7 @@ The *standard* scaling brings any file to rows of length at most 1.
 
 import argparse
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +16,7 @@ from coupling_lab.data.arrays import as_classes, as_targets
 from coupling_lab.data.cells import parse_numbers, too_many_values
 from coupling_lab.data.reading import read_table
 from coupling_lab.data.table import Matrix, Table
-from coupling_lab.data.wording import counted, listing, option, quoted
+from coupling_lab.data.wording import counted, listing, named, option, quoted
 
 # A standardised row this short is the mean row plus rounding error, and has no direction.
 _NEGLIGIBLE_LENGTH = 1e-9
@@ -28,6 +28,7 @@ class Prepared:
 
     `choices` states, a sentence for each topic, everything decided since the file was opened.
     `choices["dropped rows"]` explains `rows_dropped`, if that isn't zero.
+    `sample_weight` is None if the table has no weights.
     """
 
     X: Matrix = field(repr=False)
@@ -37,10 +38,38 @@ class Prepared:
     source: str
     lines: np.ndarray = field(repr=False)
     rows_dropped: int = 0
+    sample_weight: np.ndarray | None = field(default=None, repr=False)
 
-    def problem(self, l2: float = 0.0, radius: float | None = None) -> "coupling_lab.Problem":
+    def problem(
+        self, l2: float = 0.0, radius: float | None = None, *, intercept: bool = False
+    ) -> "coupling_lab.Problem":
         """The linear model with this loss on these data, such as `logistic(X, y, l2=l2)`."""
-        return getattr(coupling_lab, self.loss)(self.X, self.y, l2=l2, radius=radius)
+        options = {"radius": radius, "sample_weight": self.sample_weight, "intercept": intercept}
+        return getattr(coupling_lab, self.loss)(self.X, self.y, l2=l2, **options)
+
+    def balanced(self) -> "Prepared":
+        """With the rows reweighted so that every class has the same total weight.
+
+        The total over all rows stays, as with scikit-learn's class_weight="balanced".
+        """
+        if self.loss in options.REGRESSION_LOSSES:
+            raise ValueError(
+                f"{self.source}: {named('balanced')} needs classes, but the loss is {self.loss}. "
+                f"If the target's values are classes, use {option('loss', 'softmax')}."
+            )
+        codes, classes = as_classes(self.y, len(self.y))
+        weights = np.ones(len(codes)) if self.sample_weight is None else self.sample_weight
+        totals = np.bincount(codes, weights)
+        if not totals.all():
+            raise ValueError(
+                f"{self.source}: every row of class {quoted(classes[totals.argmin()])} has weight "
+                "0, so the classes can't be balanced."
+            )
+        factors = totals.mean() / totals
+        shown = (f"{by:.4g} in class {quoted(c)}" for by, c in zip(factors, classes, strict=True))
+        story = f"So that the classes count equally, weights were multiplied by {listing(shown)}."
+        choices = {**self.choices, "balance": story}
+        return replace(self, sample_weight=weights * factors[codes], choices=choices)
 
 
 def prepare(
@@ -55,7 +84,8 @@ def prepare(
     table: what `read_table` returns.
     loss: by default "logistic" for two classes, "softmax" for more than two words, and
         "least_squares" for more than two numbers. Also "hinge", "huber" or "absolute".
-    scale: "standard" (the default), for rows of length at most 1, or "none".
+    scale: "standard" (the default), for rows of length at most 1 and weights of mean 1, or
+        "none".
     positive: the label that becomes +1, against all the others.
     """
     if not isinstance(table, Table):
@@ -94,14 +124,18 @@ def prepare(
         )
 
     choices = {**table.choices, "loss": f"The loss is {loss}, {reason}.", "labels": labels}
-    X = table.X
+    X, weights = table.X, table.weights
+    if weights is not None and not weights.any():
+        raise ValueError(f"{table.source}: every row's weight is 0, so there is nothing to fit.")
     if scale == "none":
         choices["scaling"] = "Nothing was scaled or centred."
     else:
         X, choices["scaling"] = _scale_features(X, row_by_row=not is_regression)
         if is_regression:
             y, choices["target scaling"] = _scale_target(y)
-    return Prepared(X, y, loss, choices, table.source, table.lines, table.rows_dropped)
+        if weights is not None:
+            weights, choices["weight scaling"] = _scale_weights(weights)
+    return Prepared(X, y, loss, choices, table.source, table.lines, table.rows_dropped, weights)
 
 
 def load_from_arguments(path: str | os.PathLike[str], args: argparse.Namespace) -> Prepared:
@@ -175,9 +209,15 @@ def _scale_target(y: np.ndarray) -> tuple[np.ndarray, str]:
     size = np.abs(y).max()
     mean, deviation = (y / size).mean() * size, (y / size).std() * size
     return _standardised(y[:, None])[:, 0], (
-        f"The models have no intercept, so the target's mean, {mean:.6g}, was subtracted. "
+        f"The target's mean, {mean:.6g}, was subtracted. "
         f"It was then divided by its standard deviation, {deviation:.6g}."
     )
+
+
+def _scale_weights(weights: np.ndarray) -> tuple[np.ndarray, str]:
+    """So that their unit, such as persons or thousands of them, changes no step size and no l2."""
+    mean = (weights / weights.max()).mean() * weights.max()
+    return weights / mean, f"The weights were divided by their mean, {mean:.6g}."
 
 
 def _standardised(X: np.ndarray) -> np.ndarray:

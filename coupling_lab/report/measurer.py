@@ -21,6 +21,7 @@ from coupling_lab.results import Result
 from coupling_lab.storage.atomic import PathLike
 from coupling_lab.sweeps.grid import Grid
 from coupling_lab.sweeps.sweep import Cell, FailedCellsWarning, sweep_results
+from coupling_lab.theory.rates import rules_out_mu
 
 CONFIDENCE = 0.95
 
@@ -107,17 +108,22 @@ def no_kinks(measurer: Measurer) -> str | None:
     return "its prediction needs Hessians, and the loss has a kink" if has_kinks else None
 
 
+def _source_of_mu(problem: Problem) -> str:
+    return "which an intercept rules out" if rules_out_mu(problem) else "as from l2"
+
+
 def strong_convexity(measurer: Measurer) -> str | None:
-    return (
-        None if measurer.problem.mu else "without μ > 0, as from l2, the time to settle is unknown"
-    )
+    if measurer.problem.mu:
+        return None
+    return f"without μ > 0, {_source_of_mu(measurer.problem)}, the time to settle is unknown"
 
 
 def step_rule(measurer: Measurer) -> str | None:
     problem = measurer.problem
     if problem.mu or (problem.radius is not None and problem.G):
         return None
-    return "its step-size rules need μ > 0, as from l2, or else a radius and a known G"
+    source = _source_of_mu(problem)
+    return f"its step-size rules need μ > 0, {source}, or else a radius and a known G"
 
 
 def time_for_many_runs(measurer: Measurer) -> str | None:

@@ -95,8 +95,8 @@ def one_start(problem: Problem, x0: Start) -> Floats:
 def _typical_and_outlier(problem: Problem, start: Floats) -> tuple[int, int]:
     deviations = problem.gradient_distances(start, problem.full_gradient(start))
     ranked = np.argsort(deviations, kind="stable")
-    if isinstance(problem, FeatureProblem) and problem.squared_rows.any():
-        ranked = ranked[problem.squared_rows[ranked] > 0]
+    if isinstance(problem, FeatureProblem) and (counts := row_curvatures(problem) > 0).any():
+        ranked = ranked[counts[ranked]]  # an empty row, or one without weight, has no loss to show
     return int(ranked[len(ranked) // 2]), int(deviations.argmax())
 
 

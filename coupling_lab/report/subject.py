@@ -14,7 +14,7 @@ import numpy as np
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.options import PREPARE_KEYWORDS, READ_KEYWORDS
-from coupling_lab.data.preparation import load_from_arguments
+from coupling_lab.data.preparation import Prepared, load_from_arguments
 from coupling_lab.problems.base import Problem
 from coupling_lab.problems.features import FeatureProblem
 from coupling_lab.problems.instances import example
@@ -52,14 +52,14 @@ class Subject:
 
 
 def row_curvatures(problem: FeatureProblem) -> Floats:
-    """The most that each row's loss can curve, without the ridge."""
+    """The most that each row's loss can curve, with its weight but without the penalty."""
     if not isinstance(problem, LinearProblem):
-        return problem.squared_rows / 2
+        return problem.weighted(problem.squared_rows) / 2
     # A kink has no curvature of its own, so its slope is spread over the size of the targets.
     smoothness = problem.loss.smoothness
     if math.isinf(smoothness):
         smoothness = 1 / (math.sqrt(np.mean(problem.y**2)) or 1.0)
-    return smoothness * problem.squared_rows
+    return smoothness * problem.weighted(problem.squared_rows)
 
 
 def without_empty_columns(subject: Subject) -> Subject:
@@ -75,10 +75,11 @@ def without_empty_columns(subject: Subject) -> Subject:
     if not 0 < len(used) <= width // 2:
         return subject
     X = problem.X[:, used]
+    rest = problem.l2, problem.radius, problem.sample_weight, problem.intercept
     if type(problem) is LinearProblem:
-        problem = LinearProblem(problem.loss, X, problem.y, problem.l2, problem.radius)
+        problem = LinearProblem(problem.loss, X, problem.y, *rest)
     elif type(problem) is SoftmaxProblem:
-        problem = SoftmaxProblem(X, problem.y, problem.l2, problem.radius)
+        problem = SoftmaxProblem(X, problem.y, *rest)
     else:  # a user's subclass may do anything with them
         return subject
     notice = (
@@ -90,7 +91,7 @@ def without_empty_columns(subject: Subject) -> Subject:
 
 
 def load_subject(args: argparse.Namespace) -> Subject:
-    names = ("data", *READ_KEYWORDS, *PREPARE_KEYWORDS, "l2", "radius")
+    names = ("data", *READ_KEYWORDS, *PREPARE_KEYWORDS, "l2", "radius", "intercept", "balanced")
     flags = {name: getattr(args, name) for name in names}
     with tracked("Reading the data"):
         return _bundled(args, flags) if args.data is None else _from_file(args, flags)
@@ -107,14 +108,18 @@ def _bundled(args: argparse.Namespace, flags: dict[str, object]) -> Subject:
         "scaling": "Columns were standardised, then each row was scaled to length 1.",
         "l2": f"{number(l2)}, {'as in the example' if args.l2 is None else 'as asked'}.",
     }
-    problem = LinearProblem(bundled.loss, bundled.X, bundled.y, l2, _radius(args, bundled.radius))
-    name, notices = "the breast-cancer example", (choices["loss"],)
+    name = "the breast-cancer example"
+    data = Prepared(bundled.X, bundled.y, bundled.name, choices, name, np.arange(bundled.n))
+    data = data.balanced() if args.balanced else data
+    problem = data.problem(l2, _radius(args, bundled.radius), intercept=args.intercept)
+    choices, notices = data.choices, (choices["loss"],)
     return Subject(problem, name, choices, notices, flags, component=_EXAMPLE_COMPONENT)
 
 
 def _from_file(args: argparse.Namespace, flags: dict[str, object]) -> Subject:
     data = load_from_arguments(args.data, args)
-    unregularised = data.problem()
+    data = data.balanced() if args.balanced else data
+    unregularised = data.problem(intercept=args.intercept)
     assert isinstance(unregularised, FeatureProblem)
     typical = float(row_curvatures(unregularised).mean())
     if typical == 0:
@@ -130,7 +135,7 @@ def _from_file(args: argparse.Namespace, flags: dict[str, object]) -> Subject:
     notices = tuple(
         choices[topic] for topic in ["loss", *["dropped rows"] * (data.rows_dropped > 0)]
     )
-    problem = data.problem(l2, _radius(args, None))
+    problem = data.problem(l2, _radius(args, None), intercept=args.intercept)
     return Subject(problem, Path(args.data).name, choices, notices, flags, args.data, data.lines)
 
 

@@ -19,6 +19,7 @@ import matplotlib as mpl
 import numpy as np
 
 from coupling_lab import __version__, checks, plots
+from coupling_lab.problems.features import FeatureProblem
 from coupling_lab.progress import tracked
 from coupling_lab.report.findings import Report
 from coupling_lab.report.folder import FORMAT, FORMAT_VERSION, PAGE, SETTINGS
@@ -106,7 +107,7 @@ def _write_settings(
     left_out: Mapping[str, str],
 ) -> None:
     problem = measurer.problem
-    names = ("n", "d", "l2", "radius", "L", "mu", "G", "G_source")
+    names = ("n", "d", "l2", "intercept", "radius", "L", "mu", "G", "G_source")
     constants = {name: getattr(problem, name, None) for name in names}
     versions = {name: metadata.version(name) for name in _LIBRARIES}
     settings = {
@@ -140,9 +141,21 @@ def _constants(measurer: Measurer) -> dict[str, str]:
     convexity = "Unknown." if problem.mu is None else f"{number(problem.mu)}."
     if problem.mu and problem.L and math.isfinite(problem.L):
         convexity = f"{number(problem.mu)}, so κ = L/μ = {number(problem.L / problem.mu)}."
-    intercept = ", with no intercept" if measurer.subject.flags else ""
+    intercept, weights = "", {}
+    if isinstance(problem, FeatureProblem):
+        intercept = ", with no intercept"
+        if problem.intercept:
+            intercept = ", including the intercept, which is not penalised"
+            if problem.l2 and not problem.mu:
+                convexity = "0, as nothing keeps F curved far along the intercept."
+        if (w := problem.sample_weight) is not None:
+            weights["row weights"] = (
+                f"Each row's loss is multiplied by its weight, from {number(w.min())} to "
+                f"{number(w.max())}. The orders take no notice of the weights."
+            )
     return {
         "size": f"n = {problem.n:,} rows in d = {problem.d:,} dimensions{intercept}.",
+        **weights,
         "radius": feasible,
         "L": _smoothness(measurer),
         "μ": convexity,
@@ -197,7 +210,9 @@ def _runs(measurer: Measurer) -> dict[str, str]:
     subject, options, settings = measurer.subject, measurer.options, measurer.settings
     component = f"{subject.row_name(settings.component).capitalize()}, with rows counted from 0."
     if options.component is None and subject.component is None:
-        component += " It has the median ‖∇fᵣ − ∇F‖ at the start, leaving any empty rows aside."
+        component += (
+            " It has the median ‖∇fᵣ − ∇F‖ at the start, leaving aside empty or weightless rows."
+        )
     effort = "Cut short for a quick run" if options.quick else "Defaults fall as the problem grows"
     short = subject.problem.n % settings.batch_size
     last = f" The last step takes the mean of the {short} left."

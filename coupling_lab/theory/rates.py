@@ -10,6 +10,8 @@ import numpy as np
 from coupling_lab import checks
 from coupling_lab.checks import Floats
 from coupling_lab.problems.base import Problem
+from coupling_lab.problems.features import FeatureProblem
+from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.simulation.schedules import Decreasing, StepSize
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.theory import hypotheses
@@ -18,6 +20,12 @@ from coupling_lab.theory.bounds import smoothness
 Rule = str | float | Decreasing | Sequence[float] | Floats | Callable[[int, int], StepSize]
 # The exponent in K of each rule's guarantee, without its logarithms.
 EXPONENT_OF_RULE = {"convex": -0.5, "few_epochs": -1.0, "many_epochs": -2.0}
+
+
+def rules_out_mu(problem: Problem) -> bool:
+    """Whether an intercept keeps μ at 0 whatever l2 is, as for every loss but the squared one."""
+    is_squared = isinstance(problem, LinearProblem) and problem.loss.least_curvature
+    return isinstance(problem, FeatureProblem) and problem.intercept and not is_squared
 
 
 @dataclass(frozen=True)
@@ -63,9 +71,12 @@ class StepRule:
             D, G = self.constants(problem, x0)
             return min(problem.step_limit, D / (G * math.sqrt(total)))
         if not problem.mu:
+            remedy = "set l2 or mu"
+            if rules_out_mu(problem):
+                remedy = "the intercept is not penalised. Pass a step size as rule="
             raise ValueError(
                 f'rule "{self.rule}" needs strong convexity, but mu is {problem.mu}: '
-                'set l2 or mu, or use rule="convex"'
+                f'{remedy}, or use rule="convex"'
             )
         if total == 1:
             raise ValueError(f'epochs must allow two steps: rule "{self.rule}" has log(nK) = 0')
