@@ -10,6 +10,7 @@ import numpy as np
 from coupling_lab.checks import Floats
 from coupling_lab.kernels.arguments import LogbookArrays, SparseModel, StepArrays
 from coupling_lab.kernels.compiling import compiled, inlined
+from coupling_lab.kernels.flat import add_multiple, dot, set_multiple
 from coupling_lab.kernels.rows import add_sparse_row, prefetch_sparse_rows, sparse_dot, weight_of
 from coupling_lab.kernels.scalars import (
     loss_slope,
@@ -17,7 +18,7 @@ from coupling_lab.kernels.scalars import (
     squared_gradient,
     squared_sum,
 )
-from coupling_lab.kernels.vectors import fma, load, store
+from coupling_lab.kernels.vectors import load, store
 
 _LANES = 8  # replicas in a group
 # Rows of the scratch table, which has a column for each replica of a group. The last two are
@@ -30,14 +31,13 @@ def _fold(
     x: Floats, features: int, replica: int, scratch: Floats, k: int, logbook: LogbookArrays
 ) -> None:
     """Multiply the scale into v, settle the sums, and recompute ‖v‖²."""
-    iterate_sum, gradient_sum, v_squared = logbook.iterate_sum, logbook.gradient_sum, 0.0
-    for j in range(features):
-        if len(iterate_sum):
-            iterate_sum[replica, j] += scratch[_OWED_ITERATES, k] * x[replica, j]
-            gradient_sum[replica, j] += scratch[_OWED_GRADIENTS, k] * x[replica, j]
-        x[replica, j] *= scratch[_SCALE, k]
-        v_squared = fma(x[replica, j], x[replica, j], v_squared)
-    scratch[_SCALE, k], scratch[_V_SQUARED, k] = 1.0, v_squared
+    v = x[replica, :features]
+    if len(logbook.iterate_sum):
+        add_multiple(logbook.iterate_sum[replica, :features], scratch[_OWED_ITERATES, k], v)
+        add_multiple(logbook.gradient_sum[replica, :features], scratch[_OWED_GRADIENTS, k], v)
+    if scratch[_SCALE, k] != 1.0:
+        set_multiple(v, scratch[_SCALE, k], v)
+    scratch[_SCALE, k], scratch[_V_SQUARED, k] = 1.0, dot(v, v)
     scratch[_OWED_ITERATES, k] = scratch[_OWED_GRADIENTS, k] = 0.0
 
 
@@ -107,9 +107,9 @@ def advance_sparse(
                     slope_sum += slopes[at]
                     weight = rate * slopes[at]
                     # v may have changed since the row met it.
-                    dot = sparse_dot(model, row, x[replica]) if member or folded else dots[at]
+                    along = sparse_dot(model, row, x[replica]) if member or folded else dots[at]
                     scratch[_V_SQUARED, k] = squared_sum(
-                        weight, a_squared, dot, 1.0, scratch[_V_SQUARED, k]
+                        weight, a_squared, along, 1.0, scratch[_V_SQUARED, k]
                     )
                     add_sparse_row(x[replica], weight, model, row)
                     if summing:
