@@ -13,6 +13,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import coupling_lab as cl
 from coupling_lab.cli import main
@@ -166,6 +167,33 @@ def test_three_words_get_softmax_and_the_summary_names_dropped_rows(
     assert "softmax(n=12, d=6" in summary and "The loss is softmax, as there are 3" in summary
     assert "Dropped 1 " in summary and "line 6" in summary
     assert set(pd.read_csv(tmp_path / "out" / "step_size.csv")["component"]) == {5}
+
+
+def test_weights_balanced_classes_and_an_intercept(report, tmp_path, capsys, without_drawing):
+    X, people = np.random.default_rng(0).normal(size=(12, 2)), np.arange(12) % 5 * 1000
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "ill": np.arange(12) < 3, "people": people})
+    table.to_csv(tmp_path / "survey.csv", index=False)
+    out = shutil.copytree(report, tmp_path / "out")  # a report without them is replaced
+    flags = ["--weights", "people", "--balanced", "--intercept", "--scale", "none", "--l2", 50]
+    assert analyze(out, tmp_path / "survey.csv", *flags, "--step-sizes", 1e-5) == 0
+    summary = capsys.readouterr().out
+    assert "logistic(n=12, d=3, l2=50, weighted, intercept)" in summary
+    assert "μ > 0, which an intercept rules out" in summary
+    settings = json.loads((out / "settings.json").read_text("utf-8"))
+    assert [settings["options"][k] for k in ("weights", "balanced")] == ["people", True]
+    weights = people * people.sum() / 2 / np.where(table["ill"], people[:3].sum(), people[3:].sum())
+    longest = (weights * (1 + (X**2).sum(axis=1))).max()
+    assert settings["problem"]["L"] == pytest.approx(50 + longest / 4)
+    assert people[settings["plan"]["component"]] > 0
+
+
+def test_weights_and_the_intercept_outlast_the_empty_columns():
+    X = sparse.csr_array(([1.0, 2.0, -1.0], [2, 7, 2], [0, 1, 2, 3]), (3, 9))
+    for make in (cl.logistic, cl.softmax):
+        wide = make(X, [0, 1, 1], l2=0.1, sample_weight=[1, 5, 2], intercept=True)
+        narrow = subject.without_empty_columns(subject.Subject(wide, "wide")).problem
+        kept = wide.minimizer().reshape(10, -1)[[2, 7, 9]]
+        np.testing.assert_allclose(narrow.minimizer(), kept.ravel(), atol=1e-12)
 
 
 def test_a_cluster_fills_a_store_that_a_rerun_reads(tmp_path, monkeypatch, without_drawing):

@@ -1,4 +1,5 @@
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
+from sklearn.utils import compute_sample_weight
 
 import coupling_lab as cl
 from coupling_lab.data.options import add_data_arguments
@@ -166,3 +168,28 @@ def test_penguins_need_only_the_options_that_the_messages_name():
     assert load(path, "--target", "species", "--missing", "drop").loss == "softmax"
     prepared = load(path, "--target", "species", "--missing", "drop", "--positive", "Adelie")
     assert (prepared.X.shape, (prepared.y > 0).sum()) == ((333, 10), 146)
+
+
+def test_a_tables_weights_reach_the_problem_with_a_mean_of_one():
+    weighted = replace(table([0.0, 1, 1, 1]), weights=np.array([4.0, 0, 1, 3]))
+    problem = prepare(weighted).problem(0.1, intercept=True)
+    assert_allclose(problem.sample_weight, [2, 0, 0.5, 1.5])
+    assert (problem.d, problem.l2) == (3, 0.1)
+    assert_array_equal(prepare(weighted, scale="none").sample_weight, [4, 0, 1, 3])
+    assert prepare(table([0.0, 1, 1, 1])).problem().sample_weight is None
+    with pytest.raises(ValueError, match="every row's weight is 0"):
+        prepare(replace(weighted, weights=np.zeros(4)))
+
+
+@pytest.mark.parametrize("y", [[0.0, 1, 1, 1], ["b", "a", "c", "b"]])
+def test_balanced_classes_are_scikit_learns(y):
+    assert_allclose(
+        prepare(table(y)).balanced().sample_weight, compute_sample_weight("balanced", y)
+    )
+
+
+def test_what_can_not_be_balanced():
+    with pytest.raises(ValueError, match="needs classes, but the loss is least_squares"):
+        prepare(table([0.0, 1, 2, 3])).balanced()
+    with pytest.raises(ValueError, match="every row of class 'a' has weight 0"):
+        prepare(replace(table(["a", "b", "c", "b"]), weights=np.arange(4.0))).balanced()
