@@ -27,25 +27,23 @@ class Adam:
         self, x: Floats, gradient: Floats, state: Arrays, step_size: float
     ) -> tuple[Floats, Arrays]:
         (mean, square, count), (beta1, beta2) = state, self.betas
-        # In place: on a network, fresh arrays would cost as much as the gradient.
+        xp = x.__array_namespace__()  # NumPy, or JAX's while it traces a step
+        # In place where NumPy can: on a network, fresh arrays would cost as much as the gradient.
         count += 1
-        scratch = np.multiply(gradient, 1 - beta1)
         mean *= beta1
-        mean += scratch
-        np.square(gradient, out=scratch)
-        scratch *= 1 - beta2
+        mean += gradient * (1 - beta1)
         square *= beta2
-        square += scratch
+        square += xp.square(gradient) * (1 - beta2)
         # m̂/(√v̂ + ε), with both bias corrections moved out of the large arrays.
-        correction = np.sqrt(1 - beta2**count)
-        np.sqrt(square, out=scratch)
-        scratch += self.eps * correction
-        np.divide(mean, scratch, out=scratch)
-        scratch *= step_size * correction / (1 - beta1**count)
+        correction = xp.sqrt(1 - beta2**count)
+        move = xp.sqrt(square)
+        move += self.eps * correction
+        move = mean / move
+        move *= step_size * correction / (1 - beta1**count)
         if self.weight_decay:
             x *= 1 - step_size * self.weight_decay
-        x -= scratch
-        return x, state
+        x -= move
+        return x, (mean, square, count)
 
     def __repr__(self) -> str:
         usual = vars(adam())

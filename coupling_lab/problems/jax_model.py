@@ -1,7 +1,7 @@
 """A JAX loss as a problem. JAX is imported only when one is built."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import compress
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -62,23 +62,26 @@ class JaxProblem(ModelProblem):
             _compiled[self] = _compile(self._loss, self._tree[0], self._shapes, self.X, self.y)
         return _compiled[self]
 
+    def _require_in_range(self, rows: Integers) -> None:
+        """JAX would clip them."""
+        if rows.size and not 0 <= rows.min() <= rows.max() < self.n:
+            raise IndexError(f"rows must be from 0 to {self.n - 1}")
+
     def _call(self, function: str, x: Floats, rows: Integers) -> Floats:
         import jax
 
-        # JAX compiles for each shape, and would clip a row that is out of range.
-        if rows.size and not 0 <= rows.min() <= rows.max() < self.n:
-            raise IndexError(f"rows must be from 0 to {self.n - 1}")
+        self._require_in_range(rows)
         with jax.enable_x64(True):  # for this thread alone
             compiled = self._compile()
-            answer = getattr(compiled, function)(_padded(x), _padded(rows), *compiled.data)
+            answer = getattr(compiled, function)(padded(x), padded(rows), *compiled.data)
         return np.asarray(answer)[: len(x)]
 
     def _gradients(self, x: Floats, rows: Integers) -> Floats:
         return self._call("gradients", x, rows)
 
     def _losses(self, x: Floats, batches: Integers) -> Floats:
-        padded = _padded(batches.swapaxes(0, 1)).swapaxes(0, 1)
-        return self._call("losses", x, padded)[:, : batches.shape[1]]
+        filled = padded(batches.swapaxes(0, 1)).swapaxes(0, 1)
+        return self._call("losses", x, filled)[:, : batches.shape[1]]
 
     def _numbers_kept(self, count: int) -> int:
         import jax
@@ -94,6 +97,25 @@ class JaxProblem(ModelProblem):
         if value.dtype != np.float64:
             raise TypeError(f"loss must keep to float64, but returns {value.dtype}")
         return sum(leaf.size for leaf in jax.tree.leaves(backward))
+
+    # For tracing whole steps.
+
+    def for_tracing(self) -> tuple[Callable[..., Any], tuple[Any, Any]]:
+        """`batch_gradient` as a JAX function of (x, rows, X, y), and X and y for it."""
+        compiled = self._compile()
+        return compiled.gradients, compiled.data
+
+    def checked_rows(self, rows: Integers) -> Integers:
+        """Minibatches, along the last axis, as that function needs them."""
+        self._require_in_range(rows)
+        return self._doubled(rows)
+
+    def fits_one_call(self, batch_size: int) -> bool:
+        return next(self._blocks(batch_size, self._row_width)).stop == batch_size
+
+    def tiles(self, replicas: int, batch_size: int) -> Iterator[slice]:
+        """Groups of replicas that fill a quarter of a call, to stay in the cache between steps."""
+        return self._blocks(replicas, 4 * (batch_size * self._row_width + self.d))
 
 
 def _which_are_trained(params: Any) -> list[bool]:
@@ -120,7 +142,7 @@ def _which_are_trained(params: Any) -> list[bool]:
     return flags
 
 
-def _padded(array: np.ndarray) -> np.ndarray:
+def padded(array: np.ndarray) -> np.ndarray:
     """Repeat the last row up to 1, 2, 4, 8, 16, 24, 32, 48, … rows, so that few shapes compile."""
     power = 1 << (len(array) - 1).bit_length()
     missing = -len(array) % (power if power <= 16 else power // 4)

@@ -1,4 +1,4 @@
-"""Choosing a compiled kernel in place of the loop.
+"""Choosing a compiled kernel, or JAX's trace of the loop, in place of the loop.
 
 A kernel serves the exact types that it was written for, since a subclass may change any method.
 """
@@ -19,12 +19,14 @@ from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD, SGD
 from coupling_lab.problems.instances import PiecewiseQuadratic
+from coupling_lab.problems.jax_model import JaxProblem
 from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.losses.softmax import SoftmaxProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import packing
 from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps
 from coupling_lab.simulation.stored_gradients import StoredGradients
+from coupling_lab.simulation.tracing import run_traced
 
 
 def has_kernel(source: Gradients, optimizer: Optimizer) -> bool:
@@ -40,6 +42,8 @@ def run_kernel(
     """Do in place what `run_steps` does, if a kernel can. Return whether one did."""
     if type(source) is SoftmaxProblem and optimizer == PLAIN_SGD:
         return _run_softmax(source, state[0], steps, logbook)
+    if type(source) is JaxProblem and type(optimizer) in (SGD, Adam):
+        return run_traced(source, optimizer, state, steps, logbook)
     if not has_kernel(source, optimizer):
         return False
     written = (*state, logbook.iterate_sum, logbook.gradient_sum, logbook.row_gradients)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from coupling_lab.blocks import blocks, row_norms
+from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.optimizers.base import Arrays, Optimizer
 from coupling_lab.parallel import raise_if_stopped
@@ -60,26 +60,46 @@ class Logbook:
             if rows.shape[1] > 1:
                 each = problem.batch_gradient(x.repeat(width, 0), rows[:, block].reshape(-1, 1))
             if self.largest_gradient is not None:
-                self.largest_gradient = max(self.largest_gradient, float(row_norms(each).max()))
+                xp = x.__array_namespace__()
+                longest = xp.sqrt(xp.einsum("kj,kj->k", each, each).max())
+                self.largest_gradient = xp.fmax(self.largest_gradient, longest)
             if self.row_gradients is not None:
                 slots = slice(slot + block.start, slot + block.stop)
                 self.row_gradients[:, slots] = each.reshape(len(x), width, -1)
+
+
+def take_step(
+    problem: Gradients,
+    optimizer: Optimizer,
+    state: State,
+    rows: Integers,
+    step_size: float,
+    logbook: Logbook,
+    slot: int,
+    weight: float,
+) -> State:
+    """`slot` and `weight` are for the logbook. JAX traces this too, so it uses no NumPy by name."""
+    x = state[0]
+    gradient = problem.batch_gradient(x, rows)
+    logbook.note(problem, x, rows, gradient, slot, weight)
+    x, optimizer_state = optimizer.step(x, gradient, state[1:], step_size)
+    return (problem.project(x), *optimizer_state)
 
 
 def run_steps(
     problem: Gradients, optimizer: Optimizer, state: State, steps: Steps, logbook: Logbook
 ) -> State:
     """The state after the steps. The one passed in may be overwritten."""
-    x, optimizer_state, weights = state[0], state[1:], logbook.weights(steps)
+    weights = logbook.weights(steps)
     with np.errstate(over="ignore", invalid="ignore"):  # the caller checks for divergence
         for t, step_size in enumerate(steps.sizes):
             raise_if_stopped()
-            rows = steps.orders[:, steps.edges[t] : steps.edges[t + 1]]
-            gradient = problem.batch_gradient(x, rows)
-            logbook.note(problem, x, rows, gradient, steps.edges[t], weights[t])
-            x, optimizer_state = optimizer.step(x, gradient, optimizer_state, step_size)
-            x = problem.project(x)
-    return (x, *optimizer_state)
+            slot = steps.edges[t]
+            rows = steps.orders[:, slot : steps.edges[t + 1]]
+            state = take_step(problem, optimizer, state, rows, step_size, logbook, slot, weights[t])
+    if logbook.largest_gradient is not None:
+        logbook.largest_gradient = float(logbook.largest_gradient)
+    return state
 
 
 def take(state: State, replicas: Integers) -> State:
