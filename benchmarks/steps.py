@@ -54,10 +54,14 @@ def measure(name: str, X: Any, y: np.ndarray) -> dict[str, Any]:
     for peer in peers.values():
         np.testing.assert_allclose(peer(orders), expected, rtol=1e-6, atol=1e-9)
     ours = partial(cl.record, problem, STEP_SIZE, replicas=replicas, threads=1, rng=0)
-    rivals = {("coupling_lab", replicas): ours, **peers}
+    weights = np.random.default_rng(0).lognormal(size=n)
+    weighted = cl.logistic(X, y, l2=L2, sample_weight=weights, intercept=True)
+    both = partial(cl.record, weighted, STEP_SIZE, **ours.keywords)
+    rivals = {("coupling_lab", replicas): ours, ("both", replicas): both, **peers}
     first = {key: seconds(run) for key, run in rivals.items()}
     best = best_times(rivals, rounds=15)
     times = pd.Series({key: 1e9 * best[key] / (n * key[1]) for key in best}).groupby(level=0).min()
+    slowdown = times.pop("both") / times["coupling_lab"]
     compiling = [first[key] - best[key] for key in best if key[0] == "JAX"]
     return {
         "workload": name,
@@ -65,6 +69,7 @@ def measure(name: str, X: Any, y: np.ndarray) -> dict[str, Any]:
         "hardware limit": 1e9 * hardware_limit(X),
         "best peer / ours": times.drop("coupling_lab").min() / times["coupling_lab"],
         "NumPy / ours": times.get("NumPy", np.nan) / times["coupling_lab"],
+        "with weights and intercept / ours": slowdown,
         "JAX compiles, s": np.median(compiling) if compiling else np.nan,
     }
 

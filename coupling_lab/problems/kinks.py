@@ -49,6 +49,7 @@ class KinkSolver(LinearSolver):
             exact, dual = self._onto_kink(ridge, self.latest, *self._latest_sides)
             if self._objective(ridge, exact) - dual <= 1e-15 * size:
                 return exact
+        best, least_gap = self.latest, np.inf
         for width in size * 0.1 ** np.arange(11):
             self.use(rounded := self.kinked.smoothed(width))
             self.descend(ridge)
@@ -56,11 +57,16 @@ class KinkSolver(LinearSolver):
             slopes = self.sample_weight * rounded.slope(margins, self.y)
             sides = slopes, rounded.curvature(margins, self.y) > 0
             exact, dual = self._onto_kink(ridge, self.latest, *sides)
-            if self._objective(ridge, exact) - dual <= 1e-13 * size:
+            gap = self._objective(ridge, exact) - dual
+            # On many rows, rounding may keep the gap from closing further.
+            if gap <= 1e-13 * size or least_gap / 2 <= gap <= 1e-11 * size:
                 self.latest, self._latest_sides = exact, sides
                 return exact
-        best = min(exact, self.latest, key=partial(self._objective, ridge))
-        if self._objective(ridge, best) - dual > 1e-9 * size:
+            # The narrowest widths may be too narrow for descent, so an earlier answer may be best.
+            for x in (exact, self.latest):
+                if (gap := self._objective(ridge, x) - dual) < least_gap:
+                    best, least_gap = x, gap
+        if least_gap > 1e-9 * size:
             raise NoMinimizerError(NOT_FOUND)
         return best
 
@@ -81,13 +87,13 @@ class KinkSolver(LinearSolver):
         rows = X[np.flatnonzero(on_kink)]
         solve = partial(lsqr, atol=1e-16, btol=1e-16, conlim=0, iter_lim=5000)
         x -= solve(rows, rows @ (x - near))[0]
-        if spared.any():
-            # Freed, the intercept moves x along `slide`, which keeps those rows on the kink.
-            x += solve(rows, y[on_kink] - rows @ x)[0]
-            slide = spared - solve(rows, rows @ spared)[0]
-            x += slide * x[-1] / (1 - slide[-1])
         x += solve(rows, y[on_kink] - rows @ x)[0]
         if np.abs(y[on_kink] - rows @ x).max() <= 1e-6 * np.abs(y).max():
+            if spared.any():
+                # Freed, the intercept moves x along `slide`, which keeps those rows on the kink.
+                slide = spared - solve(rows, rows @ spared)[0]
+                x += slide * x[-1] / (1 - slide[-1])
+                x += solve(rows, y[on_kink] - rows @ x)[0]
             slopes[on_kink] += solve(rows.T, -len(y) * ridge * x - X.T @ slopes)[0]
         return x, self._dual(ridge, slopes)
 
