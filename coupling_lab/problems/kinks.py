@@ -94,7 +94,10 @@ class KinkSolver(LinearSolver):
                 slide = spared - solve(rows, rows @ spared)[0]
                 x += slide * x[-1] / (1 - slide[-1])
                 x += solve(rows, y[on_kink] - rows @ x)[0]
-            slopes[on_kink] += solve(rows.T, -len(y) * ridge * x - X.T @ slopes)[0]
+            # These only certify x. Under an intercept a whole class may lie on the kink, and the
+            # last digits would then take thousands of passes over it.
+            rest = -len(y) * ridge * x - X.T @ slopes
+            slopes[on_kink] += solve(rows.T, rest, atol=1e-12, btol=1e-12)[0]
         return x, self._dual(ridge, slopes)
 
     def _dual(self, ridge: Floats, slopes: Floats) -> float:
