@@ -192,9 +192,10 @@ def test_a_dict_of_problems_gives_their_own_sweeps_under_a_column(tmp_path):
     problems = {"b": PROBLEM, "a": cl.example("safran-shamir-a", n=6)}
     options = {"grid": {"step_size": [1e-3, 2e-3], "p": [1, 2]}, "rng": 1, **WHERE}
     table = cl.sweep(cl.coupling_distance, problems, store=tmp_path, **options)
-    assert list(table.columns[:3]) == ["problem", "step_size", "p"]
+    assert list(table.columns[:5]) == ["problem", "n", "d", "step_size", "p"]
     for name, problem in problems.items():
-        rows = table[table["problem"] == name].drop(columns="problem").reset_index(drop=True)
+        rows = table[table["problem"] == name].drop(columns=["problem", "n", "d"])
+        rows = rows.reset_index(drop=True)
         assert_frame_equal(rows, cl.sweep(cl.coupling_distance, problem, **options))
         cl.sweep(cl.coupling_distance, problem, store=tmp_path, **options)
     assert len(list(tmp_path.iterdir())) == 8
@@ -209,3 +210,12 @@ def test_a_failure_names_its_problem_and_bad_dicts_are_refused():
     for bad, grid in [({}, {}), ({"a": None}, {}), (problems, {"problem": [1]})]:
         with pytest.raises((TypeError, ValueError), match="problem"):
             cl.sweep(lambda first, **settings: 1, bad, grid=grid)
+
+
+def test_a_sweep_over_problems_gives_their_sizes_to_plot_against():
+    problems = {name: cl.example("linear", n=n) for name, n in (("few", 4), ("many", 8))}
+    how = {"position": 0.5, "component": 0, "replicas": 32, "rng": 0}
+    table = cl.sweep(cl.coupling_distance, problems, grid={"step_size": [0.1]}, **how)
+    assert list(table)[:3] == ["problem", "n", "d"]
+    assert (table["n"].tolist(), table["d"].tolist()) == ([4, 8], [1, 1])
+    assert cl.plots.distance(table, x="n").lines[0].get_xdata().tolist() == [4, 8]
