@@ -9,15 +9,21 @@ from coupling_lab.checks import Floats, Integers
 
 
 class LinearTerms(NamedTuple):
-    """A linear model apart from its data. `loss` is one of the codes in `scalars`."""
+    """A linear model apart from its data. `loss` is one of the codes in `scalars`.
+
+    An intercept is the last coordinate of x. The kernels' rows have no entry for it, so a row's
+    *product* a·v and its ‖a‖² leave it out, and its margin is that product plus the intercept.
+    """
 
     loss: int
     clip: float
     l2: float
+    intercept: bool
 
 
 class DenseModel(NamedTuple):
     rows: Floats  # from `padded_rows`
+    sample_weight: Floats
     terms: LinearTerms
 
 
@@ -28,7 +34,15 @@ class SparseModel(NamedTuple):
     columns: Integers
     values: Floats
     targets_and_squares: Floats  # (n, 2): each row's target and ‖a‖², in one cache line
+    sample_weight: Floats
     terms: LinearTerms
+
+
+# Where each row starts, the columns and the values. Intercepts have their column of ones here.
+SoftmaxRows = tuple[Integers, Integers, Floats]
+# Then the labels, the rows' weights, l2, and the number of columns that it holds for. The loop
+# passes this at every step, and numba is slow to read a named tuple.
+SoftmaxModel = tuple[SoftmaxRows, Integers, Floats, float, int]
 
 
 class QuadraticModel(NamedTuple):

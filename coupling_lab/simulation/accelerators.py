@@ -1,4 +1,4 @@
-"""Choosing a compiled kernel in place of the loop.
+"""Choosing a compiled kernel, or JAX's trace of the loop, in place of the loop.
 
 A kernel serves the exact types that it was written for, since a subclass may change any method.
 """
@@ -19,12 +19,14 @@ from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD, SGD
 from coupling_lab.problems.instances import PiecewiseQuadratic
+from coupling_lab.problems.jax_model import JaxProblem
 from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.losses.softmax import SoftmaxProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import packing
 from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps
 from coupling_lab.simulation.stored_gradients import StoredGradients
+from coupling_lab.simulation.tracing import run_traced
 
 
 def has_kernel(source: Gradients, optimizer: Optimizer) -> bool:
@@ -40,6 +42,8 @@ def run_kernel(
     """Do in place what `run_steps` does, if a kernel can. Return whether one did."""
     if type(source) is SoftmaxProblem and optimizer == PLAIN_SGD:
         return _run_softmax(source, state[0], steps, logbook)
+    if type(source) is JaxProblem and type(optimizer) in (SGD, Adam):
+        return run_traced(source, optimizer, state, steps, logbook)
     if not has_kernel(source, optimizer):
         return False
     written = (*state, logbook.iterate_sum, logbook.gradient_sum, logbook.row_gradients)
@@ -84,11 +88,11 @@ def _advance(
 
 def _run_softmax(problem: SoftmaxProblem, x: Floats, steps: Steps, logbook: Logbook) -> bool:
     """Its kernel neither projects nor keeps a logbook."""
-    is_noting = any(field is not None for field in vars(logbook).values())
+    notes = logbook.largest_gradient, logbook.iterate_sum, logbook.row_gradients
+    is_noting = any(note is not None for note in notes)
     if is_noting or problem.radius is not None or not x.flags.carray or not len(steps.sizes):
         return False
-    X, orders = problem.compressed, np.ascontiguousarray(steps.orders, dtype=np.int32)
-    model = (X.indptr, X.indices, X.data), problem.y, problem.l2
-    weights = x.reshape(len(x), X.shape[1], len(problem.classes))
-    advance_softmax(*model, weights, orders, steps.edges, steps.sizes)
+    orders = np.ascontiguousarray(steps.orders, dtype=np.int32)
+    matrices = x.reshape(len(x), -1, len(problem.classes))
+    advance_softmax(problem.for_kernels(), matrices, orders, steps.edges, steps.sizes)
     return True
