@@ -38,6 +38,7 @@ from .optimizers.adam import adam as adam
 from .optimizers.sgd import sgd as sgd
 from .orderings.buffer import buffer_shuffle as buffer_shuffle
 from .orderings.grab import grab as grab
+from .orderings.sampler import from_sampler as from_sampler
 from .own_loop.plan import PairedRuns as PairedRuns
 from .own_loop.plan import paired_runs as paired_runs
 from .own_loop.runs import PairedRun as PairedRun

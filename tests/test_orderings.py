@@ -28,7 +28,7 @@ def declared_uniform(rng, epoch, n):
     return rng.permutation(n)
 
 
-declared_uniform.uniform = True
+declared_uniform.uniform = True  # nobody can check that, so it counts for nothing
 
 
 class LongestFirst:
@@ -124,28 +124,23 @@ def test_errors_under_labelled_orderings_match_enumeration():
     assert [words.split(":")[0] for words in result.assumed] == ["rare events"]
 
 
-@pytest.mark.parametrize("ordering", [cl.buffer_shuffle(4), cl.grab(), blocks, LongestFirst()])
-def test_the_pairs_refuse_an_ordering_that_is_not_declared_uniform(ordering):
+@pytest.mark.parametrize(
+    "ordering", [cl.buffer_shuffle(4), cl.grab(), blocks, declared_uniform, LongestFirst()]
+)
+def test_the_pairs_refuse_an_ordering_that_is_not_known_to_be_uniform(ordering):
     with pytest.raises(ValueError, match="does not cover"):
         cl.coupling_distance(SMALL, 0.1, position=2, component=0, ordering=ordering)
     with pytest.raises(ValueError, match="does not cover"):
         cl.iterate_bias(SMALL, 0.1, position=2, ordering=ordering)
 
 
-def test_the_pairs_take_one_that_is_on_trust():
-    result = cl.coupling_distance(
-        SMALL, 0.3, position=2, component=0, ordering=declared_uniform, rng=0
-    )
-    assert result.lower <= truth.distance(MODEL, 0.3, 2, 0, 2) <= result.upper
-    assert any("as it declares" in words for words in result.assumed)
-
-
 @pytest.mark.parametrize(
     "answer, words",
     [
-        ([0, 1, 2], "5 integers"),
+        ([], "one or more integers"),
+        ([[0, 1], [2, 3]], "one or more integers"),
         ([0, 1, 2, 3, 5], "out of range"),
-        ([0, 1, 2, 3, np.nan], "5 integers"),
+        ([0, 1, 2, 3, np.nan], "integers"),
     ],
 )
 def test_a_faulty_ordering_is_named(answer, words):

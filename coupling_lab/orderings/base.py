@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -43,12 +43,16 @@ class Condition:
     stop: int
     component: int
 
+    def holds(self, order: Integers) -> bool:
+        return self.component in order[self.first : self.stop]
+
 
 class Ordering(ABC):
     name: ClassVar[str]
     replaces = False  # whether every slot is an independent draw
     sees_gradients = False  # if so, `reorder` gives every epoch but the first
-    assumed: tuple[str, ...] = ()  # what its results take on trust
+    draws_whole_runs = False  # if so, to draw an epoch it must draw all those before it
+    work_of_a_slot = 0  # what drawing one costs, in the units of `Simulation.work`
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls) and cls.__module__.startswith("coupling_lab."):
@@ -61,19 +65,32 @@ class Ordering(ABC):
     def is_random(self) -> bool:
         return True
 
+    @property
+    def assumed(self) -> tuple[str, ...]:
+        """What its results take on trust."""
+        return ()
+
+    def fitted(self, n: int, batch_size: int) -> Self:
+        """Ready for runs on n rows. A user's ordering is tried here, to learn its `slots`."""
+        return self
+
+    def slots(self, n: int) -> int:
+        """An epoch's length."""
+        return n
+
     @abstractmethod
     def draw(self, seed: int, replicas: range, epochs: Integers, n: int) -> Orders:
-        """Those replicas' orders in those epochs, shaped (replicas, epochs, n)."""
+        """Those replicas' orders in those epochs, shaped (replicas, epochs, slots)."""
 
     def reorder(
-        self, seed: int, replicas: range, epoch: int, last: Orders, gradients: Floats
+        self, seed: int, replicas: range, epoch: int, last: Orders, gradients: Floats, n: int
     ) -> Orders:
-        """The orders (replicas, n) of `epoch`, from the last epoch's and its gradients."""
+        """The orders (replicas, slots) of `epoch`, from the last epoch's and its gradients."""
         raise NotImplementedError
 
     def why_not_uniform(self, epoch: int, n: int) -> str | None:
         """None if that epoch's order is uniform, and independent of the epochs before."""
-        return f"{self} does not declare itself uniform"
+        return f"{self} is not known to be uniform"
 
     def first_sharing(self, epoch: int, n: int) -> int | None:
         """The first epoch that is read from the same uniform permutation as `epoch`, if any is.
@@ -95,6 +112,15 @@ class Ordering(ABC):
     ) -> Orders:
         """As `draw`, but conditioned exactly on each replica's placement."""
         return placements.swap(self.draw(seed, replicas, epochs, n), epochs)
+
+    def require_conditioning(self, given: Condition, replicas: int, n: int) -> None:
+        """Refuse, before any run, what `draw_given` can't do."""
+        if not self.can_place(given.epoch, n):
+            raise ValueError(
+                f"given can't condition the ordering {self} in epoch {given.epoch}, as its orders "
+                "can't be drawn again on their own. Run without given, and pick the replicas "
+                "whose orders() have the component there."
+            )
 
     def draw_given(
         self, seed: int, replicas: range, epochs: Integers, n: int, given: Condition

@@ -45,9 +45,9 @@ class Grab(Ordering):
         return epoch == 0
 
     def reorder(
-        self, seed: int, replicas: range, epoch: int, last: Orders, gradients: Floats
+        self, seed: int, replicas: range, epoch: int, last: Orders, gradients: Floats, n: int
     ) -> Orders:
-        pairs = last.shape[1] // 2
+        pairs = n // 2
         kept = _pairs_kept(np.ascontiguousarray(gradients))
         firsts, seconds, odd = last[:, : 2 * pairs : 2], last[:, 1::2], last[:, 2 * pairs :]
         front, back = np.where(kept, firsts, seconds), np.where(kept, seconds, firsts)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab import seeds
-from coupling_lab.checks import Integers
+from coupling_lab.checks import Floats, Integers
 from coupling_lab.orderings.base import Condition, Ordering, Placements
 from coupling_lab.orderings.draws import FIRST_EPOCH, Orders, random_orders
 
@@ -16,10 +16,13 @@ class Replacement(Ordering):
     replaces = True
 
     def draw(self, seed: int, replicas: range, epochs: Integers, n: int) -> Orders:
-        return random_orders(seed, replicas, epochs, n, n, replace=True)
+        return random_orders(seed, replicas, epochs, n, self.slots(n), replace=True)
 
     def why_not_uniform(self, epoch: int, n: int) -> None:
         return None
+
+    def slot_means(self, scores: Floats) -> Floats:
+        return np.full(self.slots(len(scores)), scores.mean())
 
     def draw_placed(
         self, seed: int, replicas: range, epochs: Integers, n: int, placements: Placements
@@ -52,3 +55,13 @@ class Replacement(Ordering):
                 np.copyto(batch, others, where=np.arange(size) < first[:, None])
             batch[np.arange(len(orders)), first] = given.component
         return orders
+
+
+@dataclass(frozen=True, repr=False)
+class ReplacementOfLength(Replacement):
+    """For a fair comparison with an ordering whose epochs are longer or shorter than n."""
+
+    length: int
+
+    def slots(self, n: int) -> int:
+        return self.length

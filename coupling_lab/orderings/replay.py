@@ -14,9 +14,9 @@ class Replay(Ordering):
         orders = np.asarray(array)
         if orders.dtype.kind not in "iu":
             raise TypeError("ordering to replay must be an array of integers")
-        if orders.ndim != 3 or orders.shape[2] != n or orders.size == 0:
+        if orders.ndim != 3 or orders.size == 0:
             raise ValueError(
-                f"ordering to replay must have shape (replicas, epochs, {n}), not {orders.shape}"
+                f"ordering to replay must have shape (replicas, epochs, slots), not {orders.shape}"
             )
         if orders.min() < 0 or orders.max() >= n:
             raise ValueError(f"ordering holds a component out of range: each is from 0 to {n - 1}")
@@ -24,6 +24,9 @@ class Replay(Ordering):
 
     def __repr__(self) -> str:
         return "replay"
+
+    def slots(self, n: int) -> int:
+        return self.orders.shape[2]
 
     def draw(self, seed: int, replicas: range, epochs: Integers, n: int) -> Orders:
         return self.orders[replicas.start : replicas.stop, epochs]

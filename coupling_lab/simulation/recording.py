@@ -37,7 +37,7 @@ class Run(Result):
     replayed: Orders | None  # the orders, where the seed alone can't give them again
 
     def orders(self, replicas: range | None = None) -> Orders:
-        """The orders of all replicas, or of a range of them: (replicas, epochs, n).
+        """The orders of all replicas, or of a range of them: (replicas, epochs, slots).
 
         Where they can be, they are drawn again from the seed, so that a run need not keep them.
         """
@@ -64,27 +64,31 @@ class Run(Result):
         return [f"iterates of shape {self.iterates.shape}: (replicas, recorded points, d)"]
 
 
+def _condition(given: tuple[int, int, int], batch_size: int, slots: int) -> Condition:
+    epoch, position, component = given
+    first = position * batch_size
+    return Condition(epoch, first, min(first + batch_size, slots), component)
+
+
 def _draw(ordering: Ordering, settings: Mapping[str, Any]) -> DrawOrders:
     if settings["given"] is None:
         return ordering.draw
-    (epoch, position, component), size = settings["given"], settings["batch_size"]
-    stop = min((position + 1) * size, settings["n"])
-    return partial(ordering.draw_given, given=Condition(epoch, position * size, stop, component))
+    given = _condition(settings["given"], settings["batch_size"], ordering.slots(settings["n"]))
+    return partial(ordering.draw_given, given=given)
 
 
-def _checked_condition(simulation: Simulation, given: Any) -> tuple[int, int, int]:
+def _checked_condition(simulation: Simulation, given: Any, replicas: int) -> tuple[int, int, int]:
     if np.shape(given) != (3,):
         raise ValueError(f"given must be (epoch, position, component), not {given!r}")
-    n, ordering = simulation.problem.n, simulation.ordering
-    epoch = checks.integer("the epoch in given", given[0], 0, simulation.epochs - 1)
-    if not ordering.can_place(epoch, n):
-        raise ValueError(
-            f"given can't condition the ordering {ordering} in epoch {epoch}, as its law is not "
-            "known. Pick the replicas that have the component there from orders(), or edit an "
-            "array and replay it."
-        )
-    position = simulation.position(given[1], "the position in given")
-    return epoch, position, checks.integer("the component in given", given[2], 0, n - 1)
+    n = simulation.problem.n
+    checked = (
+        checks.integer("the epoch in given", given[0], 0, simulation.epochs - 1),
+        simulation.position(given[1], "the position in given"),
+        checks.integer("the component in given", given[2], 0, n - 1),
+    )
+    condition = _condition(checked, simulation.batch_size, simulation.slots)
+    simulation.ordering.require_conditioning(condition, replicas, n)
+    return checked
 
 
 @tracked("record")
@@ -113,10 +117,14 @@ def record(
     both. Under reshuffling, shuffle-once and flip-flop, its orders differ only by the swap that
     brings the component into place.
 
+    Under a sampler or a function of your own, `given` draws each replica's orders again until they
+    fit. That takes about n / batch_size draws for each. It gives up at 30 times as many, or at
+    2,000 if that is more.
+
     Args:
         epochs: by default one, or all of a replayed array
         replicas: by default 1024, or all of a replayed array
-        ordering: any ordering, or an integer array (replicas, epochs, n) to replay
+        ordering: any ordering, or an integer array (replicas, epochs, slots) to replay
         given: (epoch, position, component), to condition on that component coming next there
         at: by default only the end; a position runs from 0 to the steps in an epoch
         observe_G: keep the largest gradient norm met, even where a formula bounds it
@@ -129,7 +137,7 @@ def record(
     ((8, 1, 30), (8, 1, 569))
     """
     require_problem(problem)
-    if np.ndim(ordering):  # type: ignore[arg-type]
+    if isinstance(ordering, list | tuple) or hasattr(ordering, "__array__"):
         ordering = replay = Replay(ordering, problem.n)
         shape = replay.orders.shape[:2]
         if replicas not in (None, shape[0]) or epochs not in (None, shape[1]):
@@ -151,17 +159,17 @@ def record(
     simulation.observing |= bool(observe_G)
     epochs, steps, seed = simulation.epochs, simulation.steps, seeds.resolve_seed(rng)
     points = simulation.points([(epochs - 1, steps)] if at is None else at)
-    given = None if given is None else _checked_condition(simulation, given)
+    given = None if given is None else _checked_condition(simulation, given, replicas)
     sizes = {"n": problem.n, "epochs": epochs, "replicas": replicas}
     settings = {**simulation.settings, **sizes, "given": given}
 
     source = simulation.ordering
     keeps_orders = source.sees_gradients or named_ordering(repr(source)) != source
-    numbers = 2 * len(points) * problem.d + keeps_orders * epochs * problem.n
+    numbers = 2 * len(points) * problem.d + keeps_orders * epochs * simulation.slots
     advice = "Use fewer replicas, or fewer entries in at."
     checks.fits_in_memory("the recording", 4 * replicas * numbers, advice)
     iterates = np.empty((replicas, len(points), problem.d))
-    kept = np.empty((replicas, epochs * keeps_orders, problem.n), dtype=np.int32)
+    kept = np.empty((replicas, epochs * keeps_orders, simulation.slots), dtype=np.int32)
     times = np.array([epoch * steps + position for epoch, position in points])
 
     def run(chunk: range) -> None:

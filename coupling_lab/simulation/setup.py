@@ -28,10 +28,17 @@ _WORK_OF_AN_EMPTY_ROW = 20
 AT_OPTIMUM: Any = object()  # as x0: x*, which is sought only once the other arguments are checked
 
 
+def steps_in_an_epoch(ordering: OrderingLike, n: int, batch_size: Any, drop_last: Any) -> int:
+    """For a measurement that chooses its step size or its epochs from them."""
+    fitted = as_ordering(ordering).fitted(n, checks.integer("batch_size", batch_size, 1))
+    return checks.steps_in_an_epoch(fitted.slots(n), batch_size, drop_last)
+
+
 class Simulation:
     """Position i of an epoch is the iterate after i steps, and a time counts steps from the start.
-    A short last batch takes the mean of the rows that it has, unless `drop_last` skips it. Step t
-    of an epoch uses the slots from `edges[t]` up to `edges[t + 1]`.
+    An epoch has `slots` rows: n, unless a user's ordering pads, repeats or leaves out some. Its
+    step t uses the slots from `edges[t]` up to `edges[t + 1]`. A short last batch takes the mean of
+    the rows that it has, unless `drop_last` skips it.
 
     With a random start, `x0` is one draw of it, which only sets scales.
     """
@@ -50,11 +57,12 @@ class Simulation:
     ) -> None:
         require_problem(problem)
         self.problem, self.epochs = problem, checks.integer("epochs", epochs, 1)
-        self.ordering = as_ordering(ordering)
-        self.batch_size = checks.integer("batch_size", batch_size, 1, problem.n)
+        self.batch_size = checks.integer("batch_size", batch_size, 1)
+        self.ordering = as_ordering(ordering).fitted(problem.n, self.batch_size)
+        self.slots = self.ordering.slots(problem.n)
         self.drop_last = checks.flag("drop_last", drop_last)
-        self.steps = checks.steps_in_an_epoch(problem.n, self.batch_size, self.drop_last)
-        self.edges = np.minimum(self.batch_size * np.arange(self.steps + 1), problem.n)
+        self.steps = checks.steps_in_an_epoch(self.slots, self.batch_size, self.drop_last)
+        self.edges = np.minimum(self.batch_size * np.arange(self.steps + 1), self.slots)
         self.schedule = Schedule(step_size, self.epochs, self.steps)
         self.random_start = x0 if callable(x0) else None
         if callable(x0):
@@ -92,11 +100,13 @@ class Simulation:
             **({"drop_last": True} if self.drop_last else {}),
             "optimizer": repr(self.optimizer),
             "ordering": repr(self.ordering),
+            **({"slots": self.slots} if self.slots != self.problem.n else {}),
         }
 
     def work(self, time: int) -> float:
         """Roughly the numbers that one replica handles until then. A billion take half a second."""
-        return time * self.batch_size * (self.problem.d + _WORK_OF_AN_EMPTY_ROW)
+        each = self.problem.d + _WORK_OF_AN_EMPTY_ROW + self.ordering.work_of_a_slot
+        return time * self.batch_size * each
 
     def position(self, value: Any, name: str = "position", *, or_end: bool = False) -> int:
         return checks.position(name, value, self.steps, self.steps - (not or_end))

@@ -18,25 +18,31 @@ _GROUP = 64  # replicas; kernels and JAX pad a chunk that is no multiple of it
 _CHUNKS_FOR_THREADS = 8
 _ENTRIES_WORTH_A_CHUNK = 9 * 10**6  # a kernel's work for 3 ms; Python adds 0.2 ms to each chunk
 _GRADIENTS_IN_A_CHUNK = 2**23  # numbers kept for an ordering that sees them
+_SLOTS_IN_WHOLE_RUNS = 2**24  # kept for an ordering that draws all of a run's epochs at once
 
 DrawOrders = Callable[[int, range, Integers, int], Orders]
 
 
 def chunks(simulation: Simulation, replicas: int, extra: int = 0) -> list[range]:
     """Cut replicas into ranges whose orders, iterates and `extra` numbers each stay small."""
-    n, d = simulation.problem.n, simulation.problem.d
-    each = max(n, min(n * simulation.epochs, _SLOTS_IN_A_BLOCK)) + d + extra
+    slots, d = simulation.slots, simulation.problem.d
+    each = max(slots, min(slots * simulation.epochs, _SLOTS_IN_A_BLOCK)) + d + extra
     size = max(1, CHUNK_ELEMENTS // each)
     if has_kernel(simulation.problem, simulation.optimizer):
-        fewest = max(_GROUP // 2, _ENTRIES_WORTH_A_CHUNK // (simulation.epochs * n * d))
+        fewest = max(_GROUP // 2, _ENTRIES_WORTH_A_CHUNK // (simulation.epochs * slots * d))
         size = min(size, max(fewest, replicas // _CHUNKS_FOR_THREADS))
         # Even with long orders, a few replicas side by side hide the wait for memory.
         size = max(size, min(8, 8 * CHUNK_ELEMENTS // each))
     size -= size % _GROUP if size > _GROUP else 0
     if simulation.ordering.sees_gradients:
         advice = f"The ordering {simulation.ordering} needs them all."
-        checks.fits_in_memory("one epoch's table of gradients", 16 * n * d, advice)
-        size = max(1, min(size, _GRADIENTS_IN_A_CHUNK // (n * d)))
+        checks.fits_in_memory("one epoch's table of gradients", 16 * slots * d, advice)
+        size = max(1, min(size, _GRADIENTS_IN_A_CHUNK // (slots * d)))
+    if simulation.ordering.draws_whole_runs:
+        checks.fits_in_memory(
+            "one run's orders", 16 * slots * simulation.epochs, "Use fewer epochs."
+        )
+        size = max(1, min(size, _SLOTS_IN_WHOLE_RUNS // (slots * simulation.epochs)))
     return [range(start, min(start + size, replicas)) for start in range(0, replicas, size)]
 
 
@@ -46,6 +52,7 @@ class Walk:
 
     source: Gradients | None = None
     _orders: Orders
+    _whole_runs: Orders | None = None
 
     def __init__(
         self,
@@ -59,11 +66,11 @@ class Walk:
         self.simulation, self.replicas, self.on_orders = simulation, replicas, on_orders
         self.state, self.time = simulation.initial_state(seed, replicas), 0
         self.logbook = Logbook()
-        self._seed, self._loaded = seeds.derive(seed, "orders"), range(0)
-        self._draw = partial(draw or simulation.ordering.draw, self._seed, replicas)
+        self.orders_seed, self._loaded = seeds.derive(seed, "orders"), range(0)
+        self._draw = partial(draw or simulation.ordering.draw, self.orders_seed, replicas)
         if simulation.ordering.sees_gradients:
-            problem = simulation.problem
-            self.logbook.row_gradients = np.empty((len(replicas), problem.n, problem.d))
+            shape = len(replicas), simulation.slots, simulation.problem.d
+            self.logbook.row_gradients = np.empty(shape)
 
     @property
     def x(self) -> Floats:
@@ -75,22 +82,30 @@ class Walk:
         self.logbook.iterate_sum, self.logbook.gradient_sum = np.zeros((2, *self.x.shape))
         return self.logbook.iterate_sum, self.logbook.gradient_sum
 
-    def orders(self) -> Orders:
-        """Those of the epoch that the next step belongs to, shaped (replicas, n)."""
+    def _drawn(self, epochs: Integers) -> Orders:
         simulation, n = self.simulation, self.simulation.problem.n
+        if not simulation.ordering.draws_whole_runs or epochs[-1] >= simulation.epochs:
+            return self._draw(epochs, n)
+        if self._whole_runs is None:
+            self._whole_runs = self._draw(np.arange(simulation.epochs), n)
+        return self._whole_runs[:, epochs]
+
+    def orders(self) -> Orders:
+        """Those of the epoch that the next step belongs to, shaped (replicas, slots)."""
+        simulation, slots = self.simulation, self.simulation.slots
         epoch, gradients = self.time // simulation.steps, self.logbook.row_gradients
         if epoch not in self._loaded:
-            count = min(_SLOTS_IN_A_BLOCK // n, simulation.epochs - epoch)
+            count = min(_SLOTS_IN_A_BLOCK // slots, simulation.epochs - epoch)
             self._loaded = range(epoch, epoch + (max(count, 1) if gradients is None else 1))
             if gradients is not None and epoch:
-                for slot in range(simulation.edges[-1], n):  # dropped rows, which no step met
+                for slot in range(simulation.edges[-1], slots):  # dropped rows, which no step met
                     gradients[:, slot] = simulation.problem.gradient(
                         self.x, self._orders[:, 0, slot]
                     )
-                last = self._seed, self.replicas, epoch, self._orders[:, 0], gradients
-                self._orders = simulation.ordering.reorder(*last)[:, None]
+                last = self.orders_seed, self.replicas, epoch, self._orders[:, 0], gradients
+                self._orders = simulation.ordering.reorder(*last, simulation.problem.n)[:, None]
             else:
-                self._orders = np.ascontiguousarray(self._draw(np.array(self._loaded), n))
+                self._orders = np.ascontiguousarray(self._drawn(np.array(self._loaded)))
             if self.on_orders:
                 self.on_orders(np.array(self._loaded), self._orders)
         return self._orders[:, epoch - self._loaded.start]
