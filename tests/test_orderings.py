@@ -60,6 +60,43 @@ def test_the_buffer_has_its_conditional_law(batch_size, position, component):
     )
 
 
+def padded_blocks(rng, epoch, n):
+    return np.resize(blocks(rng, epoch, n), n + 1)
+
+
+@pytest.mark.parametrize("batch_size, position, component", [(1, 1, 2), (2, 1, 3), (4, 1, 0)])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_any_ordering_has_its_conditional_law(is_kept, batch_size, position, component):
+    """A sampler that keeps its order is conditioned in all epochs, and a function in one."""
+    kept = cl.from_sampler(lambda seed: padded_blocks(np.random.default_rng(seed), 0, 5))
+    how = {"ordering": kept if is_kept else padded_blocks, "batch_size": batch_size}
+    how |= {"epochs": 2, "replicas": 400, "rng": 0}
+    run = cl.record(SMALL, 0.1, given=(1, position, component), **how)
+    orders, free = run.orders(), cl.record(SMALL, 0.1, **how).orders()
+    every = truth.all_orders(5)[:, 0]
+    every = every[every[:, :3].max(axis=1) < 3][:, [0, 1, 2, 3, 4, 0]]
+    batch = slice(position * batch_size, (position + 1) * batch_size)
+    fitting = every[(every[:, batch] == component).any(axis=1)]
+    assert fit(orders[:, 1], fitting) > 1e-4
+    assert_array_equal(orders[:, 0], orders[:, 1] if is_kept else free[:, 0])
+    fits_at_once = (free[:, 1, batch] == component).any(axis=1)
+    assert fits_at_once.any() and (orders == free)[fits_at_once].all()
+    replayed = cl.record(SMALL, 0.1, ordering=orders, batch_size=batch_size)
+    assert_array_equal(run.iterates, replayed.iterates)
+
+
+def test_conditioning_states_its_limits():
+    with pytest.raises(ValueError, match=r"impossible or too rare: 0 of 2,000"):
+        cl.record(SMALL, 0.1, ordering=blocks, given=(0, 0, 4))
+    many = cl.least_squares(np.ones((20_000, 1)), np.ones(20_000))
+    with pytest.raises(cl.TooLargeError, match="at most 25 replicas"):
+        cl.record(many, 0.1, ordering=blocks, given=(0, 0, 4))
+    with pytest.raises(ValueError, match="can't condition"):
+        cl.record(SMALL, 0.1, epochs=2, ordering=LongestFirst(), given=(1, 0, 4))
+    first = cl.record(SMALL, 0.1, epochs=2, ordering=LongestFirst(), given=(0, 2, 4), replicas=20)
+    assert (first.orders()[:, 0, 2] == 4).all()
+
+
 def test_a_buffer_of_one_is_the_stored_order():
     assert (cl.record(SMALL, 0.1, ordering=cl.buffer_shuffle(1)).orders() == np.arange(5)).all()
     for size, given in ((1, (0, 2, 1)), (2, (0, 0, 2))):
