@@ -99,6 +99,10 @@ class Ordering(ABC):
         """
         return None if self.why_not_uniform(epoch, n) else epoch
 
+    def drawn_in(self, epoch: int, n: int) -> int:
+        """The latest epoch whose start is known to be independent of `epoch`'s order."""
+        return self.first_sharing(epoch, n) or 0
+
     def reshuffles(self, n: int) -> bool:
         return not (self.replaces or self.why_not_uniform(1, n))
 

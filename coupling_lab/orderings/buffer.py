@@ -35,6 +35,9 @@ class BufferShuffle(Ordering):
     def why_not_uniform(self, epoch: int, n: int) -> str | None:
         return None if self.size >= n else f"{self} holds fewer than all {n} rows"
 
+    def drawn_in(self, epoch: int, n: int) -> int:
+        return epoch
+
     def can_place(self, epoch: int, n: int) -> bool:
         return True
 

@@ -28,6 +28,9 @@ class UserOrdering(BlackBox):
     def __repr__(self) -> str:
         return checks.label(self.inner)
 
+    def drawn_in(self, epoch: int, n: int) -> int:
+        return 0 if self.sees_gradients else epoch
+
     def orders_of(self, seed: int, replica: int, epochs: Integers, n: int) -> list[Integers]:
         if not callable(self.inner):
             return list(random_orders(seed, range(replica, replica + 1), epochs, n, n)[0])

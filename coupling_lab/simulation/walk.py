@@ -110,6 +110,12 @@ class Walk:
                 self.on_orders(np.array(self._loaded), self._orders)
         return self._orders[:, epoch - self._loaded.start]
 
+    def skip_to(self, epoch: int) -> None:
+        """For a walk whose orders alone are wanted. It takes steps only if they depend on them."""
+        if self.simulation.ordering.sees_gradients:
+            self.advance_to(epoch * self.simulation.steps)
+        self.time = epoch * self.simulation.steps
+
     def advance_to(self, stop: int) -> Floats:
         """Run until time `stop`, a block of epochs at a time, and return x."""
         simulation, used = self.simulation, self.simulation.edges[-1]
