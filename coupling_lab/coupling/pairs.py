@@ -115,8 +115,9 @@ class Place:
         if first is None:
             raise ValueError(
                 "the coupling does not cover this ordering: it needs a uniform order, but "
-                f"{ordering.why_not_uniform(self.epoch, n)}. record(given=...) samples the "
-                "conditional law itself, and loss_curve measures the bias."
+                f"{ordering.why_not_uniform(self.epoch, n)}. Use loss_curve, which takes any "
+                "ordering: the size of its dependence, over G, is a lower bound on the mean W_1. "
+                'If yours is a plain shuffle, pass ordering="reshuffle".'
             )
         return first
 

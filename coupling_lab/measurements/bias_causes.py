@@ -1,15 +1,15 @@
-"""The bias of the next batch's loss, split by its cause. Let σ′ be an independent copy of the order:
+"""The bias of the next batch's loss, by its cause. With σ′ an independent copy of the order σ:
 
     composition = E f_σ′(i)(x) − E F(x)         this position gets easier or harder rows
     dependence  = E f_σ(i)(x) − E f_σ′(i)(x)    the iterate knows what comes next
 
 Where the ordering knows each row's chance of coming next, the mean over σ′ is exact. Elsewhere each
-run gets a few copies of its own, so that the runs' scatter also shows the copies' error.
+run gets a few copies of its own, so that the runs' scatter shows the copies' error too.
 
-Much of a run's dependence is luck, as its next rows may simply be harder than the copies'. That
-shows in a forecast of the rows' losses which can't know the order, and is subtracted. The forecast
-is the other runs' mean at an earlier time, plus a share of their change since then, plus a share of
-how this run differed from them then. Any shares leave the mean as it is.
+Much of one run's dependence is luck, as its next rows may simply be harder than the copies'. That
+luck shows in any forecast of the rows' losses that can't know the order, where its mean is zero. So
+the luck in three forecasts is subtracted, each by the share that leaves the least noise: other
+runs' losses before the order was drawn, their change since, and how this run then differed.
 """
 
 from collections.abc import Callable
@@ -21,11 +21,11 @@ from scipy.optimize import lsq_linear
 from coupling_lab import seeds
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
-from coupling_lab.gaps import composition, gap, mean_of_others
+from coupling_lab.gaps import composition, gap
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
 
-# What a run gives at each time. The luck, with one term for each forecast, has mean zero.
+# The terms that a run gives at each time.
 LOSS, COMPOSITION, DEPENDENCE, LUCK, EXTREMES, TERMS = 0, 1, 2, slice(3, 6), slice(6, 8), 8
 _FEWEST_COPIES, _MOST_COPIES = 2, 16
 _WORK_OF_COPIES = 2**25  # for each run: about 15 ms
@@ -44,22 +44,23 @@ def _next_slots(simulation: Simulation, time: int) -> slice:
     return slice(first, first + may_come_next(simulation, time))
 
 
-def _copies_for_each_run(simulation: Simulation) -> int:
-    ordering = simulation.ordering
+def _copies_for_each_run(walk: Walk, replicas: int) -> int:
+    """Fewer where they are costly, and for the runs that a sample takes beyond `replicas`."""
+    simulation, ordering = walk.simulation, walk.simulation.ordering
     if ordering.sees_gradients:  # each copy then takes a run
         return _FEWEST_COPIES
     work = ordering.work_of_a_slot * simulation.slots * simulation.epochs
-    return int(np.clip(_WORK_OF_COPIES // max(work, 1), _FEWEST_COPIES, _MOST_COPIES))
+    count = min(_WORK_OF_COPIES // max(work, 1), _MOST_COPIES)
+    return max(count * replicas // max(walk.replicas.stop, replicas), _FEWEST_COPIES)
 
 
-def _copies(walk: Walk, times: Integers) -> dict[int, Integers]:
+def _copies(walk: Walk, times: Integers, count: int) -> dict[int, Integers]:
     """For each time at which the law is not known: the next batches of each run's copies."""
-    simulation, ordering, n = walk.simulation, walk.simulation.ordering, walk.simulation.problem.n
-    steps = simulation.steps
+    simulation, ordering, steps = walk.simulation, walk.simulation.ordering, walk.simulation.steps
     batches: dict[int, list[Integers]] = {
-        time: [] for time in times if not ordering.can_place(time // steps, n)
+        time: [] for time in times if not ordering.can_place(time // steps, simulation.problem.n)
     }
-    for index in range(_copies_for_each_run(simulation) if batches else 0):
+    for index in range(count if batches else 0):
         copy = Walk(simulation, seeds.derive(walk.orders_seed, "copy", index), walk.replicas)
         for time, found in batches.items():
             copy.skip_to(time // steps)
@@ -70,54 +71,78 @@ def _copies(walk: Walk, times: Integers) -> dict[int, Integers]:
 def _composition_at(
     simulation: Simulation, time: int, copies: Integers | None
 ) -> Callable[[Floats], Floats]:
+    """From each run's losses, the gap of an independent batch at that position."""
     if copies is not None:
         return partial(composition, batch=copies)
     n = simulation.problem.n
     excess = simulation.ordering.row_chances(_next_slots(simulation, time), n) - 1 / n
-    return lambda losses: losses @ excess
+    return lambda losses: losses @ excess if excess.any() else np.zeros(len(losses))
 
 
-def _extreme_batches(losses: Floats, size: int, copies: int) -> tuple[float, float]:
-    """How far one copy with the easiest or the hardest batch would move a run's composition."""
+def _extreme_batches(losses: Floats, size: int) -> Floats:
+    """The composition of the easiest batch that the rows can make, and of the hardest."""
     centred = np.sort(losses.mean(axis=0) - losses.mean())
-    return centred[:size].mean() / copies, centred[-size:].mean() / copies
+    return np.array([centred[:size].mean(), centred[-size:].mean()])
 
 
-def terms_along(times: Integers, walk: Walk) -> Floats:
-    """The `TERMS` for each replica and time."""
-    simulation = walk.simulation
+def _mean_of_the_next_runs(losses: Floats) -> Floats:
+    """For each run, over the half of the runs that follow it in a ring.
+
+    No two runs then forecast each other. If they did, their terms would share an error that their
+    scatter doesn't show, and a close fit of the shares would leave just that error.
+    """
+    runs, width = len(losses), (len(losses) - 1) // 2
+    if not width:
+        return np.zeros(losses.shape)
+    means = np.empty(losses.shape)
+    means[0] = losses[1 : width + 1].sum(axis=0)
+    for k in range(1, runs):
+        means[k] = means[k - 1] + (losses[(k + width) % runs] - losses[k])
+    return means / width
+
+
+def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
+    """The terms for each of the walk's runs at each time."""
+    simulation, count = walk.simulation, _copies_for_each_run(walk, replicas)
     problem, ordering, steps = simulation.problem, simulation.ordering, simulation.steps
-    found, copies = np.zeros((len(walk.x), len(times), TERMS)), _copies(walk, times)
-    start, others_then, own_then = -1, np.zeros(0), np.zeros(0)
+    found, copies = np.zeros((len(walk.x), len(times), TERMS)), _copies(walk, times, count)
+    drawn, others_then, own_then = -1, np.zeros(0), np.zeros(0)
     can_depend = ordering.is_random and not ordering.replaces
     for terms, time in zip(found.swapaxes(0, 1), times, strict=True):
-        if can_depend and start != (since := ordering.drawn_in(time // steps, problem.n) * steps):
-            start, then = since, problem.all_losses(walk.advance_to(since))
-            others_then = mean_of_others(then)
+        if can_depend and drawn != (start := ordering.drawn_in(time // steps, problem.n) * steps):
+            drawn, then = start, problem.all_losses(walk.advance_to(start))
+            others_then = _mean_of_the_next_runs(then)
             own_then = then - others_then
         losses = problem.all_losses(walk.advance_to(time))
         coming = walk.orders()[:, _next_slots(simulation, time)]
         terms[:, LOSS] = losses.mean(axis=1)
-        if not ordering.is_random:
+        if not ordering.is_random:  # every copy is then the order itself
             terms[:, COMPOSITION] = composition(losses, coming)
         if not can_depend:
             continue
         expected = _composition_at(simulation, time, copies.get(time))
         terms[:, COMPOSITION] = expected(losses)
-        if time in copies:
-            size = coming.shape[1]
-            terms[:, EXTREMES] = _extreme_batches(losses, size, copies[time].shape[1] // size)
-        if time > start:
-            forecasts = others_then, mean_of_others(losses) - others_then, own_then
-            excess = [gap(f, coming) - expected(f) for f in (losses - others_then, *forecasts)]
-            terms[:, DEPENDENCE], terms[:, LUCK] = excess[0], np.transpose(excess[1:])
+        if time in copies:  # what one copy could add, if it had a batch that none was seen to have
+            terms[:, EXTREMES] = _extreme_batches(losses, coming.shape[1]) / count
+        if time > drawn:
+            # Taking the first forecast off at once keeps the digits of a tiny change.
+            parts = losses - others_then, others_then, _mean_of_the_next_runs(losses) - others_then
+            gaps = np.transpose([gap(part, coming) - expected(part) for part in (*parts, own_then)])
+            terms[:, DEPENDENCE], terms[:, LUCK] = gaps[:, 0], gaps[:, 1:]
     if not np.isfinite(found).all():
         raise DivergenceError("the run diverged: its losses overflow. Use a smaller step_size.")
     return found
 
 
+def unseen_terms(terms: Floats) -> Floats:
+    """Those of two usual runs, but for one copy each with an extreme batch."""
+    unseen = np.tile(terms.mean(axis=0), (2, 1))
+    unseen[:, COMPOSITION] += unseen[0, EXTREMES]
+    return unseen
+
+
 def mixes(terms: Floats, weights: Floats) -> dict[str, Floats]:
-    """Each curve as a sum of the terms, with the shares of luck that make it sharpest."""
+    """Each curve as a weighted sum of the terms, with the best shares of luck from −1 to 1."""
     noise = weights[:, None] * (terms - np.average(terms, axis=0, weights=weights))
     sizes = np.maximum(np.abs(noise).max(axis=0), 1e-150)
     units, noise = sizes[LUCK] / sizes[DEPENDENCE], noise / sizes

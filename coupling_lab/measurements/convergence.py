@@ -23,7 +23,7 @@ from coupling_lab.orderings.user import as_ordering
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, table_lines
 from coupling_lab.sampling.effort import HEAVY_TAIL
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, steps_in_an_epoch
 from coupling_lab.theory import bounds, hypotheses, rates
 from coupling_lab.theory.premises import GradientBound, Premises, checked_G, premises
 
@@ -216,11 +216,15 @@ def convergence(
     epochs = _default_epochs(max(each.n for each in problems)) if epochs is None else epochs
     counts = np.unique(checks.integers("epochs", np.atleast_1d(epochs), 1)).tolist()
     labelled, options = _labelled(orderings), SampleOptions.checked(replicas, confidence, rng)
-    steps = {each.n: checks.steps_in_an_epoch(each.n, batch_size, drop_last) for each in problems}
+    steps = {
+        (label, each.n): steps_in_an_epoch(ordering, each.n, batch_size, drop_last)
+        for (label, ordering), each in product(labelled.items(), problems)
+    }
     quantity, l = checks.one_of("quantity", quantity, QUANTITIES), checks.positive("l", l)
     D = None if D is None else checks.positive("D", D)
     G_for_rule = None if G is None or isinstance(G, str) else checks.positive("G", G, or_zero=True)
-    rule = rates.default_rule(problems, batch_size, counts, l, drop_last) if rule is None else rule
+    if rule is None:
+        rule = rates.default_rule(problems, batch_size, counts, l, drop_last, labelled.values())
     step_rule = rates.StepRule(rule, l, D, G_for_rule)
     own_output = "average" if step_rule.name == "convex" else "last"
     output = checks.one_of("output", own_output if output is None else output, OUTPUTS)
@@ -231,7 +235,7 @@ def convergence(
         start = each.start(None if callable(x0) else x0)
         simulation = Simulation(
             each,
-            step_rule.step_size(each, start, steps[each.n], count),
+            step_rule.step_size(each, start, steps[label, each.n], count),
             epochs=count,
             x0=x0,
             optimizer=optimizer,

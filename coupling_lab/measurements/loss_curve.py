@@ -1,7 +1,7 @@
 """The next batch's loss and F along a run. Their difference is the sawtooth of training logs."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -10,21 +10,26 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import seeds
-from coupling_lab.checks import ROUNDOFF, Floats, Integers
-from coupling_lab.errors import DivergenceError
-from coupling_lab.gaps import gap, mean_of_others
+from coupling_lab.checks import ROUNDOFF
 from coupling_lab.intervals import estimate
+from coupling_lab.measurements.bias_causes import (
+    LOSS,
+    TERMS,
+    may_come_next,
+    mixes,
+    terms_along,
+    unseen_terms,
+)
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.results import TableResult
+from coupling_lab.results import TableResult, table_lines
 from coupling_lab.sampling.rows import TrialRun, law_of, squared
 from coupling_lab.sampling.runs import Sample, sample_each_time
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
-from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
 
 _POSITIONS_IN_AN_EPOCH = 16
@@ -33,72 +38,36 @@ _POSITIONS_IN_AN_EPOCH = 16
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class LossCurve(TableResult):
     """At each point: `next_loss`, the mean loss of the batch about to be used; `loss`, which is F;
-    and `bias`, their difference. Each has limits that hold point by point."""
+    and `bias`, their difference. Each has limits that hold point by point.
 
-    _hidden = (
-        "step",
-        "steps_per_epoch",
-        "next_loss_lower",
-        "next_loss_upper",
-        "loss_lower",
-        "loss_upper",
-    )
-
-
-def _may_come_next(simulation: Simulation, time: int) -> int:
-    """How many of the coming slots hold rows that are equally likely to be in the next batch."""
-    (epoch, position), n = divmod(time, simulation.steps), simulation.problem.n
-    stop = simulation.edges[position + 1] if simulation.ordering.why_not_uniform(epoch, n) else n
-    return int(stop - simulation.edges[position])
-
-
-def _losses_along(simulation: Simulation, times: Integers, walk: Walk) -> Floats:
-    """For each replica and time: F, the gap of the rows that may come next, and a control.
-
-    The control is a gap whose mean is zero, and which shares most of the first one's noise. In a
-    fresh order it is that of the same rows at the epoch's start. In any other whose next row has a
-    known law, it is that of their mean losses in the other replicas.
+    The bias is the sum of two causes. The `composition` is there because this position gets easier
+    or harder rows than others do. The `dependence` is there because the iterate and the next batch
+    come from the same order. Under a uniform order, the bias is all dependence.
     """
-    problem, ordering, steps = simulation.problem, simulation.ordering, simulation.steps
-    found, at_start = np.zeros((len(walk.x), len(times), 3)), np.zeros(0)
-    for column, time in enumerate(times):
-        epoch, position = divmod(time, steps)
-        is_fresh = not (ordering.replaces or ordering.why_not_uniform(epoch, problem.n))
-        if is_fresh and (column == 0 or times[column - 1] < epoch * steps):
-            at_start = problem.all_losses(walk.advance_to(epoch * steps))
-        losses = problem.all_losses(walk.advance_to(time))
-        found[:, column, 0] = losses.mean(axis=1)
-        first = simulation.edges[position]
-        stop = first + _may_come_next(simulation, time)
-        coming = walk.orders()[:, first:stop]
-        if ordering.replaces or coming.shape[1] == problem.n:
-            continue
-        found[:, column, 1] = gap(losses, coming)
-        if is_fresh:
-            found[:, column, 2] = gap(at_start, coming)
-        elif ordering.is_random and ordering.can_place(epoch, problem.n):
-            others = mean_of_others(losses)
-            expected = ordering.row_chances(slice(first, stop), problem.n) - 1 / problem.n
-            found[:, column, 2] = gap(others, coming) - others @ expected
-    if not np.isfinite(found).all():
-        raise DivergenceError("the run diverged: its losses overflow. Use a smaller step_size.")
-    return found
+
+    def _lines(self) -> list[str]:
+        """The limits of the bias, or those of its causes where it has two."""
+        causes = ["composition", "dependence"]
+        has_two = "composition" in self.table and self.table["composition"].any()
+        shown = ["epoch", "position", "next_loss", "loss", *["bias"] * bool(has_two)]
+        for name in causes if has_two else ["bias"]:
+            shown += [name, f"{name}_lower", f"{name}_upper"]
+        return table_lines(self.table[shown])
 
 
 def _estimates(sample: Sample, tail: float) -> dict[str, float]:
-    _, bias, control = sample.values.T
-    covariance = np.cov(bias, control, aweights=sample.weights**2)
-    slope = np.clip(covariance[0, 1] / covariance[1, 1], 0, 1) if covariance[1, 1] else 0.0
-    mixes = {"next_loss": (1, 1, -slope), "loss": (1, 0, 0.0), "bias": (0, 1, -slope)}
+    sample = replace(sample, forced=np.vstack([sample.forced, unseen_terms(sample.values)]))
     noise = 16 * ROUNDOFF * np.abs(sample.values).max()
     columns: dict[str, float] = {}
-    for name, mix in mixes.items():
-        limits = sample.transformed(partial(np.dot, b=mix)).limits(tail)
-        columns |= estimate(limits, noise).columns(name)
+    for name, mix in mixes(sample.values, sample.weights).items():
+        curve = sample.transformed(partial(np.dot, b=mix))
+        if not curve.values.any():  # what the ordering rules out has no tail
+            curve = replace(curve, tail_index=0.0)
+        columns |= estimate(curve.limits(tail), noise).columns(name)
     return columns
 
 
-@measurement(version=3)
+@measurement(version=4)
 def loss_curve(
     problem: Problem,
     step_size: StepSize,
@@ -114,7 +83,7 @@ def loss_curve(
     confidence: float = 0.95,
     rng: seeds.Rng = None,
 ) -> LossCurve:
-    """Measure the next batch's loss, F, and the bias between them. It needs no x*.
+    """Measure the next batch's loss, F, and the bias between them, by its cause. It needs no x*.
 
     Args:
         at: (epoch, position) pairs; by default 16 in each epoch. At an epoch's end, the next batch
@@ -133,7 +102,7 @@ def loss_curve(
         grid = np.unique(np.linspace(0, steps - 1, _POSITIONS_IN_AN_EPOCH).round().astype(int))
         at = product(range(simulation.epochs), grid.tolist())
     points = simulation.points(at)
-    options = SampleOptions.checked(replicas, confidence, rng, 3 * len(points))
+    options = SampleOptions.checked(replicas, confidence, rng, TERMS * len(points))
     times, index = np.unique([k * steps + i for k, i in points], return_inverse=True)
     problem.losses(simulation.x0[None], np.zeros((1, 1), dtype=np.int64))  # refuse before any run
 
@@ -142,15 +111,15 @@ def loss_curve(
     spreads = np.abs(losses - losses.mean(axis=1, keepdims=True)).max(axis=0)
     spreads[spreads < 1e-12 * np.abs(losses).max()] = 0.0
     samples = sample_each_time(
-        lambda served: partial(_losses_along, simulation, served),
+        lambda served: partial(terms_along, served, options.replicas),
         trial,
         law_of(trial.row_law, squared(spreads)),  # a row also counts by its loss, when it is next
         times,
         options.replicas,
         options.seed,
         extra=2 * problem.n,
-        read_ahead=None if simulation.ordering.replaces else partial(_may_come_next, simulation),
-        size=lambda values: values[:, 0],  # F
+        read_ahead=None if simulation.ordering.replaces else partial(may_come_next, simulation),
+        size=lambda values: values[:, LOSS],
     )
     estimates = [_estimates(sample, options.tail) for sample in samples]
     rows = [

@@ -20,7 +20,7 @@ from coupling_lab.sampling.runs import sample_runs
 from coupling_lab.sampling.slots import slot_law
 from coupling_lab.sampling.tilt import Tilt
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, steps_in_an_epoch
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.theory import hypotheses, predictions
 from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
@@ -96,7 +96,7 @@ def settled_offset(
     require_problem(problem)
     step_size = checks.positive("step_size", step_size)
     options = SampleOptions.checked(replicas, confidence, rng, problem.d // 2 + 1)
-    steps = checks.steps_in_an_epoch(problem.n, batch_size, drop_last)
+    steps = steps_in_an_epoch(ordering, problem.n, batch_size, drop_last)
     rate = step_size * steps * (problem.mu or 0.0)
     if epochs is None:
         epochs = _default_epochs(problem, step_size, rate, options.replicas)

@@ -27,6 +27,7 @@ from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
+from coupling_lab.orderings.replacement import ReplacementOfLength
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, caveat_columns
 from coupling_lab.sampling.rows import TrialRun
@@ -182,7 +183,7 @@ def variance_reduction(
         replicas: for each method. Where n × d is over 2¹⁸, SVRG and SAGA get fewer: at least an
             eighth of them, and at least 128.
         optimizer: for "sgdo" and "sgd"; SVRG and SAGA always take plain steps
-        ordering: for "sgdo"; the others sample with replacement
+        ordering: for "sgdo"; the others draw as many rows with replacement
         <shared arguments>
 
     >>> import coupling_lab as cl
@@ -204,9 +205,10 @@ def variance_reduction(
     if x0 is None:
         require_rest_at_optimum(simulation)
     trial = TrialRun(simulation, simulation.steps, options.seed)
+    replacement = ReplacementOfLength(simulation.slots)
 
     def error_of(method: str) -> Estimate:
-        own = {**run, "ordering": ordering if method == "sgdo" else "replacement"}
+        own = {**run, "ordering": ordering if method == "sgdo" else replacement}
         if method in ("sgdo", "sgd") and not simulation.is_plain:
             twice = np.tile(simulation.schedule.of_epoch(0), (2, 1))
             warmed = Simulation(problem, twice, epochs=2, optimizer=optimizer, **own)

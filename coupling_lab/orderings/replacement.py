@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab import seeds
-from coupling_lab.checks import Floats, Integers
+from coupling_lab.checks import Integers
 from coupling_lab.orderings.base import Condition, Ordering, Placements
 from coupling_lab.orderings.draws import FIRST_EPOCH, Orders, random_orders
 
@@ -20,9 +20,6 @@ class Replacement(Ordering):
 
     def why_not_uniform(self, epoch: int, n: int) -> None:
         return None
-
-    def slot_means(self, scores: Floats) -> Floats:
-        return np.full(self.slots(len(scores)), scores.mean())
 
     def draw_placed(
         self, seed: int, replicas: range, epochs: Integers, n: int, placements: Placements

@@ -11,6 +11,8 @@ from coupling_lab.plots import tables
 from coupling_lab.plots.chart import Chart, Options, hue_columns
 
 _OF_A_CURVE = {"next_loss": "next batch's loss", "loss": "full loss $F$", "bias": "bias"}
+_CAUSES = {"composition": "composition", "dependence": "dependence"}
+_TOGETHER = {"losses": ["next_loss", "loss"], "causes": list(_CAUSES)}
 
 
 def _with_limits(table: pd.DataFrame, name: str) -> pd.DataFrame:
@@ -74,22 +76,31 @@ def loss_curve(
     """The next batch's loss and F along a run.
 
     source       a result of `loss_curve`, or a sweep's table of them.
-    show         both "losses", or one of "next_loss", "loss" and their difference, "bias".
+    show         both "losses", or one of "next_loss", "loss" and their difference, "bias"; or the
+                 bias's two "causes", or one of them: "composition" or "dependence".
     x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
-    show = checks.one_of("show", show, ("losses", *_OF_A_CURVE))
+    show = checks.one_of("show", show, (*_TOGETHER, *_OF_A_CURVE, *_CAUSES))
     table = tables.measured_rows(source, ["step", "steps_per_epoch", *_OF_A_CURVE])
     table["epochs_elapsed"] = table["step"] / table["steps_per_epoch"]
-    names = ["next_loss", "loss"] if show == "losses" else [show]
-    parts = (_with_limits(table, name).assign(quantity=_OF_A_CURVE[name]) for name in names)
-    options["hue"] = hue_columns(options) + ["quantity"] * (show == "losses")
+    names, labels = _TOGETHER.get(show, [show]), _OF_A_CURVE | _CAUSES
+    if names[0] not in table:
+        raise ValueError(
+            f"source has no {names[0]}, as it was saved before loss_curve split the bias. Measure "
+            'it again, or pass show="bias".'
+        )
+    parts = (_with_limits(table, name).assign(quantity=labels[name]) for name in names)
+    options["hue"] = hue_columns(options) + ["quantity"] * (show in _TOGETHER)
     chart = Chart(
-        pd.concat(parts, ignore_index=True), ax, x, options, _OF_A_CURVE[names[0]], log_y=False
+        pd.concat(parts, ignore_index=True), ax, x, options, labels[names[0]], log_y=False
     )
     chart.draw("size")
-    if show == "bias":
+    is_bias = names[0] not in _TOGETHER["losses"]
+    if is_bias:
         chart.level(0.0, "no bias", ":")
-    y_label = "next batch's loss $-$ $F$" if show == "bias" else "mean loss"
+    if names[0] in _CAUSES:
+        chart.note("the composition and the dependence add up to the next batch's loss less F")
+    y_label = "next batch's loss $-$ $F$" if is_bias else "mean loss"
     return chart.finish(y_label, log_x=chart.x not in ("epochs_elapsed", "step", "epoch"))
 
 

@@ -89,7 +89,7 @@ class Memory:
 
 def slots_in_each_column(simulation: Simulation) -> Integers:
     """A slot law has a column for each step, and one more for the rows that an epoch drops."""
-    return np.diff(simulation.edges, append=simulation.problem.n)
+    return np.diff(simulation.edges, append=simulation.slots)
 
 
 def _contrast(effects: Floats) -> Floats:

@@ -48,7 +48,7 @@ def row_weights(simulation: Simulation) -> Floats:
     """Each slot's weight in the mean gradient that the first epoch steps along. Dropped is 0."""
     step_sizes, batches = simulation.schedule.of_epoch(0), np.diff(simulation.edges)
     weights = np.repeat(step_sizes / step_sizes.sum() / batches, batches)
-    return np.pad(weights, (0, simulation.problem.n - len(weights)))
+    return np.pad(weights, (0, simulation.slots - len(weights)))
 
 
 def variance_of_sum(weights: Floats) -> float:

@@ -52,7 +52,7 @@ def reshuffling(simulation: Simulation, step_size: float) -> str | None:
 
 def equal_batches(simulation: Simulation, step_size: float) -> str | None:
     """The gradients at x* cancel over an epoch only if every row weighs the same."""
-    if simulation.problem.n % simulation.batch_size == 0:
+    if simulation.slots % simulation.batch_size == 0:
         return None
     return f"equal batches: the last batch is {'dropped' if simulation.drop_last else 'short'}"
 

@@ -117,7 +117,7 @@ def epoch_errors(simulation: Simulation) -> tuple[float, float, float]:
     step_sizes, batches = simulation.schedule.of_epoch(0), np.diff(simulation.edges)
     later = 1 - np.cumsum(step_sizes) / step_sizes.sum()
     reach = np.repeat(step_sizes / step_sizes.max() / batches * later, batches)
-    constant *= variance_of_sum(np.pad(reach, (0, n - len(reach)))) / ((n + 1) / 12)
+    constant *= variance_of_sum(np.pad(reach, (0, simulation.slots - len(reach)))) / ((n + 1) / 12)
 
     step_size = _small_step(simulation, simulation.steps)
     meeting = math.sqrt((replaced - floor) / constant) if constant else math.nan

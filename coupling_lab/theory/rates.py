@@ -1,8 +1,9 @@
 """The step-size rules of the three convergence theorems, and what they guarantee."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from coupling_lab import checks
 from coupling_lab.checks import Floats
 from coupling_lab.problems.base import Problem
 from coupling_lab.simulation.schedules import Decreasing, StepSize
-from coupling_lab.simulation.setup import Simulation
+from coupling_lab.simulation.setup import OrderingLike, Simulation, steps_in_an_epoch
 from coupling_lab.theory import hypotheses
 from coupling_lab.theory.bounds import smoothness
 
@@ -83,13 +84,14 @@ def default_rule(
     epochs: list[int],
     l: float,
     drop_last: bool = False,
+    orderings: Iterable[OrderingLike] = ("reshuffle",),
 ) -> str:
     """The sharpest theorem whose steps are all stable."""
     if not all(problem.mu for problem in problems):
         return "convex"
     uncapped = StepRule("many_epochs", l, None, None)
-    for problem in problems:
-        steps = checks.steps_in_an_epoch(problem.n, batch_size, drop_last)
+    for problem, ordering in product(problems, orderings):
+        steps = steps_in_an_epoch(ordering, problem.n, batch_size, drop_last)
         if (
             max(uncapped.step_size(problem, np.zeros(0), steps, K) for K in epochs)
             > problem.step_limit
