@@ -29,6 +29,7 @@ from coupling_lab.simulation.walk import Walk
 LOSS, COMPOSITION, DEPENDENCE, LUCK, EXTREMES, TERMS = 0, 1, 2, slice(3, 6), slice(6, 8), 8
 _FEWEST_COPIES, _MOST_COPIES = 2, 16
 _WORK_OF_COPIES = 2**25  # for each run: about 15 ms
+_RUNS_IN_A_FORECAST = 24  # their own noise then widens the limits by 2%
 
 
 def may_come_next(simulation: Simulation, time: int) -> int:
@@ -86,12 +87,12 @@ def _extreme_batches(losses: Floats, size: int) -> Floats:
 
 
 def _mean_of_the_next_runs(losses: Floats) -> Floats:
-    """For each run, over the half of the runs that follow it in a ring.
+    """For each run, over some that follow it in a ring.
 
-    No two runs then forecast each other. If they did, their terms would share an error that their
-    scatter doesn't show, and a close fit of the shares would leave just that error.
+    If all runs forecast each other, their terms would share one error that their scatter doesn't
+    show, and a close fit of the shares would leave just that error.
     """
-    runs, width = len(losses), (len(losses) - 1) // 2
+    runs, width = len(losses), min((len(losses) - 1) // 2, _RUNS_IN_A_FORECAST)
     if not width:
         return np.zeros(losses.shape)
     means = np.empty(losses.shape)

@@ -13,12 +13,13 @@ from functools import cache, partial
 import numpy as np
 
 import coupling_lab as cl
+from coupling_lab.orderings.user import UserOrdering
 
 from .checks import Case, Check
 from .data import make
 
 _SHARDS, _GROUPS, _BUFFER = 16, 4, 100
-_BRUTE_FORCE_ORDERS, _ORDERS_AT_ONCE = 1_000_000, 10_000
+_BRUTE_FORCE_ORDERS, _ORDERS_AT_ONCE = 400_000, 10_000
 
 
 # Each gives `count` orders of the rows, whose targets are y.
@@ -61,6 +62,19 @@ def buffer(rng, y, count):
     return orders
 
 
+class _AllAtOnce(UserOrdering):
+    """A user's function, whose orders are drawn for many runs in one call. That is only faster."""
+
+    def __init__(self, one, many):
+        super().__init__(one)
+        self.many = many
+
+    def draw(self, seed, replicas, epochs, n):
+        rng = np.random.default_rng([seed, replicas.start, epochs[0]])
+        orders = self.many(rng, count=len(replicas) * len(epochs))
+        return orders.reshape(len(replicas), len(epochs), -1).astype(np.int32)
+
+
 @dataclass(frozen=True)
 class Setting:
     draw: object
@@ -91,7 +105,7 @@ class Setting:
             return cl.buffer_shuffle(_BUFFER)
         if self.is_kept:
             return cl.from_sampler(lambda seed: self.draw(np.random.default_rng(seed), y, 1)[0])
-        return lambda rng, epoch, n: self.draw(rng, y, 1)[0]
+        return _AllAtOnce(lambda rng, epoch, n: self.draw(rng, y, 1)[0], partial(self.draw, y=y))
 
     def shares(self):
         """For each slot and point: the share of its y in x, from x = 0, and in B."""
@@ -139,7 +153,7 @@ def truths(setting):
     elif setting.draw in (shards, shuffle):
         x, B, Q, covariance = _by_shards(y, _SHARDS if setting.draw is shards else len(y), *shares)
     else:
-        (x, B, Q, covariance), basis = _by_brute_force(setting, *shares), "a million orders"
+        (x, B, Q, covariance), basis = _by_brute_force(setting, *shares), "400,000 orders"
     return (Q - np.mean(y**2)) / 2 - x * (B - y.mean()), -covariance, basis
 
 
