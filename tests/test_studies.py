@@ -61,6 +61,17 @@ def test_staircase(study):
         assert abs(drop.loss) < drop.unused_loss / 3
 
 
+def test_samplers(study):
+    pytest.importorskip("transformers")
+    tables = study("samplers")
+    curves = tables["curves"][tables["curves"]["position"] > 0].groupby("sampler").first()
+    grouped, sharded = curves.loc["length grouping"], curves.loc["shards, sorted by label"]
+    assert abs(grouped["composition"]) > 10 * abs(grouped["dependence"])
+    assert sharded["dependence_upper"] < 0
+    reductions = tables["reductions"].set_index("sampler")
+    assert reductions["lower"]["weighted loss"] > 10 * reductions["upper"]["weighted sampler"]
+
+
 def test_distance(study):
     assert set(study("distance")["table"]["verdict"]) == {"holds"}
 
