@@ -123,7 +123,10 @@ def test_the_causes_are_printed_and_drawn_where_there_are_any():
     curve = cl.loss_curve(SMALL, 0.3, ordering=cl.buffer_shuffle(2), rng=0)
     assert "dependence_lower" in repr(curve)
     assert "dependence" not in repr(cl.loss_curve(SMALL, 0.3, rng=0))
-    lines = {line.get_label(): line for line in cl.plots.loss_curve(curve, Figure().gca(), show="causes").lines}
+    lines = {
+        line.get_label(): line
+        for line in cl.plots.loss_curve(curve, Figure().gca(), show="causes").lines
+    }
     for cause in "composition", "dependence":
         np.testing.assert_array_equal(lines[cause].get_ydata(), curve.table[cause])
 

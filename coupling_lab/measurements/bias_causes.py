@@ -135,9 +135,9 @@ def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
     return found
 
 
-def unseen_terms(terms: Floats) -> Floats:
+def unseen_terms(terms: Floats, weights: Floats) -> Floats:
     """Those of two usual runs, but for one copy each with an extreme batch."""
-    unseen = np.tile(terms.mean(axis=0), (2, 1))
+    unseen = np.tile(np.average(terms, axis=0, weights=weights), (2, 1))
     unseen[:, COMPOSITION] += unseen[0, EXTREMES]
     return unseen
 

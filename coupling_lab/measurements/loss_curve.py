@@ -56,7 +56,8 @@ class LossCurve(TableResult):
 
 
 def _estimates(sample: Sample, tail: float) -> dict[str, float]:
-    sample = replace(sample, forced=np.vstack([sample.forced, unseen_terms(sample.values)]))
+    unseen = unseen_terms(sample.values, sample.weights)
+    sample = replace(sample, forced=np.vstack([sample.forced, unseen]))
     noise = 16 * ROUNDOFF * np.abs(sample.values).max()
     columns: dict[str, float] = {}
     for name, mix in mixes(sample.values, sample.weights).items():

@@ -22,7 +22,7 @@ def _errors(source: tables.Source, x: str, options: Options) -> tuple[pd.DataFra
     names = [name for name in _ERRORS if tables.numbers(table, name).notna().any()]
     if len(names) != 1:
         raise ValueError(f"source must hold exactly one of {' and '.join(_ERRORS)}")
-    for held in sorted({"n", "epochs"} - {options.get("against", x), *hue_columns(options)})[::-1]:
+    for held in sorted({"n", "epochs"} - {x, *hue_columns(options)})[::-1]:
         problems = tables.keys(table.get("problem", pd.Series(0, table.index)))
         table = table[table[held] == table[held].groupby(problems).transform("max")]
     # The upper limit of a zero error is only the size of rounding.
@@ -45,13 +45,15 @@ def convergence(
     x, options   as for every plot: see `help(coupling_lab.plots)`.
     """
     table, y_label = _errors(source, x, options)
-    for name in ("error", "lower", "upper", "bound"):
+    for name in ("error", "lower", "upper", "median", "bound"):
         table[name] = tables.numbers(table, name) / np.log(table["steps"]) ** log_power
     chart = Chart(table, ax, x, options, words.value_name("ordering", table["ordering"].iloc[0]))
     chart.draw("error", zero="0 to within rounding")
     for curve in chart.curves if chart.is_numeric else []:
         if fit := curve_exponent(curve.rows, chart.x, "error"):
             chart.note(f"the estimates have exponent {exponent_text(fit)}", curve)
+    if np.isinf(table["upper"]).any():  # a typical run can still be shown
+        chart.reference("median", "median", ":")
     chart.reference("bound", "bound", "--")
     if table["bound"].notna().any():
         chart.note("the bound is reshuffling's, LD²/(4nK) + 3GD/√(nK)")
