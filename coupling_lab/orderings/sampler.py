@@ -195,7 +195,7 @@ def from_sampler(make: Callable[[int], Any]) -> SamplerOrdering:
     >>> cl.record(cl.example(), 0.1, ordering=workers, batch_size=4, replicas=1).orders()[0, 0, :4]
     array([ 0, 10,  1, 11], dtype=int32)
     """
-    if not callable(make) or isinstance(make, type):
+    if not callable(make):
         raise TypeError(
             "make must be a function of a seed that returns a sampler, such as "
             f"lambda seed: RandomSampler(dataset), not {checks.label(make)[:60]}"

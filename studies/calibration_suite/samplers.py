@@ -39,14 +39,17 @@ def grouping(rng, y, count):
     return np.take_along_axis(blocks, y[blocks].argsort(axis=2), axis=2).reshape(count, -1)
 
 
+def _tickets(y):
+    return np.where(y > 1, 5, 1)
+
+
 def _chances(y):
-    weights = np.where(y > 1, 5.0, 1.0)
-    return weights / weights.sum()
+    return _tickets(y) / _tickets(y).sum()
 
 
 def weights(rng, y, count):
     """With replacement, and half as many again as there are rows."""
-    return rng.choice(len(y), (count, 3 * len(y) // 2), p=_chances(y))
+    return rng.choice(np.repeat(np.arange(len(y)), _tickets(y)), (count, 3 * len(y) // 2))
 
 
 def weights_once(rng, y, count):
@@ -172,13 +175,13 @@ def causes(setting, seed):
 
 
 def _settings():
-    for draw in (shards, grouping, weights, weights_once):
-        yield Setting(draw, "clean", 320, 0.1, 4)
-        yield Setting(draw, "one outlier", 320, 0.5, 1)
-        yield Setting(draw, "one outlier", 320, 0.001, 4)
+    for draw, n in ((shards, 320), (grouping, 320), (weights, 160), (weights_once, 160)):
+        yield Setting(draw, "clean", n, 0.1, 4)
+        yield Setting(draw, "one outlier", n, 0.5, 1)
+        yield Setting(draw, "one outlier", n, 0.001, 4)
     yield Setting(shuffle, "one outlier", 2000, 0.5, 1)
-    yield Setting(shuffle, "lognormal", 320, 0.001, 1)
-    yield Setting(shards, "lognormal", 320, 0.02, 4, is_kept=True)
+    yield Setting(shuffle, "lognormal", 160, 0.001, 1)
+    yield Setting(shards, "lognormal", 128, 0.02, 4, is_kept=True)
     yield Setting(buffer, "clean", 320, 0.1, 4)
     yield Setting(buffer, "one outlier", 320, 0.5, 1)
 
