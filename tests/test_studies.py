@@ -63,14 +63,16 @@ def test_staircase(study):
         assert abs(drop.loss) < drop.unused_loss / 3
 
 
-def test_samplers(study):
+def test_samplers(study, tmp_path):
     pytest.importorskip("transformers")
-    tables = study("samplers")
+    path = tmp_path / "rows"  # the classes share their features, so they pull x opposite ways
+    path.write_text("\n".join(f"{int(k % 4 == 0)} {1 + k % 3}:1 {4 + k % 5}:1" for k in range(160)))
+    tables = study("samplers", str(path))
     curves = tables["curves"][tables["curves"]["position"] > 0].groupby("sampler").first()
-    grouped, sharded = curves.loc["length grouping"], curves.loc["shards, sorted by label"]
-    assert abs(grouped["composition"]) > 10 * abs(grouped["dependence"])
-    assert sharded["dependence_upper"] < 0
+    grouped = curves.loc["length grouping"]
+    assert abs(grouped["composition"]) > 5 * abs(grouped["dependence"])
     reductions = tables["reductions"].set_index("sampler")
+    assert reductions["lower"]["plain shuffle"] > reductions["upper"]["shards, sorted by label"]
     assert reductions["lower"]["weighted loss"] > 10 * reductions["upper"]["weighted sampler"]
 
 

@@ -71,13 +71,13 @@ def _copies(walk: Walk, times: Integers, count: int) -> dict[int, Integers]:
 
 def _composition_at(
     simulation: Simulation, time: int, copies: Integers | None
-) -> Callable[[Floats], Floats]:
+) -> Callable[[Floats], Floats | float]:
     """From each run's losses, the gap of an independent batch at that position."""
     if copies is not None:
         return partial(composition, batch=copies)
     n = simulation.problem.n
     excess = simulation.ordering.row_chances(_next_slots(simulation, time), n) - 1 / n
-    return lambda losses: losses @ excess if excess.any() else np.zeros(len(losses))
+    return (lambda losses: losses @ excess) if excess.any() else lambda _: 0.0
 
 
 def _extreme_batches(losses: Floats, size: int) -> Floats:
@@ -98,8 +98,10 @@ def _mean_of_the_next_runs(losses: Floats) -> Floats:
     means = np.empty(losses.shape)
     means[0] = losses[1 : width + 1].sum(axis=0)
     for k in range(1, runs):
-        means[k] = means[k - 1] + (losses[(k + width) % runs] - losses[k])
-    return means / width
+        np.subtract(losses[(k + width) % runs], losses[k], out=means[k])
+        means[k] += means[k - 1]
+    means /= width
+    return means
 
 
 def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
@@ -107,15 +109,14 @@ def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
     simulation, count = walk.simulation, _copies_for_each_run(walk, replicas)
     problem, ordering, steps = simulation.problem, simulation.ordering, simulation.steps
     found, copies = np.zeros((len(walk.x), len(times), TERMS)), _copies(walk, times, count)
-    drawn, others_then, own_then = -1, np.zeros(0), np.zeros(0)
+    drawn, then = -1, []
     can_depend = ordering.is_random and not ordering.replaces
     for terms, time in zip(found.swapaxes(0, 1), times, strict=True):
         if can_depend and drawn != (start := ordering.drawn_in(time // steps, problem.n) * steps):
-            drawn, then = start, problem.all_losses(walk.advance_to(start))
-            others_then = _mean_of_the_next_runs(then)
-            own_then = then - others_then
+            losses = problem.all_losses(walk.advance_to(start))
+            drawn, then = start, [losses, _mean_of_the_next_runs(losses)]
         losses = problem.all_losses(walk.advance_to(time))
-        coming = walk.orders()[:, _next_slots(simulation, time)]
+        coming = walk.orders()[:, _next_slots(simulation, time)].astype(np.intp)
         terms[:, LOSS] = losses.mean(axis=1)
         if not ordering.is_random:  # every copy is then the order itself
             terms[:, COMPOSITION] = composition(losses, coming)
@@ -126,10 +127,13 @@ def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
         if time in copies:  # what one copy could add, if it had a batch that none was seen to have
             terms[:, EXTREMES] = _extreme_batches(losses, coming.shape[1]) / count
         if time > drawn:
-            # Taking the first forecast off at once keeps the digits of a tiny change.
-            parts = losses - others_then, others_then, _mean_of_the_next_runs(losses) - others_then
-            gaps = np.transpose([gap(part, coming) - expected(part) for part in (*parts, own_then)])
-            terms[:, DEPENDENCE], terms[:, LUCK] = gaps[:, 0], gaps[:, 1:]
+            now, others, own_then, others_then = (
+                gap(each, coming) - expected(each)
+                for each in (losses, _mean_of_the_next_runs(losses), *then)
+            )
+            # Differences from one forecast keep the fit of the shares well conditioned.
+            terms[:, DEPENDENCE] = now - others_then
+            terms[:, LUCK] = np.c_[others_then, others - others_then, own_then - others_then]
     if not np.isfinite(found).all():
         raise DivergenceError("the run diverged: its losses overflow. Use a smaller step_size.")
     return found
