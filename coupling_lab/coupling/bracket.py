@@ -21,7 +21,13 @@ from coupling_lab.coupling.observables import ITERATE, LOSS
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.coupling.upper import MOST_ATOMS, UpperBound
 from coupling_lab.errors import ResolutionError
-from coupling_lab.intervals import FEWEST_REPLICAS, LOOKS_LIGHT, Moments, tail_index, unseen_share
+from coupling_lab.intervals import (
+    FEWEST_REPLICAS,
+    Moments,
+    index_above_half,
+    tail_index,
+    unseen_share,
+)
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.theory.hypotheses import twins_stay_close
@@ -81,7 +87,9 @@ class Jumps:
         """Of the pairs' `sizes`. Where jumps are allowed for, no pair lies further apart than
         independent runs do, so a tail counts only if it shows in how far `apart` those lie too."""
         index = tail_index(sizes, weights)
-        return np.minimum(index, tail_index(apart, weights)) if self.possible else index
+        return (
+            np.minimum(index, tail_index(apart, np.ones(apart.shape))) if self.possible else index
+        )
 
 
 @dataclass(frozen=True)
@@ -116,11 +124,13 @@ class Bracket:
 
 @dataclass(frozen=True)
 class Scores:
-    """Of some families: a row for each bound, and their masses. `distances` are those of the
-    bases from one ordinary run, or from their twins if that is more."""
+    """Of some families: a row for each bound, and their masses. `paired` has the pairs' own cost
+    for each upper bound. `distances` are those of the bases from one ordinary run, or from their
+    twins if that is more."""
 
     below: Floats
     above: Floats
+    paired: Floats
     masses: Floats
     distances: Floats
     moved: bool
@@ -134,12 +144,14 @@ class Bounds:
     fitted: int = 0  # the first so many families, which `below` must not be read on
 
     def scores(self, pairs: Pairs, ordinary: Floats) -> Scores:
+        lengths = row_norms(pairs.moves)
         return Scores(
             np.array([pairs.family_means(bound.score(pairs)) for bound in self.below]),
             np.array([bound.score(pairs) for bound in self.above]),
+            np.array([pairs.family_means(lengths**bound.p) for bound in self.above]),
             pairs.masses,
-            np.maximum(row_norms(pairs.bases - ordinary), row_norms(pairs.moves)).max(axis=0),
-            bool(pairs.moves.any()),
+            np.maximum(row_norms(pairs.bases - ordinary), lengths).max(axis=0),
+            bool(lengths.any()),
             pairs.rounding,
         )
 
@@ -221,7 +233,8 @@ def _bracket(
     costs = np.concatenate([each.above[index] for each in scores])
     distances = np.concatenate([each.distances for each in scores])
     jump = jumps.size(spread(distances, masses, p), any(x.moved for x in scores), len(masses), tail)
-    heaviness = jumps.tail_index(costs, distances**p, masses)
+    paired = np.concatenate([each.paired[index] for each in scores])
+    heaviness = jumps.tail_index(paired, distances**p, masses)
     limits = Moments.of(costs, masses, heaviness).limits(tail, (0.0, q * jump**p))
     cost, _, most = np.maximum(limits, 0.0) ** (1 / p)
     upper_method = bounds.above[index].name + (", and jumps not seen" if jump else "")
@@ -260,11 +273,12 @@ def bracket_to_precision(
     while True:
         wanted = size * max(1.0, _OVERSHOOT * min(bracket.error_ratio / rtol, budget) ** 2)
         left = budget - spent
-        if bracket.tail_index > LOOKS_LIGHT:
+        if bracket.tail_index > index_above_half(size, 1):
             wanted = max(wanted, 4 * size)
         size = left if 2 * wanted > left else math.ceil(wanted)
         share = tail if size == left else _FIRST_SHARE * tail
         bracket = measure(size, share, seeds.derive(seed, "round", spent))
         spent, tail = spent + size, tail - share
-        if (bracket.error_ratio <= rtol and bracket.tail_index <= LOOKS_LIGHT) or spent == budget:
+        looks_light = bracket.tail_index <= index_above_half(size, 1)
+        if (bracket.error_ratio <= rtol and looks_light) or spent == budget:
             return replace(bracket, replicas=spent)
