@@ -63,6 +63,19 @@ def test_staircase(study):
         assert abs(drop.loss) < drop.unused_loss / 3
 
 
+def test_samplers(study, tmp_path):
+    pytest.importorskip("transformers")
+    path = tmp_path / "rows"  # the classes share their features, so they pull x opposite ways
+    path.write_text("\n".join(f"{int(k % 4 == 0)} {1 + k % 3}:1 {4 + k % 5}:1" for k in range(160)))
+    tables = study("samplers", str(path))
+    curves = tables["curves"][tables["curves"]["position"] > 0].groupby("sampler").first()
+    grouped = curves.loc["length grouping"]
+    assert abs(grouped["composition"]) > 5 * abs(grouped["dependence"])
+    reductions = tables["reductions"].set_index("sampler")
+    assert reductions["lower"]["plain shuffle"] > reductions["upper"]["shards, sorted by label"]
+    assert reductions["lower"]["weighted loss"] > 10 * reductions["upper"]["weighted sampler"]
+
+
 def test_distance(study):
     assert set(study("distance")["table"]["verdict"]) == {"holds"}
 
