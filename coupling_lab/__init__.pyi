@@ -73,10 +73,10 @@ from .sweeps.sweep import sweep as sweep
 from .sweeps.sweep import sweep_results as sweep_results
 from .transport.solver import wasserstein as wasserstein
 from .watching.mean import mean_curve as mean_curve
+from .watching.results import WatchedCurve as WatchedCurve
+from .watching.results import WatchedRun as WatchedRun
 from .watching.trainer import watch_trainer as watch_trainer
 from .watching.watch import Watch as Watch
-from .watching.watch import WatchedCurve as WatchedCurve
-from .watching.watch import WatchedRun as WatchedRun
 from .watching.watch import watch as watch
 
 __version__: str

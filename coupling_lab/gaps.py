@@ -12,8 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from coupling_lab.allowance import Allowance
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import Limits, Moments, unseen_share
+from coupling_lab.intervals import Limits, Moments
 
 # A few runs that may depend on each other: their rows' losses, and `coefficients` for them. Both
 # are (runs, n). A loss that was not measured is NaN.
@@ -49,14 +50,13 @@ def mean_gap(
     group: Callable[[int], Group],
     count: int,
     tail: float,
-    counts: Floats | None = None,
     chances: Floats | float = 1.0,
-    hidden: float = 0.0,
+    allowance: Allowance | None = None,
 ) -> Limits:
     """Over `count` independent groups, each read twice so that they need not be held together.
 
-    If the rows are a sample, each was drawn with its `chances`, and stands for `counts` rows.
-    An unseen run's gap may be larger by `hidden`, for a reason that the caller knows.
+    If the rows are a sample, each was drawn with its `chances`. By default the `allowance` is read
+    from these groups, whose rows must then be all rows.
     """
     totals, seen = np.zeros(1), np.zeros(1)
     for losses, _ in map(group, range(count)):
@@ -74,46 +74,17 @@ def mean_gap(
     moments = Moments.of(gaps)
     variance = max(moments.deviation**2, variances.mean() * (count - 1) / count)
     variance += (count - 1) * np.sum((1 - chances) * by_row**2)  # runs may share one sample of rows
-    spreads, counts = (
-        np.sqrt(squares / np.maximum(seen, 1)),
-        np.ones(len(seen)) if counts is None else counts,
-    )
-    rare = moments.mean + hidden + _size_of_a_rare_gap(spreads, counts, unseen_share(count, tail))
-    return replace(moments, deviation=math.sqrt(variance)).limits(tail, (math.inf, rare))
+    allowance = allowance or Allowance(np.sqrt(squares / count), np.ones(len(seen)), count, tail)
+    return allowance.gap_limits(replace(moments, deviation=math.sqrt(variance)))
+
+
+def spreads(losses: Floats) -> Floats:
+    """Of each row's loss between the runs along the first axis, apart from what all rows share."""
+    centred, is_seen = _centred(losses), ~np.isnan(losses)
+    deviations = is_seen * (centred - centred.sum(axis=0) / is_seen.sum(axis=0))
+    return np.sqrt(np.sum(deviations**2, axis=0) / np.maximum(is_seen.sum(axis=0) - 1, 1))
 
 
 def _centred(losses: Floats) -> Floats:
     """About each run's mean, with 0 for what was not measured."""
     return np.nan_to_num(losses - np.nanmean(losses, axis=1, keepdims=True))
-
-
-# At a large step, an outlier may act through runs that are too rare to be seen. It shows all the
-# same, as a row whose loss has a far larger spread s between runs. If a run remembers M slots, such
-# a row in one of them lowers its own loss by about s² / (mean s · √M).
-
-
-def _size_of_a_rare_gap(spreads: Floats, counts: Floats, share: float) -> float:
-    """The gap rises by 1/n of that. No run may have shown it if M/n is below the unseen `share`."""
-    n = counts.sum()
-    if not counts @ spreads:
-        return 0.0
-    own_effects = spreads * (spreads / (counts @ spreads / n))
-    return math.sqrt(counts @ own_effects**2 / (n * share)) / n
-
-
-def loss_in_rare_runs(losses: Floats, counts: Floats) -> float:
-    """F rises by less than that, in M runs of n. Rows as spread as normal ones are seen anyway."""
-    centred, is_seen = _centred(losses), ~np.isnan(losses)
-    deviations = is_seen * (centred - centred.sum(axis=0) / is_seen.sum(axis=0))
-    spreads = np.sqrt(np.sum(deviations**2, axis=0) / np.maximum(is_seen.sum(axis=0) - 1, 1))
-    usual = counts @ spreads / (counts.sum() or 1.0)
-    return max(np.average(spreads**2, weights=counts) / usual - 2 * usual, 0.0) if usual else 0.0
-
-
-def hidden_by_agreement(changes: Floats, weights: Floats) -> float:
-    """If all of a few runs have used a row, their mean takes its whole effect out of the gap. Its
-    change since the epoch's start still shows what a run without it would add."""
-    is_always_used = np.all(weights < 0, axis=0)
-    terms = np.mean(weights * _centred(changes), axis=0)
-    unused_share = ((weights > 0).sum() or 1) / ((weights != 0).sum() or 1)
-    return float(terms[is_always_used].max(initial=0.0) / unused_share)

@@ -10,16 +10,66 @@ from matplotlib.axes import Axes
 from coupling_lab import checks
 from coupling_lab.plots import figures, tables
 from coupling_lab.plots.chart import Chart, Options
-from coupling_lab.watching.watch import WatchedCurve
+from coupling_lab.watching.diagnosis import expected_log
+from coupling_lab.watching.results import WatchedCurve
 
-_OF_A_WATCH = {"unused_loss": "rows not yet used", "loss": "all rows, $F$", "bias": "bias"}
+_NAMES = {"unused_loss": "rows not yet used", "loss": "all rows, $F$", "bias": "bias"}
 _MOST_LOGGED = 200  # points; more are averaged, as their noise would hide the curves
+_MOST_LOGGED_IN_GROUPS = 2000  # averaging would hide the groups
 _MOST_EPOCHS_MARKED = 30
 
 
-def _curve(table: pd.DataFrame, name: str) -> pd.DataFrame:
-    limits = {end: table[f"{name}_{end}"] for end in ("lower", "upper")}
-    return table.assign(size=table[name], quantity=_OF_A_WATCH[name], **limits)
+class _Chart(Chart):
+    def _note_settings(self) -> None:
+        if self.table["upper"].notna().any():
+            super()._note_settings()
+        else:
+            self.note("the curves are exact for this run, from all rows")
+
+
+def _curves(table: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """A curve gets a band only if it has width somewhere."""
+    parts = []
+    for name in names:
+        lower, upper = table[f"{name}_lower"], table[f"{name}_upper"]
+        upper = upper if (lower < upper).any() else math.nan
+        parts.append(
+            table.assign(size=table[name], lower=lower, upper=upper, quantity=_NAMES[name])
+        )
+    # The unused rows are others in each epoch, so their curve breaks at its end.
+    ends = parts[0][(table["position"] == 0) & (table.index > 0)]
+    parts[0] = parts[0].drop(ends.index.intersection(table.index[-1:]))  # an epoch not begun
+    parts.append(
+        ends.assign(epochs_elapsed=ends["epochs_elapsed"] - 1e-9, size=np.nan, upper=np.nan)
+    )
+    return pd.concat(parts, ignore_index=True)
+
+
+def _draw_log(chart: Chart, source: WatchedCurve) -> None:
+    log, is_grouped = source.log, "grouping" in source.causes
+    if is_grouped:
+        log = log.assign(composed=expected_log(source.table, log) + log["composition"])
+    span = math.ceil(len(log) / (_MOST_LOGGED_IN_GROUPS if is_grouped else _MOST_LOGGED))
+    # An average across an epoch's end would blur the drop.
+    log = log.groupby([log["epochs_elapsed"].to_numpy() // 1, np.arange(len(log)) // span]).mean()
+    x = log["epochs_elapsed"]
+    if log["loss"].notna().any():
+        logged = log[log["loss"].notna()]  # a loop may give it only now and then
+        color = "0.35" if is_grouped else "0.6"
+        chart.ax.plot(
+            logged["epochs_elapsed"], logged["loss"], c=color, lw=0.8, label="logged loss"
+        )
+        if span > 1:
+            chart.note(f"the log is averaged over {span} steps")
+    if is_grouped:
+        color = chart.options.get("color") or figures.next_color(chart.ax)
+        chart.ax.plot(
+            x, log["composed"], c=color, lw=2.5, alpha=0.45, zorder=1.5, label="composition"
+        )
+        chart.note(
+            "the composition is how much harder a batch's rows were than the unused ones at the "
+            "last census, and is drawn added to the unused rows' loss"
+        )
 
 
 def watched(
@@ -30,6 +80,7 @@ def watched(
     **options: Unpack[Options],
 ) -> Axes:
     """The logged loss, the unused rows' loss that it follows, and F running smoothly beneath them.
+    Also the held-out loss, if there is one, and the batches' composition, if they are grouped.
 
     source    `watch.result()`, or a result of `mean_curve`.
     show      the "losses", or the "bias".
@@ -43,27 +94,22 @@ def watched(
     is_bias = checks.one_of("show", show, ("losses", "bias")) == "bias"
     if is_bias and table["bias"].isna().all():
         raise ValueError(f"source has no bias to show: {'; '.join(source.unmet)}")
-    names = ["bias"] if is_bias else ["unused_loss", "loss"]
-    parts = [_curve(table, name) for name in names]
-    # The unused rows are others in each epoch, so their curve breaks at its end.
-    ends = parts[0][(table["position"] == 0) & (table.index > 0)]
-    parts[0] = parts[0].drop(ends.index.intersection(table.index[-1:]))  # an epoch not begun
-    parts.append(
-        ends.assign(epochs_elapsed=ends["epochs_elapsed"] - 1e-9, size=np.nan, upper=np.nan)
-    )
-    rows = pd.concat(parts, ignore_index=True)
+    rows = _curves(table, ["bias"] if is_bias else ["unused_loss", "loss"])
     options = {"marker": "", "linewidth": 2.0, **options, "hue": ["quantity"]}
-    chart = Chart(rows, ax, "epochs_elapsed", options, "", log_y=False)
+    chart = _Chart(rows, ax, "epochs_elapsed", options, "", log_y=False)
     if is_bias:
         chart.level(0.0, "no bias", ":")
-    elif len(log := source.log):
-        # An average across an epoch's end would blur the drop.
-        spans = np.arange(len(log)) // math.ceil(len(log) / _MOST_LOGGED)
-        log = log.groupby([log["epochs_elapsed"].to_numpy() // 1, spans]).mean()
-        chart.ax.plot(log["epochs_elapsed"], log["loss"], c="0.6", lw=0.8, label="logged loss")
+    elif len(source.log):
+        _draw_log(chart, source)
     chart.draw("size")
-    for end in ends["epochs_elapsed"] if len(ends) <= _MOST_EPOCHS_MARKED else ():
+    if not is_bias and len(notes := source.held_out):
+        color = options.get("color") or figures.next_color(chart.ax)
+        marker = "o" if len(notes) <= _MOST_EPOCHS_MARKED else ""
+        style = {"c": color, "ls": "--", "marker": marker, "markersize": 4}
+        chart.ax.plot(notes["epochs_elapsed"], notes["loss"], label="held-out rows", **style)
+    ends = table["epochs_elapsed"][1:][table["position"][1:] == 0]
+    for end in ends if len(ends) <= _MOST_EPOCHS_MARKED else ():
         chart.ax.axvline(end, color=figures.ink(), alpha=0.15, linewidth=0.8, zorder=0)
     for words in source.unmet:
         chart.note(words)
-    return chart.finish("bias" if is_bias else "training loss", log_x=False)
+    return chart.finish("bias" if is_bias else "loss", log_x=False)

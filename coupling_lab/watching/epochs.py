@@ -1,6 +1,7 @@
 """Which rows an epoch has used, and whether its order can be a fresh uniform one."""
 
 import math
+import zlib
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from coupling_lab.checks import Integers
 
 _BY_CHANCE = math.log(1e6)  # a uniform order shows a pattern less than once in a million
+NO_COINCIDENCE = math.log(1e9)  # among so many ways, no two of a few hundred runs take the same
 _DEVIATIONS = 5.5  # about as rare, over the looks of a long run
 
 _REPLACED = (
@@ -21,6 +23,11 @@ _REPEATED = (
 )
 
 
+def log_ways(size: int, left: int) -> float:
+    """Of choosing a batch from the rows left."""
+    return math.lgamma(left + 1) - math.lgamma(size + 1) - math.lgamma(left - size + 1)
+
+
 class _Pattern:
     """Compares an epoch's order with a ranking of the rows, from 0 to n − 1."""
 
@@ -30,8 +37,7 @@ class _Pattern:
     def is_shown_by(self, ranks: list[int]) -> bool:
         """Given the next batch's ranks: whether the order follows them, exactly or on the whole."""
         n, size = self.n, len(ranks)
-        ways = math.lgamma(n - self.used + 1) - math.lgamma(size + 1)
-        ways -= math.lgamma(n - self.used - size + 1)
+        ways = log_ways(size, n - self.used)
         self.used, self.total = self.used + size, self.total + sum(ranks)
         self.surprise += ways if max(ranks) < self.used else -math.inf
         variance = self.used * (n - self.used) * (n + 1) / 12
@@ -47,10 +53,17 @@ class Epochs:
         self.is_used, self.why_not_fresh = np.zeros(n, dtype=bool), ""
         self.saw_start = True  # of this epoch, which a resumed run may not have
         self.left_out_rows = False  # more than a dropped batch, in any epoch
+        self._checksum, self._ways = 0, 0.0
         self._last_slots = np.zeros(n, dtype=np.int32)
         self._patterns = {_STORED: _Pattern(n)}
 
-    def step(self, rows: Integers) -> None:
+    @property
+    def digest(self) -> int:
+        """Of all batches so far. It is 0 while two runs could well have had the same by chance."""
+        return self._checksum if self._ways > NO_COINCIDENCE else 0
+
+    def step(self, rows: Integers) -> Integers:
+        """Returns the rows that were unused."""
         new = rows[~self.is_used[rows]]
         if len(distinct := list(dict.fromkeys(new.tolist()))) < len(new):
             new = np.array(distinct)
@@ -62,7 +75,10 @@ class Epochs:
             if pattern.is_shown_by(ranks):
                 self.why_not_fresh = self.why_not_fresh or words
         self.is_used[new], self._last_slots[new] = True, np.arange(self.used, self.used + len(new))
+        self._checksum = zlib.crc32(np.sort(rows).data, self._checksum)
+        self._ways += log_ways(len(new), self.n - self.used)
         self.position, self.used = self.position + 1, self.used + len(new)
+        return new
 
     def end(self) -> None:
         dropped = np.flatnonzero(~self.is_used)

@@ -2,23 +2,23 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from coupling_lab import checks, gaps
+from coupling_lab.allowance import Allowance
 from coupling_lab.checks import Floats
-from coupling_lab.intervals import Moments, estimate, unseen_share
+from coupling_lab.intervals import estimate
 from coupling_lab.results import UNKNOWN, Estimate
+from coupling_lab.watching.epochs import NO_COINCIDENCE, log_ways
+from coupling_lab.watching.grouping import GROUPED, is_grouped
 from coupling_lab.watching.probe import counts_for
-from coupling_lab.watching.watch import WatchedCurve, WatchedRun, columns_of
+from coupling_lab.watching.results import Look, WatchedCurve, WatchedRun, columns_of
 
 _FEWEST_RUNS = 8  # four covered only 87% beside an outlier
-# A few runs understate the spread of F: near a minimum it can be χ² with one degree of freedom, and
-# it jumps when an outlier is used. A further run may lie this many times further out.
-_UNDERSTATED = 7
-_PLACE = ["epoch", "position"]
 
 
 def _checked(results: Iterable[WatchedRun]) -> list[WatchedRun]:
@@ -35,48 +35,41 @@ def _checked(results: Iterable[WatchedRun]) -> list[WatchedRun]:
     return runs
 
 
-def _require_other_orders(runs: Sequence[WatchedRun]) -> None:
+def _have_one_order(one: Look, other: Look) -> bool:
+    """A run saved by 0.3.0 has no digest, but its probe shows which rows were unused."""
+    if one.digest and other.digest:
+        return one.digest == other.digest
+    _, here, there = np.intersect1d(one.rows, other.rows, assume_unique=True, return_indices=True)
+    unused = one.coefficients[here] > 0, other.coefficients[there] > 0
+    return np.array_equal(*unused) and log_ways(int(unused[0].sum()), len(here)) > NO_COINCIDENCE
+
+
+def _require_other_orders(looks: Sequence[Look]) -> None:
     """Runs in one order are no sample of orders, however their starts differ."""
-    for one, other in itertools.pairwise(runs):
-        _, here, there = np.intersect1d(one.probe_rows, other.probe_rows, return_indices=True)
-        looks = min(len(one.table), len(other.table))
-        unused = one.coefficients[:looks, here] > 0, other.coefficients[:looks, there] > 0
-        if unused[0].sum() > 32 and np.array_equal(*unused):
-            raise ValueError("results holds runs with the same order: give each a seed of its own")
+    for (i, one), (j, other) in itertools.combinations(enumerate(looks), 2):
+        if one.row["step"] and _have_one_order(one, other):
+            raise ValueError(
+                f"results[{i}] and results[{j}] took their rows in the same order: give each run a "
+                "seed of its own"
+            )
 
 
 class _Rows:
     """Every row that is in some run's probe. `counts` says for how many rows each one stands."""
 
-    def __init__(self, runs: Sequence[WatchedRun]) -> None:
-        self.runs, n = runs, runs[0].settings["n"]
-        self.all = np.unique(np.concatenate([run.probe_rows for run in runs]))
-        chances = self.table([run.probe_chances for run in runs], math.nan)
+    def __init__(self, looks: Sequence[Look], n: int) -> None:
+        self._looks, self._all = looks, np.unique(np.concatenate([look.rows for look in looks]))
+        chances = self.table("chances")
         self.chances = np.nanmean(chances, axis=0)
         # A spread needs two runs. Where probes differ, few rows have them.
-        is_shared, self.counts = np.sum(chances > 0, axis=0) > 1, np.zeros(len(self.all))
+        is_shared, self.counts = np.sum(chances > 0, axis=0) > 1, np.zeros(len(self._all))
         self.counts[is_shared] = counts_for(self.chances[is_shared], n)
 
-    def table(self, values: Sequence[Floats], missing: float) -> Floats:
-        table = np.full((len(self.runs), len(self.all)), missing)
-        for row, run, own in zip(table, self.runs, values, strict=True):
-            row[np.searchsorted(self.all, run.probe_rows)] = own
+    def table(self, field: str, missing: float = math.nan) -> Floats:
+        table = np.full((len(self._looks), len(self._all)), missing)
+        for line, look in zip(table, self._looks, strict=True):
+            line[np.searchsorted(self._all, look.rows)] = getattr(look, field)
         return table
-
-    def at(self, field: str, looks: Sequence[int], missing: float = math.nan) -> Floats:
-        own = zip(self.runs, looks, strict=True)
-        return self.table([getattr(run, field)[look] for run, look in own], missing)
-
-
-def _mean_loss(looks: pd.DataFrame, name: str, missed: float, tail: float) -> Estimate:
-    """The runs may share a probe, whose own error then does not show in their scatter."""
-    moments = Moments.of(looks[name].to_numpy())
-    below = _UNDERSTATED * moments.deviation
-    # `missed` is read from the runs' spread too, and heavy tails make that short twice over.
-    above = below + missed * (2 * _UNDERSTATED + 1 / unseen_share(len(looks), tail))
-    limits = moments.limits(tail, (moments.mean - below, moments.mean + above))
-    own = ((looks[f"{name}_{end}"] - looks[name]).mean() for end in ("lower", "upper"))
-    return _sum(estimate(limits), Estimate(0.0, *own))
 
 
 def _sum(first: Estimate, second: Estimate) -> Estimate:
@@ -87,24 +80,48 @@ def _sum(first: Estimate, second: Estimate) -> Estimate:
     return Estimate(total, total - below, total + above)
 
 
-def _at_one_look(rows: _Rows, looks: pd.DataFrame, starts: Sequence[int], tail: float) -> dict:
-    if looks["loss"].isna().any():
-        return columns_of(UNKNOWN, UNKNOWN, UNKNOWN)
-    losses = rows.at("probe_losses", list(looks["look"]))
-    missed = gaps.loss_in_rare_runs(losses, rows.counts)
-    loss = _mean_loss(looks, "loss", missed, tail)
-    if looks["bias"].isna().any():
-        return columns_of(loss, _mean_loss(looks, "unused_loss", missed, tail), UNKNOWN)
-    changes = losses - rows.at("probe_losses", starts)
-    coefficients = rows.at("coefficients", list(looks["look"]), 0.0)
+def _bias(rows: _Rows, tail: float) -> Estimate:
+    changes = rows.table("losses") - rows.table("start_losses")
+    coefficients, runs = rows.table("coefficients", 0.0), len(changes)
+    # If every run has used a row, none shows what that did. So the epoch's start, where no row has
+    # been used, counts as one more run.
+    spreads = gaps.spreads(np.vstack([changes, np.zeros(changes.shape[1])]))
 
     def run(index: int) -> gaps.Group:
         return changes[[index]], coefficients[[index]]
 
-    hidden = gaps.hidden_by_agreement(changes, coefficients)
-    bias = estimate(gaps.mean_gap(run, len(looks), tail, rows.counts, rows.chances, hidden))
-    unused = _sum(loss, bias)  # without the luck of which rows were unused
-    return columns_of(loss, unused, bias)
+    allowance = Allowance(spreads, rows.counts, runs, tail)
+    return estimate(gaps.mean_gap(run, runs, tail, rows.chances, allowance))
+
+
+def _at_one_place(
+    looks: Sequence[Look], n: int, probes: int, is_fresh: bool, tail: float
+) -> dict[str, float]:
+    found = pd.DataFrame([look.row for look in looks])
+    if found["loss"].isna().any():
+        return columns_of(UNKNOWN, UNKNOWN, UNKNOWN)
+    rows = _Rows(looks, n)
+    losses = rows.table("losses")
+    allowance = Allowance(gaps.spreads(losses), rows.counts, len(looks), tail)
+
+    def mean(name: str) -> Estimate:
+        """What the runs' probes have in common does not show in their scatter."""
+        limits = allowance.loss_limits(found[name].to_numpy(), np.nanmean(losses, axis=0))
+        own = ((found[f"{name}_{end}"] - found[name]).mean() / probes for end in ("lower", "upper"))
+        return _sum(estimate(limits), Estimate(0.0, *own))
+
+    has_starts = all(np.isfinite(look.start_losses).all() for look in looks)
+    if not (is_fresh and has_starts and found["unused_loss"].notna().all()):
+        return columns_of(mean("loss"), mean("unused_loss"), UNKNOWN)
+    loss, bias = mean("loss"), _bias(rows, tail)
+    return columns_of(loss, _sum(loss, bias), bias)  # without the luck of which rows were unused
+
+
+def _mean_by_step(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """At the steps that all have."""
+    steps = set.intersection(*(set(table["step"]) for table in tables))
+    every = pd.concat(tables)
+    return every[every["step"].isin(steps)].groupby("step", as_index=False).mean()
 
 
 def mean_curve(results: Iterable[WatchedRun], *, confidence: float = 0.95) -> WatchedCurve:
@@ -115,26 +132,28 @@ def mean_curve(results: Iterable[WatchedRun], *, confidence: float = 0.95) -> Wa
         confidence: the chance with which an interval holds the truth
     """
     runs, confidence = _checked(results), checks.confidence_level(confidence)
-    _require_other_orders(runs)
-    rows = _Rows(runs)
-    table: list[dict] = []
-    every = pd.concat(run.table.rename_axis("look").reset_index() for run in runs)
-    for (epoch, position), looks in every.groupby(_PLACE):
-        if len(looks) < len(runs):
-            continue
-        if position == 0 or not table:
-            starts = list(looks["look"])
-        where = {"epoch": epoch, "position": position, "step": looks["step"].iloc[0]}
-        where["epochs_elapsed"] = looks["epochs_elapsed"].mean()
-        table.append(where | _at_one_look(rows, looks, starts, (1 - confidence) / 2))
-    if not any(row["position"] for row in table) and every["position"].any():
+    # Grouping is judged on all runs at once. Among many, one would raise a false alarm too often.
+    unmet = list(dict.fromkeys(words for run in runs for words in run.unmet if words != GROUPED))
+    unmet += [GROUPED] * is_grouped(np.concatenate([run.batch_scores for run in runs]))
+    is_fresh = not any(words.startswith("order:") for words in unmet)
+    places: dict[tuple[int, int], list[Look]] = defaultdict(list)
+    for look in (look for run in runs for look in run.looks()):
+        places[look.row["epoch"], look.row["position"]].append(look)
+    n, probes, table = runs[0].settings["n"], len({run.seed for run in runs}), []
+    for (epoch, position), looks in sorted(places.items()):
+        if len(looks) == len(runs):
+            _require_other_orders(looks)
+            where = {"epoch": epoch, "position": position, "step": looks[0].row["step"]}
+            where["epochs_elapsed"] = np.mean([look.row["epochs_elapsed"] for look in looks])
+            table.append(where | _at_one_place(looks, n, probes, is_fresh, (1 - confidence) / 2))
+    if not table or (not any(row["position"] for row in table) and any(i for _, i in places)):
         raise ValueError("results share no look within an epoch: their batches or points differ")
-    logs = pd.concat(run.log for run in runs).groupby("step", as_index=False).mean()
     return WatchedCurve(
         settings={**runs[0].settings, "runs": len(runs), "confidence": confidence},
         seed=runs[0].seed,
         table=pd.DataFrame(table),
-        unmet=tuple(dict.fromkeys(words for run in runs for words in run.unmet)),
+        unmet=tuple(unmet),
         assumed=tuple(dict.fromkeys(words for run in runs for words in run.assumed)),
-        log=logs,
+        log=pd.concat(run.log for run in runs).groupby("step", as_index=False).mean(),
+        held_out=_mean_by_step([run.held_out for run in runs]),
     )

@@ -1,7 +1,7 @@
-"""The probe: a fixed sample of rows that stands for all of them, as in a survey.
+"""The probe: a sample of rows that stands for all of them, as in a survey.
 
-One pass at the start shows which rows have unusual losses. Those are kept for certain, and the
-others are drawn with known chances. A row then counts for 1/chance rows.
+A census shows which rows have unusual losses. Those are kept for certain, and the others are drawn
+with known chances. A row then counts for 1/chance rows.
 """
 
 from dataclasses import dataclass
@@ -9,25 +9,33 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import Moments, estimate
+from coupling_lab.intervals import FEWEST_REPLICAS, Moments, Span, estimate
 from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.sampling.tilt import TILTED
+from coupling_lab.watching.losses import Measured
+
+# A sum of means: for each, its sign and which of the probe's rows it is over.
+Means = list[tuple[int, np.ndarray | bool]]
 
 
-def _chances(losses: Floats, size: int) -> Floats:
-    """Half of the sample is uniform, and the rest goes by squared deviation. Uses `losses` up."""
-    scores = losses
-    scores -= np.mean(scores)
-    scores /= max(scores.max(), -scores.min()) or 1.0
+def _chances(losses: Floats, weights: Floats, size: int) -> np.ndarray:
+    """Half of the sample is uniform, and the rest goes by squared deviation."""
+    scores = np.zeros(len(losses), dtype=np.float32)  # there may be many millions
+    if 0 < (largest := max(losses.max(), -losses.min())) < np.inf:
+        np.divide(losses, largest, out=scores, casting="same_kind")
+        scores -= scores.mean()
+        scores *= weights
+        scores /= max(scores.max(), -scores.min()) or 1.0
     np.square(scores, out=scores)
     scores += (scores.mean() or 1.0) * (1 - TILTED) / TILTED
     certain = 0
-    while True:  # the share that a certain row can't use goes to the others
-        scores *= (size - certain) / scores.sum(where=scores < np.inf)
+    while certain < size:  # the share that a certain row can't use goes to the others
+        scores *= (size - certain) / scores.sum(where=scores < np.inf, dtype=float)
         if scores.max(where=scores < np.inf, initial=0.0) < 1:
-            return np.minimum(scores, 1.0, out=scores)
+            break
         scores[scores >= 1] = np.inf
         certain = int(np.isinf(scores).sum())
+    return np.minimum(scores, 1.0, out=scores)
 
 
 def counts_for(chances: Floats, n: int) -> Floats:
@@ -44,45 +52,61 @@ class Probe:
     chances: Floats
 
     @classmethod
-    def drawn(cls, start_losses: Floats, size: int, random: np.random.Generator) -> "Probe":
+    def drawn(cls, census: Measured, size: int, random: np.random.Generator) -> "Probe":
         """Each row is in it with its own chance, independently, so it has about `size` rows."""
-        n = len(start_losses)
-        if n <= size:
-            return cls(n, np.arange(n), np.ones(n))
-        chances = _chances(start_losses, size)
-        rows = np.flatnonzero(random.random(n, dtype=np.float32) < chances)
-        return cls(n, rows, chances[rows])
+        n = len(census[0])
+        if n > size:
+            chances = _chances(*census, size)
+            rows = np.flatnonzero(random.random(n, dtype=np.float32) < chances)
+            if np.sum(chances[rows] < 1) >= FEWEST_REPLICAS:  # or else n is barely above the size
+                return cls(n, rows, chances[rows].astype(float))
+        return cls(n, np.arange(n), np.ones(n))
 
     @property
     def counts(self) -> Floats:
         return counts_for(self.chances, self.n)
 
-    def mean(
-        self, values: Floats, weights: Floats, tail: float, less: Floats | None = None
-    ) -> Estimate:
-        """The mean of all rows' `values` under their `weights`, less that under the weights `less`.
-
-        The limits are for the error of the sample, and are exact where it holds every row.
-        """
-        counts, value = self.counts, 0.0
-        shares, effects = np.zeros((2, len(values)))  # of one row: in the mean, and on it
-        for sign, own in [(1, weights), *([] if less is None else [(-1, less)])]:
-            if not (total := counts @ own) or not np.isfinite(values).all():
-                return UNKNOWN
-            mean = counts @ (own * values) / total
+    def _linearised(self, measured: Measured, means: Means) -> tuple[float, Floats, Floats]:
+        """The sample's value for the sum of means, and each row's share in it and effect on it."""
+        (values, weights), counts, value = measured, self.counts, 0.0
+        shares, effects = np.zeros((2, len(values)))
+        for sign, is_in in means:
+            own = weights * is_in / (counts @ (weights * is_in))
+            mean = counts @ (own * values)
             value += sign * mean
-            shares += sign * own / total
-            effects += sign * own * (values - mean) / total
-        is_drawn = self.chances < 1
-        if (size := int(is_drawn.sum())) < 2:
-            return Estimate(float(value), float(value), float(value))
+            shares += sign * own
+            effects += sign * own * (values - mean)
+        return value, shares, effects
 
-        counts, values, shares, effects = (x[is_drawn] for x in (counts, values, shares, effects))
-        doubts = size * counts * np.sqrt(1 - self.chances[is_drawn])
-        errors = doubts * (effects - np.average(effects, weights=counts))
+    def estimate(
+        self, means: Means, now: Measured, then: Measured, known: float, unseen: Span, tail: float
+    ) -> Estimate:
+        """A sum of means over all rows, with limits for the error of the sample.
+
+        `now` and `then` are the probe's losses, now and at the census. There the answer is `known`,
+        so the sample's error is too, and as much of it as persists is taken off. A row outside the
+        probe may have changed by anything within `unseen`, beyond the mean change.
+        """
+        value, shares, effects = self._linearised(now, means)
+        sampled, _, earlier_effects = self._linearised(then, means)
+        is_drawn = self.chances < 1
+        counts, shares = self.counts[is_drawn], shares[is_drawn]
+        doubts = len(counts) * counts * np.sqrt(1 - self.chances[is_drawn])
+
+        def centred(values: Floats) -> Floats:
+            return values[is_drawn] - np.average(values[is_drawn], weights=counts)
+
+        earlier = doubts * centred(then[0])
+        persists = np.clip(earlier @ (doubts * centred(now[0])) / (earlier @ earlier or 1.0), 0, 1)
+        value -= persists * (sampled - known)
+        errors = doubts * centred(effects - persists * earlier_effects)
         # The probe's few rows of a rare class may all be used, or all unused. The class's others
         # need not be, so any value may go with any share.
-        extremes = np.array([values.min(), values.max()]) - np.average(values, weights=counts)
+        rest = centred(now[0] - persists * then[0])
+        extremes = min(rest.min(), unseen[0]), max(rest.max(), unseen[1])
         reach = np.median(doubts) * np.outer([shares.min(), shares.max()], extremes)
-        centre, lower, upper = Moments.of(errors).limits(tail, (reach.min(), reach.max()))
+        if not np.isfinite(value):
+            return UNKNOWN
+        span = np.nanmin(reach, initial=0.0), np.nanmax(reach, initial=0.0)
+        centre, lower, upper = Moments.of(errors).limits(tail, span)
         return estimate((value, value + lower - centre, value + upper - centre))

@@ -1,131 +1,126 @@
-"""Each row's loss under a Hugging Face Trainer's model, found without disturbing its training.
+"""Each row's loss under a Trainer's model, from the loader's data and the model's forward pass."""
 
-A model gives only its batch's mean. So the usual losses are computed from its logits, and one is
-kept only while its mean agrees with the Trainer's own on every batch.
-"""
-
-import contextlib
-import copy
-import random
+import inspect
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
+import torch
+from accelerate.utils import send_to_device
+from accelerate.utils.memory import should_reduce_batch_size
+from torch.utils.data import DataLoader
 
-from coupling_lab import seeds
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.watching.losses import Measured, NotOwnLossError
+from coupling_lab.watching.no_trace import next_draws, no_trace, seed_generators
+from coupling_lab.watching.usual_losses import likeliest_kinds, logits_of, sums_by_row
 
-_NO_LABEL = -100
-_SUMMING = 1e-4  # the relative error from adding up in another order
-_KINDS = "class", "next token", "squared error", "several labels"
-
-
-@contextlib.contextmanager
-def undisturbed(model: Any, device: Any, seed: int) -> Iterator[None]:
-    """No dropout and no gradients. The global generators start from `seed`, so masks and
-    augmentations repeat, and afterwards they go on as if nothing had been drawn."""
-    import torch
-
-    devices, seed = [] if device.type == "cpu" else [device], seeds.derive(seed, "look") % 2**32
-    was_training, python, numpy = model.training, random.getstate(), np.random.get_state()  # noqa: NPY002
-    with torch.random.fork_rng(devices, device_type=device.type), torch.no_grad():
-        try:
-            random.seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
-            torch.default_generator.manual_seed(seed)
-            if devices:
-                torch.get_device_module(device).manual_seed(seed)
-            model.eval()
-            yield
-        finally:
-            model.train(was_training)
-            random.setstate(python)
-            np.random.set_state(numpy)  # noqa: NPY002
+PASS_YOUR_OWN = "Pass each row's loss as losses="
 
 
-def _without_own_generator(collator: Any) -> Any:
-    """A masking collator with a seed has one, whose draws belong to the training."""
-    collator = copy.copy(collator)
-    if hasattr(collator, "data_collator"):  # the Trainer's wrapper, which removes columns
-        collator.data_collator = _without_own_generator(collator.data_collator)
-    elif hasattr(collator, "create_rng"):
-        collator.seed = collator.generator = None
-    return collator
+def is_same(one: Any, other: Any) -> bool:
+    """Of two tensors, on any devices and in any precision."""
+    return one.shape == other.shape and bool(
+        torch.isclose(one, other.to(one), rtol=0, atol=0, equal_nan=True).all()
+    )
 
 
-def _terms(kind: str, logits: Any, labels: Any, smoothing: float) -> tuple[Any, Any] | None:
-    """Each label's loss and whether it counts, or None if this kind doesn't fit the shapes."""
-    import torch
-    from torch.nn import functional
-
-    if kind in ("squared error", "several labels"):
-        if logits.numel() != labels.numel():
-            return None
-        is_squared = kind == "squared error"
-        loss = functional.mse_loss if is_squared else functional.binary_cross_entropy_with_logits
-        terms = loss(logits.flatten(), labels.flatten().to(logits.dtype), reduction="none")
-        return terms, torch.ones_like(terms)
-    is_class = (labels >= 0) & (labels < logits.shape[-1])
-    if labels.is_floating_point() or not (is_class | (labels == _NO_LABEL)).all():
-        return None
-    if logits.ndim == 3 and labels.ndim == 2:
-        # Prompt tuning puts tokens without labels in front.
-        labels = functional.pad(labels, (logits.shape[1] - labels.shape[1], 0), value=_NO_LABEL)
-        if kind == "next token":
-            labels = functional.pad(labels[:, 1:], (0, 1), value=_NO_LABEL)
-    elif kind == "next token":
-        return None
-    logits, labels = logits.flatten(end_dim=-2), labels.flatten().long()
-    if len(logits) != len(labels):
-        return None
-    terms = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-    return terms, labels != _NO_LABEL
+def _shapes(batch: Mapping[str, Any]) -> tuple[Any, ...] | None:
+    """Of a lone row's batch, if it can be joined to others like it."""
+    if all(torch.is_tensor(x) and x.shape[:1] == (1,) for x in batch.values()):
+        return tuple((name, x.shape) for name, x in batch.items())
+    return None
 
 
 class RowLosses:
-    """From rows to their mean losses and their numbers of labels. Where no kind of loss agrees,
-    `disagreement` says so and the losses are NaN."""
+    """From rows to their mean losses and their numbers of labels.
 
-    def __init__(self, trainer: Any, loader: Any) -> None:
-        self._trainer, self._dataset = trainer, loader.dataset
-        self._collator = _without_own_generator(loader.collate_fn)
-        self._kinds, self.disagreement = list(_KINDS), ""
+    Random masks, padding or packing can make a row's loss depend on its batch. With `rows_alone`,
+    each row is collated by itself under its own seed, and only rows of one shape share a pass.
+    """
 
-    def __call__(self, rows: Integers) -> tuple[Floats, Floats]:
-        from torch.utils.data import DataLoader
+    def __init__(self, model: Any, loader: Any, args: Any, batch_size: int) -> None:
+        self.model, self._device, self.smoothing = model, args.device, args.label_smoothing_factor
+        self._dataset, self._collator, self._size = loader.dataset, loader.collate_fn, batch_size
+        self.kind, self.rows_alone = "", False
+        parameters = inspect.signature(model.forward).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        self._accepted = None if takes_any else set(parameters)
 
-        size = self._trainer.args.per_device_train_batch_size  # which is known to fit in memory
-        loader = DataLoader(self._dataset, size, sampler=rows.tolist(), collate_fn=self._collator)
-        sizes = np.diff([*range(0, len(rows), size), len(rows)]).tolist()
-        totals, counts = np.hstack(list(map(self._of_batch, loader, sizes)))
-        return totals / np.maximum(counts, 1), counts
+    def no_trace(self, key: int) -> AbstractContextManager[None]:
+        return no_trace(self.model, self._device, key, self._collator, self._dataset)
+
+    def __call__(self, rows: Integers) -> Measured:
+        while True:
+            try:
+                with self.no_trace(int(rows[0])):
+                    totals, counts = (self._alone if self.rows_alone else self._together)(rows)
+                return totals / np.maximum(counts, 1), counts
+            except RuntimeError as error:
+                if self._size == 1 or not should_reduce_batch_size(error):
+                    raise
+                self._size //= 2  # out of memory
+
+    def _batches(self, rows: list[int], size: int, **options: Any) -> Iterator[Any]:
+        return iter(
+            DataLoader(self._dataset, size, sampler=rows, collate_fn=self._collator, **options)
+        )
+
+    def _together(self, rows: Integers) -> Floats:
+        sizes = np.diff([*range(0, len(rows), self._size), len(rows)]).tolist()
+        return np.hstack(list(map(self._of_batch, self._batches(rows.tolist(), self._size), sizes)))
+
+    def _alone(self, rows: Integers) -> Floats:
+        sums, batches = np.empty((2, len(rows))), self._batches(rows.tolist(), 1)
+        waiting: dict[Any, dict[int, Any]] = defaultdict(dict)
+
+        def run(group: dict[int, Any]) -> None:
+            first, *others = parts = list(group.values())
+            batch = (
+                {name: torch.cat([x[name] for x in parts]) for name in first} if others else first
+            )
+            with no_trace(self.model, self._device, 0):  # nor may one pass affect the next
+                sums[:, list(group)] = self._of_batch(batch, len(group))
+
+        for place, row in enumerate(rows.tolist()):
+            seed_generators(row, self._device)
+            shapes = _shapes(batch := next(batches))
+            waiting[shapes][place] = batch
+            if shapes is None or len(waiting[shapes]) == self._size:
+                run(waiting.pop(shapes))
+        for group in waiting.values():
+            run(group)
+        return sums
 
     def _of_batch(self, batch: Any, size: int) -> Floats:
-        import torch
+        if not isinstance(batch, Mapping) or "labels" not in batch:
+            raise ValueError(f"a batch has no labels. {PASS_YOUR_OWN}")
+        batch = send_to_device(dict(batch), self._device)
+        inputs = {k: x for k, x in batch.items() if self._accepted is None or k in self._accepted}
+        try:
+            logits = logits_of(self.model(**inputs))
+        except TypeError as error:
+            raise ValueError(
+                f"the model does not take a batch as it is ({error}). {PASS_YOUR_OWN}"
+            ) from error
+        for kind in [self.kind] if self.kind else likeliest_kinds(self.model):
+            sums = sums_by_row(kind, logits, batch["labels"], self.smoothing)
+            if sums is not None and sums.shape[1] == size:
+                self.kind = kind
+                return sums
+        raise NotOwnLossError(
+            f"a batch does not have labels and logits for each of its rows. {PASS_YOUR_OWN}"
+        )
 
-        trainer, unknown = self._trainer, np.array([np.full(size, np.nan), np.ones(size)])
-        inputs = trainer._prepare_inputs(batch)
-        labels = inputs.get("labels")
-        with trainer.compute_loss_context_manager():
-            loss, outputs = trainer.compute_loss(trainer.model, inputs, return_outputs=True)
-        logits: Any = outputs.get("logits") if isinstance(outputs, Mapping) else outputs[:2][-1]
-        if not all(torch.is_tensor(x) and x.shape[:1] == (size,) for x in (logits, labels)):
-            self.disagreement = "a batch does not have labels and logits for each of its rows"
-            return unknown
-        logits, labels, own = logits.float(), labels.to(logits.device), float(loss.mean())
-        sums, errors, scale = {}, {}, max(abs(own), 0.1)
-        rounding = 2 * torch.finfo(loss.dtype).eps
-        for kind in self._kinds:
-            if found := _terms(kind, logits, labels, trainer.args.label_smoothing_factor):
-                sums[kind] = np.array([x.reshape(size, -1).sum(1).tolist() for x in found], float)
-                total, count = sums[kind].sum(axis=1).tolist()
-                if not count or not np.isfinite(total):  # no labels, or a run that has diverged
-                    return sums[kind]
-                if (error := abs(total / count - own) / scale) <= max(rounding, _SUMMING):
-                    errors[kind] = max(error, rounding)
-        if not errors:
-            self.disagreement = f"its loss on a batch, {own:.4g}, is none of the usual ones"
-            return unknown
-        # An untrained model's loss is much the same whichever token it is asked for.
-        self._kinds = list(errors)
-        return sums[min(errors, key=errors.__getitem__)]
+    def could_be(self, rows: list[int], batch: Mapping[str, Any]) -> bool:
+        """Whether these rows make this batch. One that is made at random can't tell."""
+        with self.no_trace(0):
+            undrawn = next_draws()
+            seed_generators(0, self._device)
+            own = next(self._batches(rows, len(rows), generator=torch.Generator()))
+            if next_draws() != undrawn:
+                return True
+        shared = [name for name in own if torch.is_tensor(own[name]) and name in batch]
+        return all(is_same(own[name], batch[name]) for name in shared)

@@ -1,11 +1,14 @@
 """A watch that follows a Hugging Face Trainer, as one of its callbacks.
 
-Every process keeps the same watch: they pool each step's rows, and share out each look.
+Callbacks are not told which batches a step had, or its loss. So the watch also listens in on a few
+of the Trainer's methods, and passes their arguments and answers on. It calls none of them itself.
+On several processes, they pool each step's rows, and share out each look.
 """
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Iterator, Sized
 from pathlib import Path
 from typing import Any
 
@@ -14,25 +17,30 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.arguments import lists_arguments
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.storage.saving import read_value, write_value
-from coupling_lab.watching.loader import Tap
-from coupling_lab.watching.probe import Probe
-from coupling_lab.watching.row_losses import RowLosses, undisturbed
-from coupling_lab.watching.watch import Losses, Watch, WatchedRun, evaluate
+from coupling_lab.storage.saving import write_value
+from coupling_lab.watching import checkpoint
+from coupling_lab.watching.loader import Feed
+from coupling_lab.watching.losses import Losses, Measured, NotOwnLossError, evaluate
+from coupling_lab.watching.processes import SharedError, exchanged, together
+from coupling_lab.watching.results import WatchedRun
+from coupling_lab.watching.watch import Watch
 
-_FILE = "watch.zip"
-_STATE_VERSION = 1  # of what that file holds, which includes the fields of Epochs
-_AGAIN = "order: train() was called again on the same model, which repeats the first call's orders"
+_FEW_ROWS = 16  # are not shared out, so that each process makes the same checks
+_AGAIN = "order: training began again on the same model, which repeats the first orders"
 _RESUMED = (
-    f"checkpoint: it has no {_FILE} for this model, order and settings, so the resumed epoch has "
-    "no unused_loss and no bias"
+    f"checkpoint: it has no {checkpoint.FILE} for this model, order and settings, so the resumed "
+    "epoch has no unused_loss and no bias"
+)
+_UNCOMPARED = (
+    "loss: the Trainer's is the usual one for the model's logits. A training step showed none, so "
+    "the two could not be compared"
 )
 
 
-def _from_every_process(items: list[Any]) -> list[Any]:
-    from accelerate.utils import gather_object
-
-    return gather_object(items)
+def _listen(owner: Any, name: str, listener: Callable[..., Any]) -> None:
+    """The listener gets the method, and then its arguments."""
+    method = getattr(owner, name)
+    setattr(owner, name, functools.wraps(method)(functools.partial(listener, method)))
 
 
 class TrainerWatch(Watch):
@@ -42,14 +50,12 @@ class TrainerWatch(Watch):
         super().__init__(len(trainer.train_dataset), self._shared_out, *options)
         self._settings["problem"] = f"a Trainer on {self._settings['n']} rows"
         self._trainer, self._given, self._trained_model = trainer, losses, None
-        train = trainer.train
-
-        @functools.wraps(train)
-        def noting_the_checkpoint(resume_from_checkpoint: Any = None, *args: Any, **kw: Any) -> Any:
-            self._checkpoint = resume_from_checkpoint  # which callbacks are not told
-            return train(resume_from_checkpoint, *args, **kw)
-
-        trainer.train, self._checkpoint = noting_the_checkpoint, None
+        self._checkpoint, self._may_refuse, self._refusal = None, True, ""
+        self._is_training = False
+        _listen(trainer, "train", self._train)
+        _listen(trainer, "get_batch_samples", self._get_batch_samples)
+        _listen(trainer, "training_step", self._training_step)
+        _listen(trainer.callback_handler, "on_log", self._add_to_log)
         trainer.add_callback(self)
 
     def __getattr__(self, name: str) -> Callable[..., None]:
@@ -58,129 +64,306 @@ class TrainerWatch(Watch):
             raise AttributeError(name)
         return lambda *args, **kwargs: None
 
+    def _clear(self) -> None:
+        super()._clear()
+        self._failure: Exception | None = None  # of this process, until the others hear of it
+        self._fed: list[tuple[list[int], Any]] = []  # this step's batches: their rows and loss
+        self._batches_in_epoch, self._looks_logged, self._looks_compared = 0, 0, 0
+        self._held_out_name, self._better_kind, self._has_begun = "", "", False
+        self._is_first_step = True
+
     def result(self) -> WatchedRun:
         if not self._looks:
-            raise ValueError("there is no result before trainer.train() has reached a step")
+            why = self._refusal or self._why_stopped
+            early = "there is no result before trainer.train() has reached a step"
+            raise ValueError(f"there is no result: {why}" if why else early)
         return super().result()
 
-    def _shared_out(self, rows: Integers) -> tuple[Floats, Floats]:
+    # Failures
+
+    @property
+    def _is_on(self) -> bool:
+        return self._is_training and not self._why_stopped
+
+    @contextlib.contextmanager
+    def _quietly(self) -> Iterator[None]:
+        """For what one process does alone. A failure waits for the next event."""
+        try:
+            yield
+        except Exception as error:
+            self._failure = self._failure or error.with_traceback(None)
+
+    def _attempt(self, action: Any, *arguments: Any) -> None:
+        with self._quietly():
+            action(*arguments)
+
+    def _event(self, action: Callable[..., None], *arguments: Any) -> None:
+        """For what all processes do."""
+
+        def unless_failed() -> None:
+            if self._failure:
+                raise self._failure
+            action(*arguments)
+
+        try:
+            if self._is_on:
+                together(unless_failed)
+        except SharedError as error:
+            if not self._may_refuse:
+                self._stop(str(error))
+                return
+            self._refusal, self._is_training = str(error), False
+            self._looks.clear()
+            raise ValueError(f"{error}. No step was taken, and this watch is now off") from error
+
+    # Looks
+
+    def _shared_out(self, rows: Integers) -> Measured:
         args, share = self._trainer.args, np.empty((2, 0))
-        if len(own := np.array_split(rows, args.world_size)[args.process_index]):
-            with undisturbed(self._trainer.model, args.device, int(own[0])):
-                share = evaluate(self._given or self._found, own)
-        shares, causes = zip(*_from_every_process([(share, self._found.disagreement)]), strict=True)
-        if cause := max(causes):
-            words = f"losses: each row's can't be found for this model, since {cause}"
-            if not self._looks:
-                raise ValueError(f"{words}. Pass your own as losses=")
-            if not any(each.startswith("losses") for each in self._unmet):
-                self._unmet.append(words)
-        losses, weights = np.hstack(shares)
+        is_few = len(rows) <= _FEW_ROWS
+        if len(
+            own := rows if is_few else np.array_split(rows, args.world_size)[args.process_index]
+        ):
+            with self._found.no_trace(int(own[0])) if self._given else contextlib.nullcontext():
+                share = np.array(evaluate(self._given or self._found, own))
+        shares = exchanged(share)
+        losses, weights = shares[0] if is_few else np.hstack(shares)
         return losses, weights
 
-    def _look(self) -> None:
-        super()._look()
-        row, control = self._looks[-1][0], self._trainer.control
-        names = ["loss", "unused_loss"] + ([] if self._epochs.why_not_fresh else ["bias"])
-        is_due = control.should_log  # any log clears it, which would swallow the Trainer's own
-        self._trainer.log({f"watch_{x}": row[x] for x in names if x == "loss" or row[x] == row[x]})
-        control.should_log = is_due
+    def _check_losses(self) -> None:
+        try:
+            super()._check_losses()
+        except NotOwnLossError:
+            if self._given or self._found.rows_alone:
+                raise
+            self._found.rows_alone = True
+            super()._check_losses()
 
-    def _pooled_rows(self, batches: int) -> Integers:
-        own = [row for _ in range(batches) for row in self._tap.drawn.popleft()]
-        return np.array(_from_every_process(own))
+    # The methods that are listened in on
 
-    def on_train_begin(self, *_: Any, train_dataloader: Any, **__: Any) -> None:
-        self._tap, self._found = Tap(train_dataloader), RowLosses(self._trainer, train_dataloader)
-        if len(train_dataloader.dataset) != self._settings["n"]:
+    def _train(self, train: Any, *args: Any, **options: Any) -> Any:
+        """Callbacks are not told of the checkpoint."""
+        self._checkpoint = args[0] if args else options.get("resume_from_checkpoint")
+        self._may_refuse = not self._checkpoint  # a run that is resumed has taken its first step
+        try:
+            return train(*args, **options)
+        finally:
+            self._is_training = False
+
+    def _get_batch_samples(self, get: Any, epoch_iterator: Any, *args: Any, **options: Any) -> Any:
+        if not self._is_on:
+            return get(epoch_iterator, *args, **options)
+        taken = 0
+
+        def count(batch: Any) -> Any:
+            nonlocal taken
+            taken += 1
+            return batch
+
+        answer = get(map(count, epoch_iterator), *args, **options)
+        with self._quietly():
+            self._fed.clear()
+            self._feed.fetched(taken, len(answer[0]))
+        return answer
+
+    def _training_step(self, step: Any, model: Any, inputs: Any, *args: Any, **options: Any) -> Any:
+        if not self._is_on:
+            return step(model, inputs, *args, **options)
+        rows, comparison = [], None
+        with contextlib.ExitStack() as hooks:
+            with self._quietly():
+                rows = self._feed.next_rows()
+                if not self._given and self._looks_compared < len(self._looks):
+                    self._looks_compared = len(self._looks)
+                    comparison = self._overhear(model, rows, inputs, hooks)
+            loss = step(model, inputs, *args, **options)
+        with self._quietly():
+            self._fed.append((rows, loss.detach().clone()))
+            if comparison:
+                self._compare(
+                    comparison, loss, args[0] if args else options.get("num_items_in_batch")
+                )
+        return loss
+
+    def _overhear(
+        self, model: Any, rows: list[int], batch: Any, hooks: contextlib.ExitStack
+    ) -> Any:
+        from coupling_lab.watching.comparison import Comparison
+
+        if not self._found.could_be(rows, batch):
+            raise ValueError("a batch did not hold the rows that the loader's sampler drew for it")
+        comparison = Comparison(self._found, batch)
+
+        def hear(_: Any, *call: Any) -> None:
+            self._attempt(comparison.hear, *call)
+
+        if self._trainer.args.n_gpu <= 1:  # DataParallel's loss is a mean of unequal means
+            hooks.enter_context(model.register_forward_hook(hear, with_kwargs=True))
+        return comparison
+
+    def _compare(self, comparison: Any, loss: Any, items: Any) -> None:
+        trainer = self._trainer
+        if comparison.heard_nothing and _UNCOMPARED not in self._assumed:
+            self._assumed.append(_UNCOMPARED)
+        accumulated = trainer.current_gradient_accumulation_steps
+        items = None if comparison.heard_nothing else items
+        kinds = comparison.agreeing_kinds(loss, accumulated, items, trainer.args.world_size)
+        if kinds and self._found.kind not in kinds:
+            if not (self._is_first_step and len(self._looks) == 1):
+                raise ValueError(
+                    f"the Trainer's loss changed from {self._found.kind} to {kinds[0]}"
+                )
+            self._better_kind = kinds[0]
+
+    def _add_to_log(
+        self, on_log: Any, args: Any, state: Any, control: Any, logs: Any, **kw: Any
+    ) -> Any:
+        """An entry of our own would change what other callbacks see, so a look joins the next."""
+        with self._quietly():
+            if self._looks_logged < len(self._looks) and logs.keys() & {"loss", "train_loss"}:
+                self._looks_logged, row = len(self._looks), self._looks[-1].row
+                names = ["step", "loss", "unused_loss"] + ([] if self._why_no_bias() else ["bias"])
+                added = {f"watch_{x}": row[x] for x in names if x == "loss" or row[x] == row[x]}
+                logs.update(added)
+                if state.log_history:
+                    state.log_history[-1].update(added)
+        return on_log(args, state, control, logs, **kw)
+
+    # The Trainer's events
+
+    def on_train_begin(
+        self, args: Any, state: Any, *_: Any, train_dataloader: Any, **__: Any
+    ) -> None:
+        if not self._refusal:
+            self._clear()
+            self._is_training, self._steps = True, state.global_step
+            self._epochs.epoch = int(state.epoch or 0)
+            self._event(self._attach, args, state, train_dataloader)
+
+    def _attach(self, args: Any, state: Any, loader: Any) -> None:
+        from coupling_lab.watching.row_losses import RowLosses
+
+        if len(getattr(loader, "dataset", ())) != self._settings["n"]:
             raise ValueError("trainer's loader does not hold the rows that its train_dataset had")
-        self._seed = _from_every_process([self._seed])[0]
-        self._clear()
-        self._batches_in_step, self._batches_in_epoch = 0, 0
-        self._unlogged = np.zeros(3)  # sums over steps: of 1, the step, and the epochs elapsed
+        size = min(args.per_device_train_batch_size, state.train_batch_size or math.inf)
+        self._found = RowLosses(self._trainer.model, loader, args, size)
+        self._feed = Feed(loader)
+        self._seed = exchanged(self._seed)[0]
+
+    def on_epoch_begin(self, *_: Any, **__: Any) -> None:
+        if self._is_on:
+            self._feed.begin_epoch()
 
     def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         """The first look waits until here, when a resumed loader has shown what it skips."""
-        if self._looks:
-            return
-        epochs, accumulated = self._epochs, args.gradient_accumulation_steps
-        self._steps, epochs.why_not_fresh = state.global_step, self._tap.why_not_uniform()
-        epochs.epoch, position = divmod(self._steps, math.ceil(len(self._tap) / accumulated))
-        if position and not args.ignore_data_skip:
-            self._batches_in_epoch = position * accumulated
-            epochs.step(self._pooled_rows(self._batches_in_epoch))
-            epochs.position = position
-        if self._steps and self._restore():
-            return
-        if position or state.epoch != epochs.epoch:
-            epochs.saw_start = False
-            self._unmet.append(_RESUMED)
-        if not self._steps and self._trained_model is self._trainer.model:
-            epochs.why_not_fresh = _AGAIN
-        self._begin()
+        if not self._has_begun:
+            self._has_begun = True
+            self._event(self._begin, args, state)
 
-    def on_substep_end(self, *_: Any, **__: Any) -> None:
-        self._batches_in_step += 1
+    def _begin(self, args: Any, state: Any) -> None:
+        epochs, feed, accumulated = self._epochs, self._feed, args.gradient_accumulation_steps
+        epochs.epoch, position = divmod(
+            self._steps, math.ceil(feed.batches_in_an_epoch / accumulated)
+        )
+        is_followed = all(exchanged(feed.is_followed))
+        if not self._steps:  # a resumed run first takes up the looks that it had
+            feed.require_rows()
+        if position and is_followed and not args.ignore_data_skip:
+            self._batches_in_epoch = position * accumulated
+            skipped = [row for _ in range(self._batches_in_epoch) for row in feed.next_rows()]
+            epochs.step(np.concatenate(exchanged(skipped)))
+            epochs.position = position
+        if not (self._steps and self._restore(is_followed)):
+            if position or state.epoch != epochs.epoch:
+                epochs.saw_start = False
+                self._unmet.append(_RESUMED)
+            if not self._steps and self._trained_model is self._trainer.model:
+                epochs.why_not_fresh = _AGAIN
+            self._look()
+        epochs.why_not_fresh = epochs.why_not_fresh or feed.why_not_uniform()
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        """The last moment to refuse. The first step's loss has been compared with ours."""
+        if self._is_first_step:
+            self._event(self._settle_the_kind)
+            self._is_first_step = self._may_refuse = False
+
+    def _settle_the_kind(self) -> None:
+        if kind := max(exchanged(self._better_kind)):
+            self._found.kind = kind
+            self._looks.clear()
+            self._look()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        batches, self._batches_in_step = self._batches_in_step + 1, 0
-        self._batches_in_epoch += batches
-        self._unlogged += 1, self._steps, self._elapsed
         self._trained_model = self._trainer.model
-        self.step(self._pooled_rows(batches))
-        if self._batches_in_epoch == len(self._tap):  # now, so that a checkpoint has this look
-            self.end_epoch()
+        self._event(self._end_step)
+
+    def _end_step(self) -> None:
+        if not self._fed:
+            raise ValueError("a step did not go through training_step, so its rows are unknown")
+        batches, losses = zip(*self._fed, strict=True)
+        self._fed.clear()
+        own = [row for batch in batches for row in batch], sum(each.item() for each in losses)
+        rows, logged = zip(*exchanged(own), strict=True)
+        self._step(np.concatenate(rows), np.mean(logged))
+        self._batches_in_epoch += len(batches)
+        if self._batches_in_epoch == self._feed.batches_in_an_epoch:
+            self._end_epoch()  # now, so that a checkpoint has this look
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        self._batches_in_step, self._batches_in_epoch = 0, 0
+        self._batches_in_epoch = 0
         if not control.should_training_stop:  # a callback may have cut the epoch short
-            self.end_epoch()
+            self._event(self._end_epoch)
 
-    def on_log(self, *_: Any, logs: dict[str, Any], **__: Any) -> None:
-        """The Trainer logs a mean over steps, which belongs in the middle of them."""
-        if "loss" in logs and self._looks and self._unlogged[0]:
-            self._log.extend((*self._unlogged[1:] / self._unlogged[0], logs["loss"]))
-            self._unlogged[:] = 0
+    def on_evaluate(self, args: Any, state: Any, *_: Any, metrics: Any = None, **__: Any) -> None:
+        """Of several evaluation sets, the first."""
+        names = [
+            x.removesuffix("runtime") + "loss" for x in metrics or () if x.endswith("_runtime")
+        ]
+        for name in [*names, "eval_loss"] if self._is_on and metrics else ():
+            if name.startswith("eval_") and name in metrics and self._held_out_name in ("", name):
+                self._held_out_name = name
+                self.held_out(metrics[name])
+                break
+
+    # Checkpoints
 
     def _folder(self) -> Path:
         return Path(self._trainer.args.output_dir, f"checkpoint-{self._steps}")
 
     def _fingerprint(self) -> Floats:
         """A few rows' losses, which tell whether a saved watch was of this model and data."""
-        return evaluate(self._losses, np.arange(min(self._settings["n"], 16)))
+        return np.array(evaluate(self._losses, np.arange(min(self._settings["n"], _FEW_ROWS))))
 
     def on_save(self, args: Any, *_: Any, **__: Any) -> None:
-        state: dict[str, Any] = {"version": _STATE_VERSION, "result": self.result()}
-        state |= {"fingerprint": self._fingerprint()}
-        state |= {"epochs": self._epochs.state(), "at_epoch_start": self._at_epoch_start}
-        state |= {"unmet": self._unmet, "assumed": self._assumed}
-        if args.should_save and self._folder().is_dir():
-            write_value(state, self._folder() / _FILE)
+        if self._looks:
+            self._event(self._save, args)
 
-    def _restore(self) -> bool:
+    def _save(self, args: Any) -> None:
+        own = {"kind": self._found.kind, "rows_alone": self._found.rows_alone}
+        own["fingerprint"] = self._fingerprint()
+        if args.should_save and self._folder().is_dir():
+            write_value(checkpoint.state_of(self) | own, self._folder() / checkpoint.FILE)
+
+    def _restore(self, knows_the_rows: bool) -> bool:
         """Go on from the checkpoint's watch, if it has one and the run goes on as it was."""
-        given = self._checkpoint
-        path = (self._folder() if given in (None, True) else Path(given)) / _FILE
-        if not path.exists():
+        given, epochs = self._checkpoint, self._epochs
+        folder = self._folder() if given in (None, True) else Path(given)
+        state = checkpoint.read_state(folder / checkpoint.FILE)
+        is_ours = (
+            state is not None
+            and state["result"].settings == self._settings
+            and state["epochs"]["epoch"] == epochs.epoch
+            and (not knows_the_rows or np.array_equal(state["epochs"]["is_used"], epochs.is_used))
+        )
+        if not all(exchanged(is_ours)) or state is None:
             return False
-        state = read_value(path)
-        run = state["result"]
-        if not (
-            state["version"] == _STATE_VERSION
-            and run.settings == self._settings
-            and state["epochs"]["epoch"] == self._epochs.epoch
-            and np.array_equal(state["epochs"]["is_used"], self._epochs.is_used)
-            and np.allclose(state["fingerprint"], self._fingerprint(), rtol=1e-4, equal_nan=True)
-        ):
+        self._found.kind = state.get("kind", "")
+        self._found.rows_alone = state.get("rows_alone", False)
+        if not np.allclose(state["fingerprint"], self._fingerprint(), rtol=1e-4, equal_nan=True):
             return False
-        self._epochs.restore(state["epochs"])
-        self._epochs.why_not_fresh = self._epochs.why_not_fresh or self._tap.why_not_uniform()
-        self._seed, self._at_epoch_start = run.seed, state["at_epoch_start"]
-        self._unmet, self._assumed = state["unmet"], state["assumed"]
-        self._probe = Probe(self._epochs.n, run.probe_rows, run.probe_chances)
-        self._log.extend(run.log.to_numpy().ravel())
-        rows = run.table.to_dict("records")
-        self._looks = list(zip(rows, run.probe_losses, run.coefficients, strict=True))
+        checkpoint.restore(self, state)
+        self._looks_logged = len(self._looks)
         return True
 
 
@@ -196,8 +379,10 @@ def watch_trainer(
 ) -> Watch:
     """Watch a Hugging Face Trainer's run. Call `trainer.train()` as before, then `result()`.
 
-    Its loggers get `watch_loss`, `watch_unused_loss` and `watch_bias` at each look. Each checkpoint
-    gets a watch.zip, from which a resumed run goes on, and which `load` reads.
+    What can't be watched is refused before the first step. A later failure stops the watch, and
+    not the training. The Trainer's first log entry after a look gains `watch_step`, `watch_loss`,
+    `watch_unused_loss` and `watch_bias`. Each checkpoint gets a watch.zip, from which a resumed run
+    goes on, and which `load` reads.
 
     Args:
         trainer: a `transformers.Trainer` whose training set has rows that can be indexed

@@ -1,14 +1,14 @@
-"""A watch on one run. A look is one evaluation of the probe's losses.
+"""A watch on one run. A look is one evaluation of the probe's losses, or of all rows'.
 
-    logged loss = F + (the unused rows' mean loss − F) + the batch's noise
+    logged loss = F + (the unused rows' mean loss − F) + the batch's composition + the rest
 
-The middle term is the gap. Less the same rows' gap at the epoch's start, it is the bias.
+The second term is the gap. Less the same rows' gap at the epoch's start, it is the bias.
 """
 
 import array
+import logging
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,17 @@ import pandas as pd
 
 from coupling_lab import checks, gaps, seeds
 from coupling_lab.arguments import lists_arguments
-from coupling_lab.checks import Floats, Integers
+from coupling_lab.checks import Integers
 from coupling_lab.own_loop.outputs import as_array
-from coupling_lab.results import UNKNOWN, Estimate, TableResult
+from coupling_lab.results import UNKNOWN, Estimate
+from coupling_lab.watching.census import Census, Found, exact
 from coupling_lab.watching.epochs import Epochs
-from coupling_lab.watching.probe import Probe
+from coupling_lab.watching.grouping import GROUPED, is_grouped
+from coupling_lab.watching.losses import Losses, Measured, evaluate, require_own_losses
+from coupling_lab.watching.results import HELD_OUT, LOG, Look, WatchedRun, columns_of, stacked
 
-Losses = Callable[[Integers], Any]
-_ROWS_AT_ONCE = 1024
 _FEWEST_PROBE_ROWS = 128
-_RANDOM = (
-    "losses: it gave other numbers for the same rows, as with dropout or augmentation. The limits "
-    "leave that noise out, and its draws may change the training"
-)
-_SAMPLED = "rare rows: no row outside the probe has become far more extreme than those in it"
+_SAMPLED = "rare rows: since a census, none outside the probe has changed far more than those in it"
 _LEFT_OUT = (
     "rows: an epoch ended with many unused. If other processes or accumulated batches did use "
     "them, unused_loss and the bias are wrong: give step all of a step's rows"
@@ -37,63 +34,24 @@ _LEFT_OUT = (
 _FROZEN = "losses: no look differed from the first, so it may not see the model as it is now"
 
 
-def columns_of(loss: Estimate, unused_loss: Estimate, bias: Estimate) -> dict[str, float]:
-    return {**loss.columns("loss"), **unused_loss.columns("unused_loss"), **bias.columns("bias")}
+def in_words(error: Exception) -> str:
+    words = str(error).rstrip(".")
+    return words if isinstance(error, ValueError) else f"{type(error).__name__}: {words}"
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class WatchedCurve(TableResult):
-    """At each look: `loss`, which is F; `unused_loss`, the mean over the rows that the epoch has
-    not used yet; and `bias`. `log` holds the training losses that were passed in, by step.
-
-    The bias is NaN if the order is not a fresh uniform one, which `unmet` then says.
-    """
-
-    log: pd.DataFrame
-    _hidden = "step", "epochs_elapsed"
+def _number(loss: Any) -> float:
+    values = as_array(loss, "loss")
+    return float(values.item() if values.size == 1 else values.mean())
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class WatchedRun(WatchedCurve):
-    """One run. Its limits are for this run's values on all rows, and not for the mean over orders.
-
-    The other fields are for `mean_curve`. `probe_losses` and `coefficients` have a row for each
-    look, and a column for each of `probe_rows`.
-    """
-
-    probe_rows: Integers
-    probe_chances: Floats
-    probe_losses: Floats
-    coefficients: Floats
-
-
-def evaluate(losses: Losses, rows: Integers) -> Floats:
-    """The rows' losses, and how much each counts."""
-    answer = losses(rows.copy())
-    if not (isinstance(answer, tuple) and len(answer) == 2):
-        answer = answer, np.ones(len(rows))
-    values, weights = (as_array(part, "what losses returns").astype(float) for part in answer)
-    for part in (values, weights):
-        if part.shape not in ((len(rows),), (len(rows), 1)):
-            mean = ' It looks like a mean: use reduction="none".' if part.size == 1 else ""
-            raise ValueError(
-                f"losses must return one number for each of the {len(rows)} rows that it is "
-                f"given, not shape {part.shape}.{mean}"
-            )
-    return np.array([np.where(weights.ravel() == 0, 0.0, values.ravel()), weights.ravel()])
-
-
-def _require_sound(rows: Integers, losses: Floats, weights: Floats) -> None:
-    for is_sound, what in [
-        (np.isfinite(losses), "is NaN or infinite"),
-        (np.isfinite(weights) & (weights >= 0), "gives a negative, NaN or infinite weight"),
-    ]:
-        if not is_sound.all():
-            raise ValueError(f"losses {what} for row {rows[is_sound.argmin()]} at the start")
+def _is_frozen(looks: list[Look]) -> bool:
+    at_starts = {look.row["loss"] for look in looks if not look.row["position"]}
+    is_same = all(np.array_equal(look.losses, look.start_losses) for look in looks)
+    return len(looks) > 1 and len(at_starts) == 1 and is_same
 
 
 class Watch:
-    """See `watch`."""
+    """See `watch`. Once it has taken a step, no method raises but `result`."""
 
     def __init__(
         self, n: int, losses: Losses, points: int, probe_rows: int, confidence: float, seed: int
@@ -114,55 +72,75 @@ class Watch:
     def _clear(self) -> None:
         self._epochs, self._steps = Epochs(self._settings["n"]), 0
         self._unmet: list[str] = []
-        # The looks and the log only grow, so another thread may read them at any time.
-        self._looks: list[tuple[dict[str, Any], Floats, Floats]] = []
-        self._log = array.array("d")  # for each entry: its step, the epochs elapsed and the loss
+        self._assumed: list[str] = []
+        self._why_stopped = ""
+        self._at_epoch_start: Measured | None = None
+        self._has_spare_census = False
+        self._largest_loss = 0.0
+        # These only grow, so another thread may read them at any time.
+        self._looks: list[Look] = []
+        self._log = array.array("d")  # for each step: the columns of LOG, and the batch's score
+        self._held_out: list[tuple[int, float, float]] = []
 
-    def _begin(self) -> None:
-        """Check `losses`, draw the probe, and take the first look."""
-        n, size = self._settings["n"], self._settings["probe_rows"]
-        self._assumed, at_start = self._try_losses(n), np.empty(n)
-        for start in range(0, n if n > size else 0, _ROWS_AT_ONCE):
-            rows = np.arange(start, min(start + _ROWS_AT_ONCE, n))
-            at_start[rows], weights = evaluate(self._losses, rows)
-            _require_sound(rows, at_start[rows], weights)
-        random = np.random.default_rng(seeds.derive(self._seed, "probe"))
-        self._probe = Probe.drawn(at_start, size, random)
-        self._look()
+    def _check_losses(self) -> None:
+        """At every look, since a model at zero hides its dropout, and its mode may be switched."""
+        first_loss = self._looks[0].row["loss"] if self._looks else 0.0
+        require_own_losses(self._losses, self._epochs.n, first_loss)
 
-    def _try_losses(self, n: int) -> list[str]:
-        rows = np.unique(np.linspace(0, n - 1, 16).astype(np.int64))
-        first, again, half = (
-            evaluate(self._losses, each)[0] for each in (rows, rows, rows[len(rows) // 2 :])
-        )
-        if not np.allclose(first, again, rtol=1e-3, equal_nan=True):
-            return [_RANDOM]
-        if not np.ptp(first) and not np.ptp(half) and not np.isclose(first[0], half[0], rtol=1e-3):
-            raise ValueError("losses gives every row the mean of those asked for, and not its own")
-        return []
-
-    def _look(self) -> None:
-        epochs, probe, tail = self._epochs, self._probe, (1 - self._settings["confidence"]) / 2
-        blocks = np.split(probe.rows, range(_ROWS_AT_ONCE, len(probe.rows), _ROWS_AT_ONCE))
-        losses, weights = np.hstack([evaluate(self._losses, rows) for rows in blocks])
+    def _take_census(self, is_unused: np.ndarray) -> Found:
+        vars(self).pop("_census", None)  # on millions of rows, two would double the memory
+        measured = losses, weights = evaluate(self._losses, range(self._epochs.n))
         if not self._looks:
-            _require_sound(probe.rows, losses, weights)
+            if not (is_finite := np.isfinite(losses)).all():
+                row = is_finite.argmin()
+                raise ValueError(f"losses is NaN or infinite for row {row} at the start")
             if not weights.any():
                 raise ValueError("losses gives every row the weight 0, as when none has a label")
-        if not epochs.position or not self._looks:
-            self._at_epoch_start = losses
-        is_unused = ~epochs.is_used[probe.rows] & epochs.saw_start
-        row: dict[str, Any] = {"epoch": epochs.epoch, "position": epochs.position}
+        random = np.random.default_rng(seeds.derive(self._seed, "probe", self._steps))
+        if not self._epochs.position:
+            self._has_spare_census = True
+            self._at_epoch_start = measured if self._epochs.saw_start else None
+        with np.errstate(all="ignore"):
+            self._census = Census.of(measured, is_unused, self._settings["probe_rows"], random)
+            self._largest_loss = float(max(self._largest_loss, losses.max(), -losses.min()))
+            return exact(measured, is_unused)
+
+    def _measure(self, is_unused: np.ndarray) -> tuple[Found, Measured]:
+        """By the probe where that is good enough. Also returns the probe's losses."""
+        epochs, tail = self._epochs, (1 - self._settings["confidence"]) / 2
+        if self._looks and epochs.position and len(self._census.probe.rows) < epochs.n:
+            now = evaluate(self._losses, self._census.probe.rows)
+            with np.errstate(all="ignore"):
+                found = self._census.sampled(now, is_unused, self._largest_loss, tail)
+                if not (self._has_spare_census and self._census.is_outdated(now, found[0])):
+                    return found, now
+            self._has_spare_census = False
+        return self._take_census(is_unused), self._census.of_probe
+
+    def _look(self) -> None:
+        self._check_losses()
+        epochs, is_unused = self._epochs, ~self._epochs.is_used
+        if not epochs.position:
+            self._at_epoch_start = None
+        (loss, unused_loss, gap), (losses, weights) = self._measure(is_unused)
+        probe, start = self._census.probe, self._at_epoch_start
         with np.errstate(all="ignore"):  # a run that has diverged gets NaN, and goes on
-            changes, unused = losses - self._at_epoch_start, weights * is_unused
-            found = (
-                probe.mean(losses, weights, tail),
-                probe.mean(losses, unused, tail),
-                probe.mean(changes, unused, tail, less=weights),
+            luck = exact(start, is_unused)[2].value if start else math.nan
+            coefficients = gaps.coefficients(is_unused[probe.rows], weights * probe.counts)
+        bias = Estimate(gap.value - luck, gap.lower - luck, gap.upper - luck)
+        row = {"epoch": epochs.epoch, "position": epochs.position, "step": self._steps}
+        found = columns_of(loss, unused_loss if epochs.saw_start else UNKNOWN, bias)
+        self._looks.append(
+            Look(
+                row=row | {"epochs_elapsed": self._elapsed} | found,
+                rows=probe.rows,
+                chances=probe.chances,
+                losses=losses,
+                start_losses=start[0][probe.rows] if start else np.full(len(losses), math.nan),
+                coefficients=coefficients,
+                digest=epochs.digest,
             )
-            coefficients = gaps.coefficients(is_unused, weights * probe.counts)
-        row |= {"step": self._steps, "epochs_elapsed": self._elapsed, **columns_of(*found)}
-        self._looks.append((row, losses, coefficients))
+        )
 
     @property
     def _elapsed(self) -> float:
@@ -181,6 +159,44 @@ class Watch:
                 raise ValueError(f"rows is out of range: each must be from 0 to {n - 1}, not {row}")
         return rows.astype(np.int64).ravel()
 
+    def _step(self, rows: Any, loss: Any) -> None:
+        epochs, points, before = self._epochs, self._settings["points"], self._epochs.used
+        rows, logged = self._checked(rows), math.nan if loss is None else _number(loss)
+        elapsed = self._elapsed  # the loss was measured before the step
+        batch = self._census.take(rows, epochs.step(rows))
+        batch = batch if epochs.saw_start else (math.nan, 0.0)
+        self._log.extend(array.array("d", (self._steps, elapsed, logged, *batch)))
+        self._steps += 1
+        if before * points // epochs.n < epochs.used * points // epochs.n < points:
+            self._look()
+
+    def _end_epoch(self) -> None:
+        if self._epochs.position:
+            self._epochs.end()
+            self._look()
+
+    def _note_held_out(self, loss: Any) -> None:
+        self._held_out.append((self._steps, self._elapsed, _number(loss)))
+
+    def _attempt(self, action: Any, *arguments: Any) -> None:
+        """Before the first step a failure is a refusal. After it, it only stops the watch."""
+        if self._why_stopped:
+            return
+        try:
+            action(*arguments)
+        except Exception as error:
+            if not self._steps:
+                raise
+            self._stop(in_words(error))
+
+    def _stop(self, cause: str) -> None:
+        self._why_stopped = f"watch: it stopped at step {self._steps}, since {cause}"
+        words = f"{self._why_stopped}. Its looks so far are kept, and the training goes on"
+        try:
+            warnings.warn(words, stacklevel=4)
+        except Warning:  # warnings have been made errors, and this one must not end the run
+            logging.getLogger("coupling_lab").warning(words)
+
     def step(self, rows: Any, loss: Any = None) -> None:
         """Call it after each optimiser step.
 
@@ -188,51 +204,47 @@ class Watch:
             rows: the indices of all the rows that the step used, as a list, array or tensor
             loss: the training loss that you log for that step, for the figure
         """
-        epochs, points, before = self._epochs, self._settings["points"], self._epochs.used
-        rows = self._checked(rows)
-        if loss is not None:  # it was measured before the step
-            logged = as_array(loss, "loss")
-            mean = logged.item() if logged.size == 1 else logged.mean()
-            self._log.extend((self._steps, self._elapsed, mean))
-        epochs.step(rows)
-        self._steps += 1
-        if before * points // epochs.n < epochs.used * points // epochs.n < points:
-            self._look()
+        self._attempt(self._step, rows, loss)
 
     def end_epoch(self) -> None:
-        """Call it after each epoch. Its look is position 0 of the next one."""
-        if self._epochs.position:
-            self._epochs.end()
-            self._look()
+        """Call it after each epoch. It evaluates every row, for position 0 of the next one."""
+        self._attempt(self._end_epoch)
+
+    def held_out(self, loss: Any) -> None:
+        """Note the model's loss, as it is now, on rows that it is not trained on."""
+        self._attempt(self._note_held_out, loss)
+
+    def _steps_so_far(self) -> np.ndarray:
+        return np.array(self._log[:]).reshape(-1, len(LOG) + 1)
+
+    def _why_no_bias(self) -> list[str]:
+        why = self._epochs.why_not_fresh
+        causes = [f"{why}. The bias needs a fresh uniform order"] if why else []
+        return causes + [GROUPED] * is_grouped(self._steps_so_far()[:, -1])
 
     def result(self) -> WatchedRun:
-        """The looks so far. Training may go on."""
-        rows, losses, coefficients = zip(*self._looks, strict=True)
-        table, why_not_fresh = pd.DataFrame(list(rows)), self._epochs.why_not_fresh
-        unmet, assumed = list(self._unmet), list(self._assumed)
-        if why_not_fresh:
-            unmet.append(f"{why_not_fresh}. The bias needs a fresh uniform order")
+        """The looks so far, and what they show. Training may go on."""
+        looks, steps, n = self._looks[:], self._steps_so_far(), self._epochs.n
+        table, no_bias = pd.DataFrame([look.row for look in looks]), self._why_no_bias()
+        unmet = [*filter(None, [self._why_stopped]), *self._unmet, *no_bias]
+        if no_bias:
             table[list(UNKNOWN.columns("bias"))] = math.nan
         if len(diverged := table[table["loss"].isna()]):
             unmet.append(f"losses: NaN or infinite at step {diverged['step'].iloc[0]}")
-        if len(losses) > 1 and all(np.array_equal(losses[0], each) for each in losses):
+        if _is_frozen(looks):
             unmet.append(_FROZEN)
-        if len(self._probe.rows) < self._epochs.n:
-            assumed.append(_SAMPLED)
-        if self._epochs.left_out_rows and not why_not_fresh:
-            assumed.append(_LEFT_OUT)
-        log = np.array(self._log[:]).reshape(-1, 3)
+        assumed = self._assumed + [_SAMPLED] * any(len(look.rows) < n for look in looks)
+        assumed += [_LEFT_OUT] * (self._epochs.left_out_rows and not self._epochs.why_not_fresh)
         return WatchedRun(
             settings=dict(self._settings),
             seed=self._seed,
             table=table,
             unmet=tuple(unmet),
             assumed=tuple(assumed),
-            log=pd.DataFrame(log, columns=["step", "epochs_elapsed", "loss"]),
-            probe_rows=self._probe.rows,
-            probe_chances=self._probe.chances,
-            probe_losses=np.array(losses),
-            coefficients=np.array(coefficients),
+            log=pd.DataFrame(steps[:, :-1], columns=LOG),
+            held_out=pd.DataFrame(self._held_out[:], columns=HELD_OUT, dtype=float),
+            batch_scores=steps[:, -1],
+            **stacked(looks),
         )
 
 
@@ -246,13 +258,15 @@ def watch(
     confidence: float = 0.95,
     rng: seeds.Rng = None,
 ) -> Watch:
-    """Watch one training run, from before its first step. It evaluates every row once now.
+    """Watch one training run, from before its first step. It evaluates every row now, after each
+    epoch, and at most once within one. A later failure stops the watch, and not your training.
 
     Args:
         n: the number of rows
-        losses: from an array of rows to each one's loss under the model as it is now. It should
-            change nothing, so turn dropout off. It may return (losses, weights), for rows that
-            count unequally, such as by their tokens.
+        losses: from an array of rows to each one's loss under the model as it is now. It must
+            change nothing, and a row's loss must not be random or depend on the other rows, so use
+            eval mode. It may return (losses, weights), for rows that count unequally, such as by
+            their tokens.
         points: the looks in an epoch. One is due when the rows used reach a multiple of n/points.
         probe_rows: about how many rows a look evaluates. With n or more, the results are exact.
         <shared arguments>
@@ -267,5 +281,5 @@ def watch(
     [[0, 0], [0, 8], [1, 0]]
     """
     watching = Watch(n, losses, points, probe_rows, confidence, seeds.resolve_seed(rng))
-    watching._begin()
+    watching._look()
     return watching

@@ -12,6 +12,7 @@ from .data import make
 from .truths.ones import Ones
 
 _ROWS, _BATCH = 20_000, 250
+_POSITIVES = {"rare class": 60, "10 positives": 10}
 
 
 def _squares(kind):
@@ -19,36 +20,44 @@ def _squares(kind):
     return lambda x: (x - y) ** 2 / 2, lambda x, rows: x - y[rows].mean(), 0.05
 
 
+def _logistic(a, y, step_size):
+    """On one feature and from zero, where all rows have one loss, so nothing warns of rare ones."""
+
+    def gradient(x, rows):
+        return np.mean(a[rows] * (expit(x * a[rows]) - y[rows]))
+
+    return lambda x: np.logaddexp(0, x * a) - y * x * a, gradient, step_size
+
+
 @cache
 def _model(kind):
     """Every row's loss, a batch's gradient, and the step size."""
-    if kind != "rare class":
-        return _squares(kind)
-    # At the start all rows have one loss, so nothing warns of the 60 positives.
-    y = np.arange(_ROWS) < 0.003 * _ROWS
-    return lambda x: np.logaddexp(0, x) - y * x, lambda x, rows: expit(x) - y[rows].mean(), 2.0
+    rows = np.arange(_ROWS)
+    if kind in _POSITIVES:
+        return _logistic(
+            np.ones(_ROWS), rows < _POSITIVES[kind], 2.0 if kind == "rare class" else 8.0
+        )
+    if kind == "wrong labels":
+        a = np.random.default_rng(0).uniform(1, 3, _ROWS) * (-1) ** rows
+        return _logistic(a, (a > 0) ^ (rows < 10), 2.0)
+    return _squares(kind)
 
 
 def probe(kind, seed):
     (losses, gradient, step_size), x = _model(kind), 0.0
-    watch, random = (
-        cl.watch(_ROWS, lambda rows: losses(x)[rows], rng=seed),
-        np.random.default_rng(seed),
-    )
-    truths = {}
+    now, random, truths = losses(x), np.random.default_rng(seed), {}
+    watch = cl.watch(_ROWS, lambda rows: now[rows], rng=seed)
     for epoch in range(2):
-        order, at_start = random.permutation(_ROWS), losses(x)
+        order, at_start = random.permutation(_ROWS), now
         for position, rows in enumerate(order.reshape(-1, _BATCH), 1):
             x -= step_size * gradient(x, rows)
-            watch.step(rows)
-            if position in (10, 40, 70):
+            if position % 10 == 0:  # a look is due
                 now, unused = losses(x), order[position * _BATCH :]
-                change = now - at_start
-                truths[epoch, position] = (
-                    now.mean(),
-                    now[unused].mean(),
-                    change[unused].mean() - change.mean(),
-                )
+                if len(unused):
+                    change = now - at_start
+                    bias = change[unused].mean() - change.mean()
+                    truths[epoch, position] = now.mean(), now[unused].mean(), bias
+            watch.step(rows)
         watch.end_epoch()
     yield from _checks(watch.result(), truths)
 
@@ -137,7 +146,7 @@ def against_pairs(name, seed):
 def cases():
     for name in ("example", "network"):
         yield Case("mean_curve", name, "against pairs", partial(against_pairs, name))
-    for kind in ("clean", "lognormal", "one outlier", "rare class"):
+    for kind in ("clean", "lognormal", "one outlier", *_POSITIVES, "wrong labels"):
         yield Case("watch", kind, f"n = {_ROWS}", partial(probe, kind))
     for kind in ("clean", "lognormal", "one outlier"):
         for n, size, step_size in [

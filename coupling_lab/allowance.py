@@ -1,0 +1,72 @@
+"""The allowance for a few runs: they understate how far an iterate can stray.
+
+F and the gap rise with the square of that distance, so what the runs miss raises their mean. The
+distance shows in each row's *spread*, the standard deviation of its loss between runs.
+
+1. Spreads from a few runs may be short by chance. The χ² law says by how much, and they are raised
+   by that factor.
+2. A row with a long gradient may have sat in no run's last steps. It shows all the same, since its
+   loss is as sensitive to the iterate as the iterate is to it. If its spread is s and the mean one
+   is s̄, a step on it moves the iterate s/s̄ times as far as the runs differ, which changes its own
+   loss by s²/s̄. That is its *effect*. If a run remembers M rows, each has 1/√M of its effect, and
+   is among them in M runs of n.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtri
+
+from coupling_lab.checks import Floats
+from coupling_lab.intervals import Limits, Moments, unseen_share
+
+_RARE = 6  # times the mean. Of a million normal rows, two lie so far out
+
+
+def _beyond_the_usual(sizes: Floats, counts: Floats, power: int) -> Floats:
+    """Usual rows are like those that the runs did end on, so only the excess counts."""
+    return np.maximum(sizes**power - (_RARE * np.average(sizes, weights=counts)) ** power, 0.0)
+
+
+class Allowance:
+    """From the rows' `spreads` over some runs. Each row stands for `counts` rows."""
+
+    def __init__(self, spreads: Floats, counts: Floats, runs: int, tail: float) -> None:
+        self._counts = counts if counts.any() else np.ones(len(counts))
+        self._tail, self._share = tail, unseen_share(runs, tail)
+        self._factor = math.sqrt((runs - 1) / chdtri(runs - 1, 1 - tail))
+        spreads = self._factor * spreads
+        self._usual = self._mean(spreads)
+        self._effects = _beyond_the_usual(spreads, self._counts, 2) / (self._usual or 1.0)
+
+    def _mean(self, values: Floats) -> float:
+        return float(np.average(values, weights=self._counts))
+
+    def _limits(self, moments: Moments, missed: float) -> Limits:
+        return moments.limits(self._tail, (math.inf, moments.mean + missed / self._share))
+
+    def gap_limits(self, gaps: Moments) -> Limits:
+        """A remembered row's effect enters the gap divided by n. That matters most at the largest
+        M with which every run could have missed the row: the unseen share of n."""
+        n = self._counts.sum()
+        return self._limits(gaps, math.sqrt(self._share * self._mean(self._effects**2)) / n)
+
+    def loss_limits(self, means: Floats, losses: Floats) -> Limits:
+        """From each run's F, and each row's mean loss.
+
+        A stable step raises F by no more than it lowers its own row's loss, which is the worst case
+        and has M = 1. Otherwise √M is about how far the usual rows' losses differ, over s̄.
+        """
+        sizes = np.abs(losses - np.median(losses))
+        excess = _beyond_the_usual(sizes, self._counts, 1)
+        is_usual = (self._effects == 0) & (excess == 0)
+        differ = self._counts @ (sizes * is_usual) / (self._counts @ is_usual or 1.0)
+        if differ > self._usual:
+            rare = self._mean(self._effects) * self._usual / differ
+        else:  # without noise the runs may not differ at all, and only its loss shows a rare row
+            rare = self._mean(np.maximum(self._effects, excess))
+        # The most skewed square is χ² with one degree of freedom. Its mean is its deviation ÷ √2.
+        by_chance = (self._factor**2 - 1) * means.std(ddof=1) / math.sqrt(2)
+        # This takes the place of an unseen run as far out as the furthest seen.
+        return self._limits(replace(Moments.of(means), extreme=0.0), by_chance + rare)
