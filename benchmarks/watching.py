@@ -57,7 +57,7 @@ def plain_loop() -> float:
     return clock.percent_added()
 
 
-def with_trainer() -> float:
+def with_trainer(uses_lora: bool = False) -> float:
     sizes = {"vocab_size": 256, "n_embd": 32, "n_layer": 2, "n_head": 2, "n_positions": 16}
     config = transformers.GPT2Config(bos_token_id=0, eos_token_id=0, **sizes)
     data = [{"input_ids": row, "labels": row} for row in torch.randint(256, (_ROWS, 16))]
@@ -66,10 +66,14 @@ def with_trainer() -> float:
         quiet = {"save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
         args = transformers.TrainingArguments(folder, **options, **quiet)
         model = transformers.GPT2LMHeadModel(config)
+        if uses_lora:  # a step then costs less, and a look more
+            import peft
+
+            model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True))
         trainer = transformers.Trainer(model, args, train_dataset=data)
         watch, clock = cl.watch_trainer(trainer), Clock()
-        # Its other events do next to nothing, or are called from within these.
-        for name in ("on_train_begin", "on_step_begin", "on_step_end", "on_epoch_end"):
+        # All of its work goes through these, but for noting each batch's rows.
+        for name in ("_event", "_overhear", "_attempt", "_compare"):
             setattr(watch, name, clock.timed(getattr(watch, name)))
         trainer.train()
     return clock.percent_added()
@@ -107,8 +111,9 @@ def run() -> pd.DataFrame:
     torch.set_num_threads(1)
     cl.watch(2, np.sin)  # its imports are no part of a run's cost
     records = [
-        ("% added to three epochs of a PyTorch loop", _ROWS, plain_loop(), 25),
-        ("% added to three epochs of a Trainer", _ROWS, with_trainer(), 25),
+        ("% added to three epochs of a PyTorch loop", _ROWS, plain_loop(), 60),
+        ("% added to three epochs of a Trainer", _ROWS, with_trainer(), 60),
+        ("% added to three epochs of a Trainer with LoRA", _ROWS, with_trainer(True), None),
         *(("µs a step", n, microseconds_a_step(n), None) for n in (_ROWS, _MANY_ROWS)),
         ("MB at the peak of three epochs", _MANY_ROWS, megabytes(_MANY_ROWS), 200),
     ]

@@ -22,6 +22,7 @@ from coupling_lab.checks import Floats
 from coupling_lab.intervals import Limits, Moments, unseen_share
 
 _RARE = 6  # times the mean. Of a million normal rows, two lie so far out
+_LONGEST = 2  # a stable step, in units of 1/L
 
 
 def _beyond_the_usual(sizes: Floats, counts: Floats, power: int) -> Floats:
@@ -55,10 +56,11 @@ class Allowance:
     def loss_limits(self, means: Floats, losses: Floats) -> Limits:
         """From each run's F, and each row's mean loss.
 
-        A stable step raises F by no more than it lowers its own row's loss, which is the worst case
-        and has M = 1. Otherwise √M is about how far the usual rows' losses differ, over s̄.
+        A step of up to 1/L raises F by no more than it lowers its own row's loss, which is the case
+        M = 1. Otherwise √M is about how far the usual rows' losses differ, over s̄.
         """
-        sizes = np.abs(losses - np.median(losses))
+        median = np.quantile(losses, 0.5, weights=self._counts, method="inverted_cdf")
+        sizes = np.abs(losses - median)
         excess = _beyond_the_usual(sizes, self._counts, 1)
         is_usual = (self._effects == 0) & (excess == 0)
         differ = self._counts @ (sizes * is_usual) / (self._counts @ is_usual or 1.0)
@@ -69,4 +71,4 @@ class Allowance:
         # The most skewed square is χ² with one degree of freedom. Its mean is its deviation ÷ √2.
         by_chance = (self._factor**2 - 1) * means.std(ddof=1) / math.sqrt(2)
         # This takes the place of an unseen run as far out as the furthest seen.
-        return self._limits(replace(Moments.of(means), extreme=0.0), by_chance + rare)
+        return self._limits(replace(Moments.of(means), extreme=0.0), by_chance + _LONGEST * rare)

@@ -78,9 +78,11 @@ def mean_gap(
     return allowance.gap_limits(replace(moments, deviation=math.sqrt(variance)))
 
 
-def spreads(losses: Floats) -> Floats:
+def spreads(losses: Floats, chances: Floats) -> Floats:
     """Of each row's loss between the runs along the first axis, apart from what all rows share."""
-    centred, is_seen = _centred(losses), ~np.isnan(losses)
+    is_seen = ~np.isnan(losses)
+    means = np.average(np.nan_to_num(losses), axis=1, weights=is_seen / chances, keepdims=True)
+    centred = np.nan_to_num(losses - means)
     deviations = is_seen * (centred - centred.sum(axis=0) / is_seen.sum(axis=0))
     return np.sqrt(np.sum(deviations**2, axis=0) / np.maximum(is_seen.sum(axis=0) - 1, 1))
 

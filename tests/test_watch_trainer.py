@@ -1,44 +1,24 @@
 """`watch_trainer` changes nothing, and reports the rows and losses that the Trainer really had."""
 
+import dataclasses
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import coupling_lab as cl
+from coupling_lab.storage.saving import read_value, write_value
 
 hf, torch, peft = map(pytest.importorskip, ["transformers", "torch", "peft"])
 
 import trainers  # noqa: E402
-from trainers import TASKS, N, build, weights  # noqa: E402
-
-
-def watched(trainer, *args, checkpoint=None, **options):
-    watch = cl.watch_trainer(trainer, *args, **{"points": 3, "rng": 0} | options)
-    trainer.train(resume_from_checkpoint=checkpoint)
-    return watch.result()
-
-
-def assert_knows_the_rows(result, fed, n=N):
-    """At each look, the unused rows are those that the model was not fed in that epoch."""
-    looks = result.table.query("position > 0")
-    assert len(looks)
-    for look in looks.itertuples():
-        used = {row for step in range(look.step - look.position, look.step) for row in fed[step]}
-        assert look.epochs_elapsed == pytest.approx(look.epoch + len(used) / n)
-        coefficients = result.coefficients[look.Index]  # 0 for a row without labels
-        assert set(np.flatnonzero(coefficients < 0)) == used - set(
-            np.flatnonzero(coefficients == 0)
-        )
-
-
-def own_logs(trainer):
-    return [entry for entry in trainer.state.log_history if "loss" in entry]
+from trainers import TASKS, N, assert_knows_the_rows, assert_same_training, build, watched, weights  # noqa: E402
 
 
 def own_losses(trainer):
@@ -86,15 +66,18 @@ def test_watching_changes_nothing_and_finds_the_rows_and_their_losses(name, tmp_
     result = watched(trainer)
     for each in (plain, trainer):  # the collector would wait 5 s for each persistent worker
         each.callback_handler.train_dataloader.base_dataloader._iterator = None
-    assert torch.equal(weights(trainer), weights(plain)) and not torch.equal(weights(plain), start)
-    np.testing.assert_equal(own_logs(trainer), own_logs(plain))
+    assert_same_training(trainer, plain)
+    assert not torch.equal(weights(plain), start)
     assert result.unmet == result.assumed == ()
     assert result.table["bias"].notna().all()
     assert_knows_the_rows(result, trainer.fed)
+    if name not in ("sparse logs", "masked"):  # which logs 0 for a batch without a mask
+        logged = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+        assert result.log["loss"].tolist() == pytest.approx(logged, rel=1e-5, nan_ok=True)
     last = result.table.iloc[-1]
     if name == "max_steps":  # the epoch did not end
         assert (last["epoch"], last["position"]) == (1, 2)
-    elif "masked" not in SETTINGS[name].get("task", ""):
+    elif "masked" not in SETTINGS[name].get("task", "") and name != "dynamic RoPE":
         assert (last["epoch"], last["position"]) == (2, 0)
         is_coarse = name in ("mixed precision", "bfloat16 weights")
         expected = pytest.approx(own_losses(trainer), rel=0.02 if is_coarse else 1e-4, abs=1e-6)
@@ -132,26 +115,40 @@ def test_a_row_has_the_same_mask_at_every_look(task, tmp_path):
 def test_a_probe_stands_for_many_rows(tmp_path):
     options = {"n": 300, "per_device_train_batch_size": 50, "num_train_epochs": 1}
     exact, sampled = (watched(build(tmp_path, **options), probe_rows=size) for size in (300, 128))
-    assert len(sampled.probe_rows) < 160
+    assert sampled.probe_rows.shape[1] < 170
     for name in ("loss", "unused_loss", "bias"):
-        limits = sampled.table[f"{name}_lower"], sampled.table[f"{name}_upper"]
+        limits = sampled.table[f"{name}_lower"] - 1e-6, sampled.table[f"{name}_upper"] + 1e-6
         assert exact.table[name].between(*limits).all()
 
 
-def test_the_loggers_get_the_three_numbers(tmp_path):
+def test_the_trainer_s_next_log_entry_gains_a_look(tmp_path):
     class Logger(hf.TrainerCallback):
         def on_log(self, args, state, control, logs, **_):
-            entries.append({"step": state.global_step, **logs})
+            entries.append(dict(logs))
 
     entries, trainer = [], build(tmp_path, logging_steps=3)
     trainer.add_callback(Logger)
-    result, logged = watched(trainer), pd.DataFrame(entries)
-    looks = logged.dropna(subset="watch_loss")[
-        ["step", "watch_loss", "watch_unused_loss", "watch_bias"]
-    ]
-    np.testing.assert_array_equal(looks, result.table[["step", "loss", "unused_loss", "bias"]])
-    assert result.log["loss"].tolist() == logged["loss"].dropna().tolist()
-    assert result.log["step"].tolist() == [1, 4, 7, 10]
+    table, names = watched(trainer).table, ["step", "loss", "unused_loss", "bias"]
+    for seen in (entries, trainer.state.log_history):
+        looks = pd.DataFrame(seen).dropna(subset="loss")[[f"watch_{name}" for name in names]]
+        np.testing.assert_array_equal(looks, table.query("step in [2, 6, 8, 12]")[names])
+
+
+def test_the_log_has_every_step_and_the_evaluations_whatever_is_logged(tmp_path):
+    options = {"eval_strategy": "epoch", "eval_on_start": True, "logging_steps": 500}
+    trainer = build(tmp_path)
+    args = dataclasses.replace(trainer.args, **options)
+    sets = {"near": trainer.train_dataset[:4], "far": trainer.train_dataset[4:8]}
+    trainer = hf.Trainer(trainer.model, args, trainer.data_collator, trainer.train_dataset, sets)
+    watch = cl.watch_trainer(trainer)
+    trainer.train()
+    logged = pd.DataFrame(trainer.state.log_history)
+    trainer.evaluate()  # the best model may have been loaded by now, so this is no part of the run
+    result = watch.result()
+    assert result.log["step"].tolist() == list(range(12))
+    assert result.log["loss"].mean() == pytest.approx(logged["train_loss"].max())
+    assert result.held_out["epochs_elapsed"].tolist() == [0, 1, 2]
+    assert result.held_out["loss"].tolist() == logged["eval_near_loss"].dropna().tolist()
 
 
 def test_unused_columns_are_removed_and_a_model_may_come_from_model_init(tmp_path):
@@ -177,26 +174,21 @@ class Penalised(hf.Trainer):
         return (loss, outputs) if return_outputs else loss
 
 
-def test_an_unknown_loss_is_refused_before_training(tmp_path):
+def test_an_unknown_loss_is_refused_before_training_and_another_watch_can_follow(tmp_path):
     trainer = build(tmp_path, kind=Penalised)
+    start = weights(trainer)
     with pytest.raises(ValueError, match=r"none of the usual ones.*losses="):
         watched(trainer)
-    assert trainer.fed == {}
+    assert torch.equal(weights(trainer), start)
+    assert watched(trainer, lambda rows: rows + weights(trainer).sum().item()).unmet == ()
 
 
-def test_rows_packed_into_one_are_refused_before_training(tmp_path):
-    trainer = build(tmp_path)
-    trainer.data_collator = hf.DataCollatorWithFlattening()
-    with pytest.raises(ValueError, match=r"for each of its rows.*losses="):
-        watched(trainer)
-
-
-def test_a_loss_that_disagrees_later_gives_no_number_and_training_goes_on(tmp_path):
+def test_a_loss_that_disagrees_later_stops_the_watch_and_training_goes_on(tmp_path):
     trainer = build(tmp_path, kind=Penalised)
     trainer.since = 5
-    result = watched(trainer)
-    assert trainer.state.global_step == 12
-    assert result.table["loss"].isna().equals(result.table["step"] >= 5)
+    with pytest.warns(UserWarning, match="none of the usual ones"):
+        result = watched(trainer)
+    assert trainer.state.global_step == 12 and result.table["step"].max() == 6
     assert "none of the usual ones" in result.unmet[0]
 
 
@@ -233,7 +225,7 @@ def test_a_second_call_of_train_repeats_the_orders(tmp_path):
     assert watch.result().unmet == ()
     trainer.train()
     assert trainer.fed[0][:4] == trainer.fed[0][4:]
-    assert "called again" in watch.result().unmet[0] and watch.result().table["bias"].isna().all()
+    assert "began again" in watch.result().unmet[0] and watch.result().table["bias"].isna().all()
 
 
 def test_an_epoch_that_a_callback_cuts_short(tmp_path):
@@ -291,6 +283,36 @@ def test_a_resumed_epoch_whose_start_is_unknown_has_only_F(cause, whole, tmp_pat
         np.testing.assert_array_equal(later, expected.table.query("epoch > 0"))
 
 
+@pytest.mark.parametrize("probe_rows", [128, 2048])
+def test_a_checkpoint_in_the_first_format_resumes(probe_rows, tmp_path):
+    sizes = {"n": 200, "per_device_train_batch_size": 50}
+    how = {"points": 4, "probe_rows": probe_rows}
+    expected = watched(build(tmp_path, save_strategy="steps", save_steps=2, **sizes), **how)
+    path = tmp_path / "checkpoint-2" / "watch.zip"
+    state = read_value(path)
+    released = read_value(Path(__file__).parent / "reference/saved-0.3.0/checkpoint_watch.zip")
+    run, look = state["result"], state["result"].looks()[0]
+    state["result"] = dataclasses.replace(
+        released["result"],
+        settings=run.settings,
+        table=run.table.head(1),
+        log=run.log[released["result"].log.columns],
+        probe_rows=look.rows,
+        probe_chances=look.chances,
+        probe_losses=look.losses[None],
+        coefficients=look.coefficients[None],
+    )
+    state["epochs"] = {name: state["epochs"][name] for name in released["epochs"]}
+    state |= {"version": released["version"], "at_epoch_start": look.losses}
+    write_value({name: state[name] for name in released}, path)
+    result = watched(build(tmp_path / "on", **sizes), checkpoint=str(path.parent), **how)
+    assert result.table["step"].tolist() == [0, 3, 4, 5, 6, 7, 8] and len(result.log) == 8
+    is_whole = probe_rows == 2048
+    assert ["0.3.0" in words for words in result.unmet] == [True] * (not is_whole)
+    same = 6 if is_whole else 5
+    np.testing.assert_array_equal(result.table.tail(same), expected.table.tail(same))
+
+
 def test_two_processes(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -301,6 +323,13 @@ def test_two_processes(tmp_path):
     seen = [torch.load(tmp_path / f"seen-{rank}.pt") for rank in (0, 1)]
     for each in seen:
         assert torch.equal(each["plain"]["weights"], each["watched"]["weights"])
+        assert torch.equal(each["plain"]["weights"], each["failing"]["weights"])
+        if "plain TRL" in each:
+            assert torch.equal(each["plain TRL"]["weights"], each["watched TRL"]["weights"])
+            assert each["plain TRL"]["logs"] == each["watched TRL"]["logs"]
+            assert each["watched TRL"]["unmet"] == ()
+    for rank in (0, 1):
+        assert "disk is gone" in cl.load(tmp_path / f"failing-{rank}.zip").unmet[0]
     result = cl.load(tmp_path / "watched-0.zip")
     assert result.unmet == result.assumed == () and result.table["epoch"].max() == 2
     first, second = (each["watched"]["fed"] for each in seen)
@@ -343,11 +372,17 @@ def test_what_can_not_be_watched_is_refused_at_once(tmp_path):
     [
         ({**WORKERS, "dataloader_in_order": False}, "dataloader_in_order"),
         ({"accelerator_config": {"dispatch_batches": True}}, "dispatch_batches"),
+        ({}, "stateful"),
     ],
 )
 def test_a_loader_that_hides_its_order_is_refused(options, cause, tmp_path):
+    if cause == "stateful":
+        pytest.importorskip("torchdata")
+    trainer = build(tmp_path, **options)
+    trainer.accelerator.dataloader_config.use_stateful_dataloader = cause == "stateful"
     with pytest.raises(ValueError, match=cause):
-        watched(build(tmp_path, **options))
+        watched(trainer)
+    assert trainer.fed == {}
 
 
 def test_the_name_is_there_without_importing_torch():

@@ -3,6 +3,9 @@
 Under torchrun this file trains with and without a watch, and saves what each process saw.
 """
 
+import copy
+import importlib.util
+import re
 import sys
 from pathlib import Path
 
@@ -42,6 +45,14 @@ def bert(head, **options):
     return lambda: getattr(hf, f"BertFor{head}")(config)
 
 
+def llama():
+    """Its rotary frequencies change when a batch is longer than any before, and rows are."""
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}
+    sizes |= {"num_attention_heads": 1, "max_position_embeddings": 4, "rope_parameters": rope}
+    return hf.LlamaForCausalLM(hf.LlamaConfig(**sizes, **_TOKENS))
+
+
 def prompt_then_answer(tokens):
     return [-100, -100, *tokens[2:]]
 
@@ -51,6 +62,7 @@ _PADDING = hf.DataCollatorWithPadding(TOKENIZER)
 # The model, a row's labels from its tokens, and the collator.
 TASKS = {
     "causal": (gpt, prompt_then_answer, lambda: _FOR_SEQUENCES),
+    "dynamic RoPE": (llama, prompt_then_answer, lambda: _FOR_SEQUENCES),
     "seq2seq": (t5, lambda tokens: tokens[:1:-1], lambda: _FOR_SEQUENCES),
     "masked": (bert("MaskedLM"), None, lambda: hf.DataCollatorForLanguageModeling(TOKENIZER)),
     "masked with a seed": (
@@ -107,20 +119,87 @@ def build(folder, task="causal", *, n=N, adapt=None, kind=hf.Trainer, **options)
     return trainer
 
 
+def build_sft(folder, n=N, **options):
+    """TRL's Trainer keeps running averages in compute_loss, and flushes them in log."""
+    import datasets
+    import trl
+
+    hf.set_seed(0)
+    rows = [{"input_ids": row["input_ids"]} for row in rows_of(None, n + 6)]
+    data, held_out = map(datasets.Dataset.from_list, (rows[:n], rows[n:]))
+    defaults = {"per_device_train_batch_size": 4, "num_train_epochs": 2, "learning_rate": 0.05}
+    defaults |= {"logging_steps": 2, "disable_tqdm": True, "use_cpu": True, "bf16": False}
+    defaults |= {"eval_strategy": "steps", "eval_steps": 3, "save_steps": 3, "report_to": "none"}
+    defaults |= {"load_best_model_at_end": True, "metric_for_best_model": "mean_token_accuracy"}
+    args = trl.SFTConfig(str(folder), **defaults | options)
+    tokenizer = copy.deepcopy(TOKENIZER)
+    tokenizer.eos_token = "w2"
+    return trl.SFTTrainer(gpt(), args, None, data, held_out, processing_class=tokenizer)
+
+
 def weights(trainer):
-    return torch.cat([each.detach().float().flatten() for each in trainer.model.parameters()])
+    """With the buffers."""
+    tensors = [*trainer.model.parameters(), *trainer.model.buffers()]
+    return torch.cat([each.detach().float().flatten() for each in tensors])
+
+
+def own_logs(trainer):
+    """Every entry, without timings and the watch's keys."""
+    return [
+        {k: x for k, x in entry.items() if not re.search("^watch_|runtime|per_second", k)}
+        for entry in trainer.state.log_history
+    ]
+
+
+def assert_same_training(one, other):
+    assert torch.equal(weights(one), weights(other))
+    np.testing.assert_equal(own_logs(one), own_logs(other))
+
+
+def watched(trainer, *args, checkpoint=None, **options):
+    watch = cl.watch_trainer(trainer, *args, **{"points": 3, "rng": 0} | options)
+    trainer.train(resume_from_checkpoint=checkpoint)
+    return watch.result()
+
+
+def assert_knows_the_rows(result, fed, n=N):
+    """At each look, the unused rows are those that the model was not fed in that epoch."""
+    looks = result.table.query("position > 0")
+    assert len(looks)
+    for look in looks.itertuples():
+        used = {row for step in range(look.step - look.position, look.step) for row in fed[step]}
+        assert look.epochs_elapsed == pytest.approx(look.epoch + len(used) / n)
+        coefficients = result.coefficients[look.Index]  # 0 for a row without labels
+        unlabelled = set(np.flatnonzero(coefficients == 0))
+        assert set(np.flatnonzero(coefficients < 0)) == used - unlabelled
+
+
+def _fails_on_one_process(trainer):
+    def losses(rows):
+        if trainer.args.process_index == 1 and trainer.state.global_step > 2 and len(rows) == 10:
+            raise OSError("the disk is gone")
+        return rows + weights(trainer).sum().item()
+
+    return losses
 
 
 if __name__ == "__main__":
     folder, seen = Path(sys.argv[1]), {}
     options = {"ddp_backend": "gloo", "per_device_train_batch_size": 2, "n": 21}
     options |= {"gradient_accumulation_steps": 2, "save_strategy": "steps", "save_steps": 4}
-    for name in ("plain", "watched", "resumed"):
+    for name in ("plain", "watched", "resumed", "failing"):
         trainer = build(folder / name, **options)
-        watch = None if name == "plain" else cl.watch_trainer(trainer, points=21)
+        losses = _fails_on_one_process(trainer) if name == "failing" else None
+        watch = None if name == "plain" else cl.watch_trainer(trainer, losses, points=21)
         trainer.train(str(folder / "watched" / "checkpoint-4") if name == "resumed" else None)
         seen[name] = {"weights": weights(trainer), "fed": trainer.fed}
         if watch:
             watch.result().save(folder / f"{name}-{trainer.args.process_index}.zip")
+    for name in ("plain TRL", "watched TRL") if importlib.util.find_spec("trl") else ():
+        trainer = build_sft(folder / name, 41, ddp_backend="gloo", num_train_epochs=1)
+        watch = cl.watch_trainer(trainer, points=3) if name == "watched TRL" else None
+        trainer.train()
+        seen[name] = {"weights": weights(trainer), "logs": own_logs(trainer)}
+        seen[name]["unmet"] = watch and watch.result().unmet
     torch.save(seen, folder / f"seen-{trainer.args.process_index}.pt")
     torch.distributed.destroy_process_group()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.special import bdtrc
 
 from coupling_lab import checks, gaps
 from coupling_lab.allowance import Allowance
@@ -55,15 +56,19 @@ def _require_other_orders(looks: Sequence[Look]) -> None:
 
 
 class _Rows:
-    """Every row that is in some run's probe. `counts` says for how many rows each one stands."""
+    """Every row that is in some run's probe. `counts` says for how many rows each one stands.
 
-    def __init__(self, looks: Sequence[Look], n: int) -> None:
+    Runs with one seed draw nearly the same probe, so there are as many `probes` as seeds.
+    """
+
+    def __init__(self, looks: Sequence[Look], n: int, probes: int) -> None:
         self._looks, self._all = looks, np.unique(np.concatenate([look.rows for look in looks]))
         chances = self.table("chances")
         self.chances = np.nanmean(chances, axis=0)
         # A spread needs two runs. Where probes differ, few rows have them.
         is_shared, self.counts = np.sum(chances > 0, axis=0) > 1, np.zeros(len(self._all))
-        self.counts[is_shared] = counts_for(self.chances[is_shared], n)
+        of_two = bdtrc(1, probes, self.chances) if probes > 1 else self.chances
+        self.counts[is_shared] = counts_for(of_two[is_shared], n)
 
     def table(self, field: str, missing: float = math.nan) -> Floats:
         table = np.full((len(self._looks), len(self._all)), missing)
@@ -85,7 +90,7 @@ def _bias(rows: _Rows, tail: float) -> Estimate:
     coefficients, runs = rows.table("coefficients", 0.0), len(changes)
     # If every run has used a row, none shows what that did. So the epoch's start, where no row has
     # been used, counts as one more run.
-    spreads = gaps.spreads(np.vstack([changes, np.zeros(changes.shape[1])]))
+    spreads = gaps.spreads(np.vstack([changes, np.zeros(changes.shape[1])]), rows.chances)
 
     def run(index: int) -> gaps.Group:
         return changes[[index]], coefficients[[index]]
@@ -100,9 +105,9 @@ def _at_one_place(
     found = pd.DataFrame([look.row for look in looks])
     if found["loss"].isna().any():
         return columns_of(UNKNOWN, UNKNOWN, UNKNOWN)
-    rows = _Rows(looks, n)
+    rows = _Rows(looks, n, probes)
     losses = rows.table("losses")
-    allowance = Allowance(gaps.spreads(losses), rows.counts, len(looks), tail)
+    allowance = Allowance(gaps.spreads(losses, rows.chances), rows.counts, len(looks), tail)
 
     def mean(name: str) -> Estimate:
         """What the runs' probes have in common does not show in their scatter."""

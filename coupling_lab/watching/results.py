@@ -160,6 +160,7 @@ class WatchedRun(WatchedCurve):
             rows, chances = (np.broadcast_to(x, self.probe_losses.shape) for x in (rows, chances))
             epochs = self.table["epoch"].to_numpy()
             starts = self.probe_losses[epochs.searchsorted(epochs)]
+        records = self.table.to_dict("records")
         return [
             Look(
                 row=row,
@@ -170,9 +171,7 @@ class WatchedRun(WatchedCurve):
                 coefficients=self.coefficients[index][kept],
                 digest=int(digests[index]),
             )
-            for index, (row, kept) in enumerate(
-                zip(self.table.to_dict("records"), rows != _NO_ROW, strict=True)
-            )
+            for index, (row, kept) in enumerate(zip(records, rows != _NO_ROW, strict=True))
         ]
 
     def _gap_growth(self) -> tuple[Floats, Floats]:
