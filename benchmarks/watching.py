@@ -69,7 +69,9 @@ def with_trainer(uses_lora: bool = False) -> float:
         if uses_lora:  # a step then costs less, and a look more
             import peft
 
-            model = peft.get_peft_model(model, peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True))
+            model = peft.get_peft_model(
+                model, peft.LoraConfig(task_type="CAUSAL_LM", fan_in_fan_out=True)
+            )
         trainer = transformers.Trainer(model, args, train_dataset=data)
         watch, clock = cl.watch_trainer(trainer), Clock()
         # All of its work goes through these, but for noting each batch's rows.

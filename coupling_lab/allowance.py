@@ -25,11 +25,6 @@ _RARE = 6  # times the mean. Of a million normal rows, two lie so far out
 _LONGEST = 2  # a stable step, in units of 1/L
 
 
-def _beyond_the_usual(sizes: Floats, counts: Floats, power: int) -> Floats:
-    """Usual rows are like those that the runs did end on, so only the excess counts."""
-    return np.maximum(sizes**power - (_RARE * np.average(sizes, weights=counts)) ** power, 0.0)
-
-
 class Allowance:
     """From the rows' `spreads` over some runs. Each row stands for `counts` rows."""
 
@@ -39,7 +34,9 @@ class Allowance:
         self._factor = math.sqrt((runs - 1) / chdtri(runs - 1, 1 - tail))
         spreads = self._factor * spreads
         self._usual = self._mean(spreads)
-        self._effects = _beyond_the_usual(spreads, self._counts, 2) / (self._usual or 1.0)
+        # Usual rows are like those that the runs did end on, so only the excess counts.
+        excess = np.maximum(spreads**2 - (_RARE * self._usual) ** 2, 0.0)
+        self._effects = excess / (self._usual or 1.0)
 
     def _mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self._counts))
@@ -61,13 +58,12 @@ class Allowance:
         """
         median = np.quantile(losses, 0.5, weights=self._counts, method="inverted_cdf")
         sizes = np.abs(losses - median)
-        excess = _beyond_the_usual(sizes, self._counts, 1)
-        is_usual = (self._effects == 0) & (excess == 0)
+        is_usual = (self._effects == 0) & (sizes <= _RARE * self._mean(sizes))
         differ = self._counts @ (sizes * is_usual) / (self._counts @ is_usual or 1.0)
         if differ > self._usual:
             rare = self._mean(self._effects) * self._usual / differ
         else:  # without noise the runs may not differ at all, and only its loss shows a rare row
-            rare = self._mean(np.maximum(self._effects, excess))
+            rare = self._mean(np.maximum(self._effects, sizes - _RARE**2 * differ))
         # The most skewed square is χ² with one degree of freedom. Its mean is its deviation ÷ √2.
         by_chance = (self._factor**2 - 1) * means.std(ddof=1) / math.sqrt(2)
         # This takes the place of an unseen run as far out as the furthest seen.

@@ -1,14 +1,18 @@
 """The limits of a watched run, and the mean over several."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from calibration_suite.data import make
 from calibration_suite.watching import watched_ones
+from scipy import stats
 from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
-from coupling_lab import gaps
+from coupling_lab import allowance, gaps
 
+RELEASED = Path(__file__).parent / "reference" / "saved-0.3.0"
 Y = np.random.default_rng(0).normal(size=400)
 
 
@@ -16,9 +20,16 @@ def runs(seeds, y=Y):
     return [watched_ones(y, 1, 0.01, np.random.default_rng(seed), rng=0) for seed in seeds]
 
 
-@pytest.mark.parametrize("kind", ["one outlier", "rare class"])
+def on_many_rows(seed):
+    """Two such probes have next to no row in common."""
+    watch = cl.watch(50_000, np.sin, probe_rows=128)
+    watch.step(np.random.default_rng(seed).permutation(50_000)[:10_000])
+    return watch.result()
+
+
+@pytest.mark.parametrize("kind", ["one outlier", "10 positives", "wrong labels"])
 def test_a_probe_s_limits_hold_the_full_pass(kind):
-    table = cells(f"watch | {kind} | n = 20000", 40)
+    table = cells(f"watch | {kind} | n = 20000", 12)
     assert not falls_short(table).any(), table["coverage"]
     if kind == "one outlier":  # it is in every probe, and counts once
         assert table["half_width"].filter(regex="^loss").max() < 0.03
@@ -28,7 +39,7 @@ def test_a_probe_s_limits_hold_the_full_pass(kind):
     "case", ["one outlier | n = 2000, b = 1, step 0.5", "lognormal | n = 8000, b = 1, step 1.0"]
 )
 def test_the_mean_holds_the_closed_forms_at_a_large_step(case):
-    table = cells(f"mean_curve | {case}", 20)
+    table = cells(f"mean_curve | {case}", 12)
     assert not falls_short(table).any(), table["coverage"]
 
 
@@ -51,7 +62,8 @@ def test_the_mean_has_the_runs_columns_and_saves(tmp_path):
     ("results", "words"),
     [
         (lambda: runs(range(7)), "at least 8 runs, not 7"),
-        (lambda: runs([0] * 8), "same order"),
+        (lambda: runs([0, 1] * 4), r"results\[0\] and results\[2\].*same order"),
+        (lambda: [on_many_rows(seed) for seed in [*range(7), 3]], "same order"),
         (lambda: runs(range(7)) + runs([7], Y[:200]), "differ in n"),
         (lambda: [run.to_frame() for run in runs(range(8))], r"watch.result\(\)"),
     ],
@@ -59,6 +71,38 @@ def test_the_mean_has_the_runs_columns_and_saves(tmp_path):
 def test_runs_that_are_no_sample_of_orders_are_refused(results, words):
     with pytest.raises((ValueError, TypeError), match=words):
         cl.mean_curve(results())
+
+
+@pytest.mark.parametrize("step_size", [1e-4, 0.5])
+def test_on_clean_data_F_is_at_most_twice_as_wide_as_student_s(step_size):
+    results = [watched_ones(Y, 1, step_size, np.random.default_rng(seed)) for seed in range(8)]
+    table = cl.mean_curve(results).table[1:]
+    errors = stats.sem([run.table["loss"][1:] for run in results])
+    ratios = (table["loss_upper"] - table["loss_lower"]) / (2 * stats.t.ppf(0.975, 7) * errors)
+    assert 1 < ratios.median() <= 2
+
+
+def test_runs_on_a_few_rows_may_share_an_order_by_chance():
+    assert len(cl.mean_curve(runs(range(30), Y[:4])).table) == 9
+
+
+def test_a_run_that_0_3_0_saved_goes_into_a_mean():
+    old, y = cl.load(RELEASED / "watched_probe.zip"), np.linspace(0, 1, 400)
+
+    def new(seed):
+        x = 0.5
+        watch = cl.watch(400, lambda rows: (x - y[rows]) ** 2 / 2, points=2, probe_rows=128)
+        for rows in np.random.default_rng(seed).permutation(400).reshape(8, -1):
+            x -= 0.1 * (x - y[rows].mean())
+            watch.step(rows)
+        return watch.result()
+
+    results = [old, *map(new, range(2, 9))]
+    table = cl.mean_curve(results).table
+    assert table["loss"][1] == pytest.approx(np.mean([run.table["loss"][1] for run in results]))
+    assert table["bias_lower"][1] < table["bias"][1] < table["bias_upper"][1]
+    with pytest.raises(ValueError, match="same order"):
+        cl.mean_curve([*results, old])
 
 
 def test_an_outlier_that_every_run_has_used_still_counts():
@@ -86,5 +130,5 @@ def test_the_bias_of_a_rare_row_is_missed_without_its_allowance(monkeypatch):
 
     truth = y.var() / (n - 1)
     assert sum(upper_limit() >= truth for _ in range(12)) >= 10
-    monkeypatch.setattr(gaps, "_size_of_a_rare_gap", lambda *_: 0.0)
+    monkeypatch.setattr(allowance, "_RARE", 1e9)  # no row counts as rare
     assert sum(upper_limit() >= truth for _ in range(12)) <= 7

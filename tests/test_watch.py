@@ -105,14 +105,53 @@ def test_a_lone_row_a_range_and_tensors_with_gradients():
     assert watch.result().log["loss"].tolist() == [6, 0.5]
 
 
-def test_a_look_evaluates_only_the_probe_after_one_pass():
-    asked = []
-    watch = cl.watch(5000, lambda rows: asked.extend(rows) or np.sin(rows), probe_rows=200, rng=0)
-    assert set(asked) == set(range(5000)) and len(asked) < 5300
+def test_a_look_evaluates_only_the_probe_and_each_epoch_starts_with_a_census():
+    def losses(rows):
+        asked.extend(rows)
+        return 3 + np.sin(rows) + len(asked) / 1e9
+
+    asked, order = [], shuffles(5000)[0]
+    watch = cl.watch(5000, losses, probe_rows=200, rng=0)
+    assert set(asked) == set(range(5000)) and len(asked) < 5100
     asked.clear()
-    watch.step(shuffles(5000)[0][:700])
-    assert asked == watch.result().probe_rows.tolist() and 150 < len(asked) < 250
-    assert "rare rows" in watch.result().assumed[0]
+    watch.step(order[:700])
+    assert 150 < len(asked) < 300 and "rare rows" in watch.result().assumed[0]
+    asked.clear()
+    watch.end_epoch()
+    assert set(asked) == set(range(5000)) and len(asked) < 5100
+    first, second, third = (set(look.rows) for look in watch.result().looks())
+    assert first == second and len(second & third) < 50
+
+
+def test_a_vague_look_becomes_a_census_once_an_epoch_and_a_sample_has_width():
+    n, x = 100_000, 0.0
+    y = np.arange(n) < 30
+    watch = cl.watch(n, lambda rows: np.logaddexp(0, x) - y[rows] * x, rng=0)
+    x = -8.0
+    for rows in shuffles(n)[0].reshape(8, -1):
+        watch.step(rows)
+    looks = watch.result().table[1:]
+    assert looks["loss"].tolist() == pytest.approx([np.logaddexp(0, x) + 8 * 30 / n] * 7)
+    assert (looks["loss_lower"] < looks["loss_upper"]).tolist() == [False] + [True] * 6
+
+
+def test_a_probe_of_zeros_still_has_width():
+    x = np.zeros(20_000)
+    watch = cl.watch(len(x), lambda rows: x[rows], rng=0)
+    for rows in shuffles(len(x))[0].reshape(8, -1)[:2]:
+        watch.step(rows)
+    assert watch.result().table["loss_upper"].iloc[-1] > 0
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_the_log_has_each_batch_s_composition(is_weighted):
+    weights, orders = 1 + is_weighted * (np.arange(64) % 5), shuffles(64)
+    loop = Loop(64, weights, points=2)
+    log = loop.run(orders).log
+    for step, found in enumerate(log["composition"]):
+        census, unused = loop.path[step // 4 * 4], orders[step // 8][step % 8 * 8 :]
+        batch, rest = (np.average(census[x], weights=weights[x]) for x in (unused[:8], unused))
+        assert found == pytest.approx(batch - rest, abs=1e-12)
 
 
 def buffered(n, size):
@@ -197,12 +236,49 @@ def test_a_row_of_weight_zero_may_have_no_loss():
     assert watch.result().table["loss"].tolist() == [2]
 
 
-def test_losses_that_are_random_or_never_change_are_pointed_out():
-    random = np.random.default_rng(0)
-    assert "dropout" in cl.watch(64, lambda rows: random.random(len(rows))).result().assumed[0]
+@pytest.mark.parametrize(
+    ("layer", "words"), [("Dropout", "dropout"), ("BatchNorm1d", "batch norm")]
+)
+def test_a_model_in_training_mode_is_refused_or_stops_the_watch(layer, words):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    middle = torch.nn.Dropout() if layer == "Dropout" else torch.nn.BatchNorm1d(8)
+    model = torch.nn.Sequential(torch.nn.Linear(2, 8), middle, torch.nn.Linear(8, 1))
+    X, y = torch.randn(64, 2), torch.randn(64, 1)
+
+    def losses(rows):
+        return (model(X[rows]) - y[rows]) ** 2
+
+    with pytest.raises(ValueError, match=words):
+        cl.watch(64, losses)
+    model.eval()
+    watch = cl.watch(64, losses)
+    model.train()
+    with pytest.warns(UserWarning, match=words):
+        watch.step(shuffles(64)[0][:8])
+    assert len(watch.result().table) == 1
+
+
+def test_losses_that_never_change_are_pointed_out():
     frozen = cl.watch(64, np.sin)
     frozen.step(shuffles(64)[0][:32])
     assert "no look differed" in frozen.result().unmet[0]
+
+
+@pytest.mark.parametrize("fault", ["rows", "loss", "held_out", "losses"])
+def test_a_later_failure_stops_the_watch_with_one_warning_and_keeps_its_looks(fault):
+    loop, (first, second) = Loop(64), shuffles(64)
+    before, watch = loop.run([first]).table, loop.watch
+    if fault == "losses":
+        loop.y = None
+    with pytest.warns(UserWarning, match="stopped at step [89]") as caught:
+        watch.held_out("low" if fault == "held_out" else 1.0)
+        for rows in second.reshape(-1, 8):
+            watch.step(rows + 64 * (fault == "rows"), "low" if fault == "loss" else 1.0)
+        watch.end_epoch()
+    result = watch.result()
+    assert len(caught) == 1 and caught[0].filename == __file__ and result.table.equals(before)
+    assert "stopped" in repr(result).splitlines()[0]
 
 
 @pytest.mark.parametrize("probe_rows", [128, 400])
@@ -255,11 +331,12 @@ def test_a_result_is_saved_printed_and_repeated(tmp_path):
     loaded = cl.load(tmp_path / "run.zip")
     assert type(loaded) is cl.WatchedRun and repr(loaded) == repr(result)
     pd.testing.assert_frame_equal(loaded.to_frame(), result.to_frame())
-    assert loaded.log.equals(result.log) and np.array_equal(
-        loaded.probe_losses, result.probe_losses
-    )
-    heading, settings, columns = repr(result).splitlines()[:3]
-    assert "1000 rows" in heading and "seed=0" in settings and "bias_upper" in columns
+    assert loaded.log.equals(result.log)
+    np.testing.assert_array_equal(loaded.probe_losses, result.probe_losses)
+    heading, settings, columns, *lines = repr(result).split("\n\n")[-1].splitlines()
+    assert "1000 rows" in heading and "seed=0" in settings
+    assert columns.split() == ["epoch", "position", *THREE]
+    assert [line.count("[") for line in lines[:5]] == [0, 3, 0, 3, 0] and "5 of 17" in lines[5]
     assert "<table" in result._repr_html_()
     assert Loop(1000, probe_rows=128).run(shuffles(1000), 50).table.equals(result.table)
 
@@ -278,6 +355,17 @@ def test_the_figure_has_the_three_curves():
     is_break = np.isnan(unused[:, 1])
     np.testing.assert_array_equal(unused[~is_break, 1], result.table["unused_loss"][:-1])
     assert unused[is_break, 0] == pytest.approx([1, 2])
+    assert not ax.collections and "band" not in plots.caption(ax).lower()
+
+
+def test_the_figure_has_the_held_out_loss_and_a_grouped_log_s_composition():
+    loop = Loop(400)
+    loop.watch.held_out(2.0)
+    blocks = shuffles(400)[0].reshape(4, -1)
+    result = loop.run([np.concatenate([rows[np.argsort(loop.y[rows] ** 2)] for rows in blocks])])
+    lines = lines_of(result)[1]
+    assert lines["held-out rows"].tolist() == [[0, 2]]
+    assert np.corrcoef(lines["composition"][:, 1], lines["logged loss"][:, 1])[0, 1] > 0.8
 
 
 def test_the_figure_averages_a_long_log_within_epochs_and_draws_bands():

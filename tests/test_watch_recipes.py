@@ -25,7 +25,7 @@ def run(tmp_path, monkeypatch):
 
 def assert_shows_a_bias(result):
     assert result.unmet == result.assumed == ()
-    assert len(result.table) == 25 and len(result.log) == 3 * 57
+    assert len(result.table) == 25 and len(result.log) == 3 * 47
     assert result.table.query("position > 20")["bias"].mean() > 0.002
 
 
@@ -41,7 +41,9 @@ def test_trainer(recipe, run, tmp_path):
 
 def test_pytorch(run):
     names = run(PYTORCH)
-    assert_shows_a_bias(names["train"](*names["build"]()))
+    result = names["train"](*names["build"]())
+    assert_shows_a_bias(result)
+    assert len(result.held_out) == 3
 
 
 def test_lightning(run):
@@ -50,7 +52,7 @@ def test_lightning(run):
 
 
 def test_the_mean_over_orders(run):
-    middle = run(PYTORCH, MEAN)["curve"].to_frame().query("position == 29")
+    middle = run(PYTORCH, MEAN)["curve"].to_frame().query("position == 24")
     assert len(middle) == 3 and (middle["bias_lower"] > 0).all()
 
 

@@ -38,6 +38,7 @@ class Census:
     weights: Floats
     ranks: np.ndarray
     probe: Probe
+    F: float
     left: list[float]  # sums over the unused rows: of 1, weight, weight × loss, rank and rank²
 
     @classmethod
@@ -51,7 +52,7 @@ class Census:
             for x in (is_unused, weights, ranks, ranks**2)
         )
         total = weight * _mean(measured, is_unused)
-        return cls(losses, weights, ranks, probe, [count, weight, total, rank, square])
+        return cls(losses, weights, ranks, probe, _mean(measured), [count, weight, total, rank, square])
 
     @property
     def measured(self) -> Measured:
@@ -66,19 +67,20 @@ class Census:
         sums = weights.sum(), np.vdot(weights, self.losses[rows]), ranks.sum(), ranks @ ranks
         return [len(rows), *map(float, sums)]
 
-    def take(self, rows: Integers, new: Integers) -> tuple[float, float]:
-        """The composition of the batch `rows`, and its score. Of those rows, `new` were unused."""
+    def take(self, rows: Integers, new: Integers) -> tuple[float, float, float]:
+        """The composition of the batch `rows`, the gap before it, and its score. Of those rows,
+        `new` were unused."""
         count, weight, total, rank, square = self.left
         taken = self._sums(new)
         _, own_weight, own_total, *_ = taken if len(new) == len(rows) else self._sums(rows)
         self.left = [left - part for left, part in zip(self.left, taken, strict=True)]
-        composition, score, size = math.nan, 0.0, len(new)
-        if count and weight > 0 and own_weight:
-            composition = own_total / own_weight - total / weight
+        unused = total / weight if count and weight > 0 else math.nan
+        composition = own_total / own_weight - unused if own_weight else math.nan
+        score, size = 0.0, len(new)
         if 0 < size < count and (spread := square / count - (rank / count) ** 2) > 1e-6:
             variance = spread * size * (count - size) / (count - 1)
             score = (taken[3] - size * rank / count) / math.sqrt(variance)
-        return composition, score
+        return composition, unused - self.F, score
 
     def sampled(self, now: Measured, is_unused: np.ndarray, scale: float, tail: float) -> Found:
         """From the probe's losses `now`. `scale` is the largest loss that the run has had."""

@@ -90,15 +90,17 @@ def _without_an_end(inside: pd.DataFrame) -> Finding:
 
 
 def expected_log(table: pd.DataFrame, log: pd.DataFrame) -> Floats:
-    """The unused rows' loss at each step. Their gap is held from an epoch's last look to its end."""
+    """The unused rows' loss at each step. Their gap at the last census is known step by step. Its
+    growth since is interpolated, and held from an epoch's last look to its end."""
     steps, looks = log["step"].to_numpy(), table["step"].to_numpy()
-    gaps = (table["unused_loss"] - table["loss"]).to_numpy()
+    known = log["census_gap"].to_numpy()
+    growth = (table["unused_loss"] - table["loss"]).to_numpy() - np.interp(looks, steps, known)
+    growth[looks > steps[-1]] = 0.0
     ends = np.flatnonzero(table["position"] == 0)
     ends = ends[ends > 0]
-    gap = np.interp(
-        steps, np.insert(looks, ends, looks[ends] - 1), np.insert(gaps, ends, gaps[ends - 1])
-    )
-    return np.interp(steps, looks, table["loss"]) + gap
+    looks_and_ends = np.insert(looks, ends, looks[ends] - 1)
+    grown = np.interp(steps, looks_and_ends, np.insert(growth, ends, growth[ends - 1]))
+    return np.interp(steps, looks, table["loss"]) + known + grown
 
 
 def grouping(table: pd.DataFrame, log: pd.DataFrame, is_grouped: bool) -> Finding:

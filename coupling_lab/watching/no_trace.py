@@ -18,6 +18,7 @@ import torch
 from coupling_lab import seeds
 
 _CONTAINERS = {list, dict, set, deque, OrderedDict, defaultdict, Counter}
+_PLAIN = {bool, int, float, str, tuple, type(None)}
 _MOST_ENTERED = 1000  # items of a container; a larger one holds data, and is copied as it is
 
 
@@ -52,10 +53,12 @@ def _holders(objects: Iterable[Any], depth: int) -> dict[int, Any]:
     """By id: these objects and their helpers, such as a wrapper's collator or a model's config."""
     found = {}
     for each in objects:
+        if type(each) in _PLAIN or type(each) in _CONTAINERS:
+            continue
         each = each.func if isinstance(each, functools.partial) else each
         each = each.__self__ if inspect.ismethod(each) else each
         is_shared = isinstance(each, type | torch.Tensor) or inspect.ismodule(each)
-        if hasattr(each, "__dict__") and type(each) not in _CONTAINERS and not is_shared:
+        if hasattr(each, "__dict__") and not is_shared:
             found[id(each)] = each
     if depth:
         parts = (part for each in found.values() for part in vars(each).values())
@@ -78,9 +81,11 @@ def _shared_generator(value: Any) -> Any:
 
 def _stand_in(value: Any, copies: dict[int, Any] | None) -> Any:
     """Arrays are copied too if there is a dict of `copies`, which keeps tied ones tied."""
+    if type(value) in _PLAIN:
+        return value
     if type(value) in _CONTAINERS:
         value = value.copy()
-        if isinstance(value, dict | list) and len(value) <= _MOST_ENTERED:
+        if 0 < len(value) <= _MOST_ENTERED and isinstance(value, dict | list):
             for key in list(value) if isinstance(value, dict) else range(len(value)):
                 value[key] = _stand_in(value[key], copies)
         return value

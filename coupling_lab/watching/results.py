@@ -16,7 +16,7 @@ from coupling_lab.watching import diagnosis
 from coupling_lab.watching.grouping import GROUPED
 
 HELD_OUT = ["step", "epochs_elapsed", "loss"]
-LOG = [*HELD_OUT, "composition"]
+LOG = [*HELD_OUT, "composition", "census_gap"]
 _QUANTITIES = "loss", "unused_loss", "bias"
 _LOOKS_SHOWN = 10
 _NO_ROW = -1  # probes differ in size, so the shorter ones are padded
@@ -72,7 +72,8 @@ class WatchedCurve(TableResult):
     then says.
 
     `log` has each step's training `loss`, and its batch's `composition`: how much harder its rows
-    were at the last census than the unused ones. `held_out` has the validation losses.
+    were at the last census than the unused ones. Their own mean then, less F, is `census_gap`.
+    `held_out` has the validation losses.
     """
 
     log: pd.DataFrame

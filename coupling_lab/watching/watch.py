@@ -164,7 +164,7 @@ class Watch:
         rows, logged = self._checked(rows), math.nan if loss is None else _number(loss)
         elapsed = self._elapsed  # the loss was measured before the step
         batch = self._census.take(rows, epochs.step(rows))
-        batch = batch if epochs.saw_start else (math.nan, 0.0)
+        batch = batch if epochs.saw_start else (math.nan, math.nan, 0.0)
         self._log.extend(array.array("d", (self._steps, elapsed, logged, *batch)))
         self._steps += 1
         if before * points // epochs.n < epochs.used * points // epochs.n < points:

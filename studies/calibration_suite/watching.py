@@ -143,7 +143,23 @@ def against_pairs(name, seed):
     yield Check("bias", last["bias_lower"], last["bias_upper"], truth, basis="iterate_bias")
 
 
+def shuffled(kind, n, size, epochs, seed):
+    """A plain shuffle must not be called grouped: the interval of alarms, [0, 0], holds."""
+    y, random, x = make(kind, n).y, np.random.default_rng(seed), 0.0
+    watch = cl.watch(n, lambda rows: (x - y[rows]) ** 2 / 2, points=2, rng=seed)
+    for _ in range(epochs):
+        for rows in random.permutation(n).reshape(-1, size):
+            x -= 0.1 * (x - y[rows].mean())
+            watch.step(rows)
+        watch.end_epoch()
+    yield Check("no alarm of grouping", 0.0, 0.0, float("grouping" in watch.result().causes))
+
+
 def cases():
+    for kind in ("clean", "lognormal", "one outlier", "two values"):
+        for n, size, epochs in [(24, 4, 10), (200, 1, 2), (3200, 32, 2)]:
+            setting = f"shuffled, n = {n}, b = {size}"
+            yield Case("causes", kind, setting, partial(shuffled, kind, n, size, epochs))
     for name in ("example", "network"):
         yield Case("mean_curve", name, "against pairs", partial(against_pairs, name))
     for kind in ("clean", "lognormal", "one outlier", *_POSITIVES, "wrong labels"):
