@@ -52,7 +52,9 @@ class Census:
             for x in (is_unused, weights, ranks, ranks**2)
         )
         total = weight * _mean(measured, is_unused)
-        return cls(losses, weights, ranks, probe, _mean(measured), [count, weight, total, rank, square])
+        return cls(
+            losses, weights, ranks, probe, _mean(measured), [count, weight, total, rank, square]
+        )
 
     @property
     def measured(self) -> Measured:

@@ -48,6 +48,9 @@ class RowLosses:
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         self._accepted = None if takes_any else set(parameters)
+        base = model.get_base_model() if hasattr(model, "get_base_model") else model  # under PEFT
+        self._is_stock = type(base).__module__.startswith("transformers.")
+        self._options = {"use_cache": False} if "use_cache" in parameters else {}
 
     def no_trace(self, key: int) -> AbstractContextManager[None]:
         return no_trace(self.model, self._device, key, self._collator, self._dataset)
@@ -99,8 +102,10 @@ class RowLosses:
             raise ValueError(f"a batch has no labels. {PASS_YOUR_OWN}")
         batch = send_to_device(dict(batch), self._device)
         inputs = {k: x for k, x in batch.items() if self._accepted is None or k in self._accepted}
+        if self._is_stock and self.kind == "next token":
+            inputs.pop("labels", None)  # or it would work out the costly loss a second time
         try:
-            logits = logits_of(self.model(**inputs))
+            logits = logits_of(self.model(**inputs | self._options))
         except TypeError as error:
             raise ValueError(
                 f"the model does not take a batch as it is ({error}). {PASS_YOUR_OWN}"
