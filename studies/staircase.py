@@ -53,7 +53,6 @@ with tempfile.TemporaryDirectory() as folder:
         num_train_epochs=EPOCHS,
         learning_rate=step_size,
         lr_scheduler_type="constant",
-        logging_steps=1,
         save_strategy="no",
         dataloader_pin_memory=False,
         seed=args.seed,
@@ -84,5 +83,5 @@ drops = pd.DataFrame(records)
 figure, (ax,) = plots.panels(1, size=(7.2, 4.2))
 plots.watched(result, ax).set_title("a tiny model" if args.quick else "distilgpt2", loc="left")
 publish(args, "staircase", figure, curve=curve, log=result.log, drops=drops)
-show(curve, "epoch", "position", "loss", "unused_loss", "bias")
+print(result, end="\n\n")
 show(drops)

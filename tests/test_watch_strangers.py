@@ -1,5 +1,6 @@
 """Other people's models, Trainers and loaders: a watch leaves no trace in them, and ends no run."""
 
+import runpy
 import warnings
 
 import numpy as np
@@ -328,12 +329,8 @@ def test_two_watches_on_one_trainer_agree(tmp_path):
     assert len(second.log) == 2 * -(-N // 4) and not torch.equal(weights(trainer), start)
 
 
-def test_grouping_by_length_is_found_and_a_shuffle_is_not(tmp_path):
-    random = np.random.default_rng(0)
-    texts = [[*random.integers(3, 40, 3).tolist(), *[2] * random.integers(12)] for _ in range(160)]
-    for strategy in ("random", "group_by_length"):
-        trainer = build(tmp_path, per_device_train_batch_size=8, train_sampling_strategy=strategy)
-        trainer.train_dataset = [
-            {"input_ids": text, "labels": text, "row": row} for row, text in enumerate(texts)
-        ]
-        assert ("grouping" in watched(trainer).causes) == (strategy != "random")
+def test_the_study_finds_grouping_by_length_and_none_in_a_shuffle(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["", "--quick", "--out", str(tmp_path), "--dpi", "30"])
+    results = runpy.run_module("length_grouping")["results"]
+    assert ["grouping" in result.causes for result in results.values()] == [False, True]
+    assert "Grouping." in capsys.readouterr().out and (tmp_path / "length_grouping.png").exists()

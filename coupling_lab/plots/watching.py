@@ -1,7 +1,7 @@
 """A watched run: its log, and the curves that explain it."""
 
 import math
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
@@ -55,10 +55,8 @@ def _draw_log(chart: Chart, source: WatchedCurve) -> None:
     x = log["epochs_elapsed"]
     if log["loss"].notna().any():
         logged = log[log["loss"].notna()]  # a loop may give it only now and then
-        color = "0.35" if is_grouped else "0.6"
-        chart.ax.plot(
-            logged["epochs_elapsed"], logged["loss"], c=color, lw=0.8, label="logged loss"
-        )
+        grey = "0.35" if is_grouped else "0.6"
+        chart.ax.plot(logged["epochs_elapsed"], logged["loss"], c=grey, lw=0.8, label="logged loss")
         if span > 1:
             chart.note(f"the log is averaged over {span} steps")
     if is_grouped:
@@ -105,11 +103,12 @@ def watched(
     if not is_bias and len(notes := source.held_out):
         color = options.get("color") or figures.next_color(chart.ax)
         marker = "o" if len(notes) <= _MOST_EPOCHS_MARKED else ""
-        style = {"c": color, "ls": "--", "marker": marker, "markersize": 4}
+        style: dict[str, Any] = {"c": color, "ls": "--", "marker": marker, "markersize": 4}
         chart.ax.plot(notes["epochs_elapsed"], notes["loss"], label="held-out rows", **style)
     ends = table["epochs_elapsed"][1:][table["position"][1:] == 0]
     for end in ends if len(ends) <= _MOST_EPOCHS_MARKED else ():
         chart.ax.axvline(end, color=figures.ink(), alpha=0.15, linewidth=0.8, zorder=0)
     for words in source.unmet:
         chart.note(words)
-    return chart.finish("bias" if is_bias else "loss", log_x=False)
+    losses = "loss" if len(source.held_out) else "training loss"
+    return chart.finish("bias" if is_bias else losses, log_x=False)

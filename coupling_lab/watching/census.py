@@ -18,7 +18,7 @@ _VAGUE = 0.1
 
 def _mean(measured: Measured, is_in: np.ndarray | bool = True) -> float:
     losses, weights = measured
-    products = losses * weights if weights.strides[0] else losses
+    products = losses * weights if weights.strides[0] else losses  # all 1: spare the memory
     return float(products.sum(where=is_in) / weights.sum(where=is_in))
 
 
@@ -111,4 +111,5 @@ class Census:
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Census":
-        return cls(**state | {"probe": Probe(**state["probe"])})
+        fields: dict[str, Any] = state | {"probe": Probe(**state["probe"])}
+        return cls(**fields)

@@ -35,7 +35,7 @@ class Comparison:
             self._rounding = max(self._rounding, 2 * torch.finfo(logits.dtype).eps)
             for kind in likeliest_kinds(self._losses.model):
                 if (sums := sums_by_row(kind, logits, labels, self._losses.smoothing)) is not None:
-                    self._heard.append((kind, *sums.sum(axis=1).tolist()))
+                    self._heard.append((kind, float(sums[0].sum()), float(sums[1].sum())))
         elif getattr(outputs, "log_probs", None) is not None:  # TRL's head builds no logits
             total, count = -outputs.log_probs.sum().item(), outputs.label_mask.sum().item()
             self._heard.append(("next token", total, count))

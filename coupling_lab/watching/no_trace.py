@@ -73,7 +73,7 @@ def _shared_generator(value: Any) -> Any:
             torch.default_generator if value.device.type == "cpu" else torch.Generator(value.device)
         )
     if isinstance(value, np.random.Generator):
-        return np.random.Generator(np.random.get_bit_generator())
+        return np.random.Generator(np.random.get_bit_generator())  # type: ignore[attr-defined]
     if isinstance(value, np.random.RandomState):
         return np.random
     return random if isinstance(value, random.Random) else value

@@ -12,7 +12,7 @@ import pandas as pd
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.results import Estimate, TableResult, table_lines
-from coupling_lab.watching import diagnosis
+from coupling_lab.watching.diagnosis import Finding, grouping, overfitting, reuse, sentences
 from coupling_lab.watching.grouping import GROUPED
 
 HELD_OUT = ["step", "epochs_elapsed", "loss"]
@@ -87,19 +87,19 @@ class WatchedCurve(TableResult):
     @property
     def diagnosis(self) -> str:
         """Why the loss does what it does, in a few sentences. `print` opens with them."""
-        return "\n".join(diagnosis.sentences(self._findings(), self.unmet))
+        return "\n".join(sentences(self._findings(), self.unmet))
 
     def _gap_growth(self) -> tuple[Floats, Floats]:
         """At each look: how far the gap has grown within its epoch, and how far chance may go."""
         bias = self.table["bias"].to_numpy()
         return bias, bias - self.table["bias_lower"].to_numpy()
 
-    def _findings(self) -> list["diagnosis.Finding"]:
+    def _findings(self) -> list[Finding]:
         with np.errstate(all="ignore"):
             return [
-                diagnosis.reuse(self.table, self.log, *self._gap_growth()),
-                diagnosis.grouping(self.table, self.log, GROUPED in self.unmet),
-                diagnosis.overfitting(self.table, self.held_out),
+                reuse(self.table, self.log, *self._gap_growth()),
+                grouping(self.table, self.log, GROUPED in self.unmet),
+                overfitting(self.table, self.held_out),
             ]
 
     def _short_table(self) -> tuple[pd.DataFrame, str]:

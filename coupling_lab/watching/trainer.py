@@ -245,7 +245,7 @@ class TrainerWatch(Watch):
 
         if len(getattr(loader, "dataset", ())) != self._settings["n"]:
             raise ValueError("trainer's loader does not hold the rows that its train_dataset had")
-        size = min(args.per_device_train_batch_size, state.train_batch_size or math.inf)
+        size = min(args.per_device_train_batch_size, state.train_batch_size)
         self._found = RowLosses(self._trainer.model, loader, args, size)
         self._feed = Feed(loader)
         self._seed = exchanged(self._seed)[0]
@@ -295,7 +295,7 @@ class TrainerWatch(Watch):
             self._look()
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
-        self._trained_model = self._trainer.model
+        self._trained_model, self._may_refuse = self._trainer.model, False
         self._event(self._end_step)
 
     def _end_step(self) -> None:
