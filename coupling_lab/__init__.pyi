@@ -7,7 +7,6 @@ from .errors import NoMinimizerError as NoMinimizerError
 from .errors import NumericalError as NumericalError
 from .errors import ResolutionError as ResolutionError
 from .errors import TooLargeError as TooLargeError
-from .exponents import fit_exponent as fit_exponent
 from .measurements.bias import IterateBias as IterateBias
 from .measurements.bias import iterate_bias as iterate_bias
 from .measurements.convergence import Convergence as Convergence
@@ -44,17 +43,17 @@ from .own_loop.plan import paired_runs as paired_runs
 from .own_loop.runs import PairedRun as PairedRun
 from .parallel import thread_limit as thread_limit
 from .problems.base import Problem as Problem
-from .problems.custom import custom as custom
 from .problems.instances import example as example
-from .problems.jax_model import from_jax as from_jax
 from .problems.losses.absolute import absolute as absolute
 from .problems.losses.hinge import hinge as hinge
 from .problems.losses.huber import huber as huber
 from .problems.losses.least_squares import least_squares as least_squares
 from .problems.losses.logistic import logistic as logistic
 from .problems.losses.softmax import softmax as softmax
+from .problems.models.custom import custom as custom
+from .problems.models.jax_model import from_jax as from_jax
+from .problems.models.torch_model import from_torch as from_torch
 from .problems.quadratic import quadratic as quadratic
-from .problems.torch_model import from_torch as from_torch
 from .progress import show_progress as show_progress
 from .report.analysis import analyze as analyze
 from .report.findings import Report as Report
@@ -63,6 +62,7 @@ from .results import Result as Result
 from .simulation.recording import Run as Run
 from .simulation.recording import record as record
 from .simulation.schedules import decreasing as decreasing
+from .statistics.exponents import fit_exponent as fit_exponent
 from .storage.saving import FileFormatError as FileFormatError
 from .storage.saving import load as load
 from .storage.saving import save as save

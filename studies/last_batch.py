@@ -17,7 +17,7 @@ from harness import options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
-from coupling_lab.intervals import mean_estimate
+from coupling_lab.statistics.intervals import mean_estimate
 
 args = options(__doc__)
 

@@ -22,7 +22,7 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import coupling_lab as cl
 from coupling_lab import plots
-from coupling_lab.intervals import mean_estimate
+from coupling_lab.statistics.intervals import mean_estimate
 
 args = options(__doc__, data="optional")
 

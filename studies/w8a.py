@@ -12,8 +12,8 @@ from harness import options, panels, publish, shared, show
 
 import coupling_lab as cl
 from coupling_lab import plots
-from coupling_lab.intervals import mean_estimate
 from coupling_lab.measurements.shuffling_variance import plug_in_shuffling_variance
+from coupling_lab.statistics.intervals import mean_estimate
 
 args = options(__doc__, data="required")
 

@@ -11,7 +11,7 @@ import coupling_lab as cl
 from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.sgd import SGD
 from coupling_lab.problems.instances import PiecewiseQuadratic
-from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.losses.linear import LinearProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import accelerators
 from coupling_lab.simulation.accelerators import has_kernel, run_kernel

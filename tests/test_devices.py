@@ -7,10 +7,10 @@ from calibration_suite.runs import suboptimality
 from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
-from coupling_lab import intervals
 from coupling_lab.coupling import bracket, families, upper
 from coupling_lab.measurements import bias, mapping
 from coupling_lab.sampling import effort, rows, runs, slots
+from coupling_lab.statistics import intervals
 
 
 def without_scores(*names):

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import coupling_lab as cl
-from coupling_lab.exponents import curve_exponent, upper_end_exponent
+from coupling_lab.statistics.exponents import curve_exponent, upper_end_exponent
 
 X, VALUE = np.array([1.0, 2, 4, 8]), np.array([1.0, 0.3, 0.05, 0.02])
 GOOD = {"x": X, "value": VALUE, "lower": 0.999 * VALUE, "upper": 1.001 * VALUE}

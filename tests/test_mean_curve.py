@@ -10,7 +10,7 @@ from scipy import stats
 from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
-from coupling_lab import allowance, gaps
+from coupling_lab.statistics import allowance, gaps
 
 RELEASED = Path(__file__).parent / "reference" / "saved-0.3.0"
 Y = np.random.default_rng(0).normal(size=400)

@@ -99,7 +99,7 @@ def test_separable_classes_need_l2_or_a_radius(wholly):
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 @pytest.mark.parametrize("direct", [True, False])
 def test_separability_agrees_with_a_linear_program(direct, form, monkeypatch):
-    monkeypatch.setattr("coupling_lab.problems.solver.WIDEST_DIRECT_SOLVE", 1000 * direct)
+    monkeypatch.setattr("coupling_lab.problems.solvers.base.WIDEST_DIRECT_SOLVE", 1000 * direct)
     verdicts = []
     for seed in range(40):
         random = np.random.default_rng(seed)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import coupling_lab as cl
 from coupling_lab.optimizers.sgd import SGD
-from coupling_lab.problems.jax_model import JaxProblem
+from coupling_lab.problems.models.jax_model import JaxProblem
 from coupling_lab.simulation import tracing
 from coupling_lab.simulation.accelerators import run_kernel
 from coupling_lab.simulation.loop import Logbook, Steps, run_steps

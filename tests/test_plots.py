@@ -11,7 +11,7 @@ from matplotlib.colors import to_hex
 
 import coupling_lab as cl
 from coupling_lab import plots
-from coupling_lab.exponents import exponent_text
+from coupling_lab.statistics.exponents import exponent_text
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import coupling_lab as cl
-from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.losses.linear import LinearProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 
 X, Y = truth.data("logistic", 12, 3)

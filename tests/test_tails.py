@@ -8,9 +8,9 @@ from calibration_suite import rare_runs
 from calibration_suite.truths import matrices
 
 import coupling_lab as cl
-from coupling_lab import intervals
 from coupling_lab.sampling import runs
 from coupling_lab.simulation.setup import Simulation
+from coupling_lab.statistics import intervals
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(30, 2))

@@ -21,15 +21,15 @@ from coupling_lab.coupling.observables import ITERATE, LOSS
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.coupling.upper import MOST_ATOMS, UpperBound
 from coupling_lab.errors import ResolutionError
-from coupling_lab.intervals import (
+from coupling_lab.parallel import map_in_order
+from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.statistics.intervals import (
     FEWEST_REPLICAS,
     Moments,
     index_above_half,
     tail_index,
     unseen_share,
 )
-from coupling_lab.parallel import map_in_order
-from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.theory.hypotheses import twins_stay_close
 from coupling_lab.theory.premises import longest_gradient
 from coupling_lab.transport.solver import distinct_rows

@@ -16,7 +16,6 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.bases import draw_bases, tilt_for_bases
 from coupling_lab.coupling.bracket import Jumps, spread
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.intervals import Moments
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.slots import Stretch, growing_laws
@@ -24,6 +23,7 @@ from coupling_lab.sampling.tilt import draw_from_each, tilt_towards_each
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.loop import Steps
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS
+from coupling_lab.statistics.intervals import Moments
 
 _NUMBERS_IN_A_CHUNK = CHUNK_ELEMENTS // 2  # few enough to stay in the cache between positions
 

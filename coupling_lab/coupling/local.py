@@ -15,11 +15,11 @@ from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.coupling.bases import draw_bases, tilt_for_bases
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.intervals import Moments
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.tilt import tilt_towards, tilted_next_rows
 from coupling_lab.simulation.walk import CHUNK_ELEMENTS
+from coupling_lab.statistics.intervals import Moments
 from coupling_lab.theory.bounds import smoothness, swap_factors
 
 _STEPS_SAMPLED = 32

@@ -18,8 +18,8 @@ from coupling_lab.coupling.bracket import Jumps, spread
 from coupling_lab.coupling.families import USUAL_PAIRS, Drawn, Families
 from coupling_lab.coupling.upper import pair_costs
 from coupling_lab.errors import TooLargeError
-from coupling_lab.intervals import FEWEST_REPLICAS, Limits, Moments
 from coupling_lab.simulation.accelerators import has_kernel
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Limits, Moments
 
 _FEWER_ROWS, _MORE_FAMILIES = 8, 4  # from one round to the next
 _FINALISTS, _TWINS = 4, 3

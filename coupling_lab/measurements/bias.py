@@ -16,7 +16,6 @@ from coupling_lab.checks import ROUNDOFF, Floats, Integers
 from coupling_lab.coupling.bracket import Jumps, spread
 from coupling_lab.coupling.families import Drawn, Families, usual_families
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.intervals import Moments, PowerSums, estimate
 from coupling_lab.measurements.distance import repeat_lines
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
@@ -28,6 +27,7 @@ from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.tilt import TILTED, draw_from
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
+from coupling_lab.statistics.intervals import Moments, PowerSums, estimate
 from coupling_lab.theory import bounds, hypotheses
 from coupling_lab.theory.premises import (
     BoundedResult,

@@ -21,9 +21,9 @@ from scipy.optimize import lsq_linear
 from coupling_lab import seeds
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
-from coupling_lab.gaps import composition, gap
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
+from coupling_lab.statistics.gaps import composition, gap
 
 # The terms that a run gives at each time.
 LOSS, COMPOSITION, DEPENDENCE, LUCK, EXTREMES, TERMS = 0, 1, 2, slice(3, 6), slice(6, 8), 8

@@ -12,7 +12,6 @@ import pandas as pd
 
 from coupling_lab import checks, seeds
 from coupling_lab.errors import ResolutionError
-from coupling_lab.exponents import fit_exponent
 from coupling_lab.measurements.final_error import OUTPUTS, QUANTITIES, final_error
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
@@ -24,6 +23,7 @@ from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, table_lines
 from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, steps_in_an_epoch
+from coupling_lab.statistics.exponents import fit_exponent
 from coupling_lab.theory import bounds, hypotheses, rates
 from coupling_lab.theory.premises import GradientBound, Premises, checked_G, premises
 

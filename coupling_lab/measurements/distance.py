@@ -15,7 +15,6 @@ from coupling_lab.coupling.local import LocalBound
 from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.coupling.worst import Search
-from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
@@ -27,6 +26,7 @@ from coupling_lab.results import caveat_columns
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 

@@ -10,7 +10,6 @@ import pandas as pd
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import square_estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.variance import above_optimum
@@ -24,6 +23,7 @@ from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import Walk
+from coupling_lab.statistics.intervals import square_estimate
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 from coupling_lab.theory.starts import require_off_kinks, require_rest_at_optimum

@@ -7,7 +7,6 @@ import numpy as np
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
-from coupling_lab.intervals import Limits, median_limits, square_estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.results import Estimate
 from coupling_lab.sampling.rows import TrialRun
@@ -16,6 +15,7 @@ from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
+from coupling_lab.statistics.intervals import Limits, median_limits, square_estimate
 from coupling_lab.theory import bounds
 
 OUTPUTS = ("last", "average", "tail_average", "tail_epoch_starts")

@@ -11,7 +11,6 @@ import pandas as pd
 
 from coupling_lab import seeds
 from coupling_lab.checks import ROUNDOFF
-from coupling_lab.intervals import estimate
 from coupling_lab.measurements.bias_causes import (
     LOSS,
     TERMS,
@@ -30,6 +29,7 @@ from coupling_lab.sampling.rows import TrialRun, law_of, squared
 from coupling_lab.sampling.runs import Sample, sample_each_time
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.statistics.intervals import estimate
 from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
 
 _POSITIONS_IN_AN_EPOCH = 16

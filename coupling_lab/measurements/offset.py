@@ -10,7 +10,6 @@ from coupling_lab import checks, seeds
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats
 from coupling_lab.errors import TooLargeError
-from coupling_lab.intervals import estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.problems.base import Problem, require_problem
@@ -22,6 +21,7 @@ from coupling_lab.sampling.tilt import Tilt
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, steps_in_an_epoch
 from coupling_lab.simulation.walk import Walk
+from coupling_lab.statistics.intervals import estimate
 from coupling_lab.theory import hypotheses, predictions
 from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from coupling_lab import checks, seeds
-from coupling_lab.intervals import FEWEST_REPLICAS
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 
 _COPIES_OF_A_SAMPLE = 4  # its parts, the whole, and the intervals' temporaries
 

@@ -10,7 +10,6 @@ from coupling_lab import checks, seeds
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import DivergenceError
-from coupling_lab.intervals import Moments
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.orderings.draws import prefixes
@@ -21,6 +20,7 @@ from coupling_lab.sampling.rows import changes, law_of
 from coupling_lab.sampling.tilt import tilted_next_rows
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import AT_OPTIMUM, Simulation
+from coupling_lab.statistics.intervals import Moments
 from coupling_lab.theory import bounds, hypotheses
 from coupling_lab.theory.premises import sampling_assumptions, verdict
 from coupling_lab.theory.starts import require_off_kinks

@@ -22,7 +22,6 @@ from coupling_lab import checks, seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError, TooLargeError
-from coupling_lab.intervals import square_estimate
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
@@ -38,6 +37,7 @@ from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
 from coupling_lab.simulation.stored_gradients import StoredGradients
 from coupling_lab.simulation.walk import Walk
+from coupling_lab.statistics.intervals import square_estimate
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 from coupling_lab.theory.starts import (

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from coupling_lab import gaps
 from coupling_lab.checks import Floats
 from coupling_lab.coupling.bracket import Bounds, Bracket, Jumps, brackets
 from coupling_lab.coupling.lower import along_each_rows_direction
 from coupling_lab.coupling.pairs import Pairs
 from coupling_lab.coupling.upper import UpperBound
-from coupling_lab.intervals import Limits, Moments, estimate
 from coupling_lab.measurements.bias import IterateBias
 from coupling_lab.measurements.distance import CouplingDistance
 from coupling_lab.measurements.options import SampleOptions
@@ -23,6 +21,8 @@ from coupling_lab.own_loop.outputs import NUMBERS_AT_ONCE, Outputs
 from coupling_lab.own_loop.runs import PairedRun
 from coupling_lab.parallel import serial_blas
 from coupling_lab.results import UNKNOWN, Estimate
+from coupling_lab.statistics import gaps
+from coupling_lab.statistics.intervals import Limits, Moments, estimate
 from coupling_lab.theory.premises import why_no_limit
 
 _NO_BOUND = "no bound"

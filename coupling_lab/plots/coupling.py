@@ -17,10 +17,10 @@ from matplotlib.ticker import ScalarFormatter
 from matplotlib.typing import ColorType
 
 from coupling_lab import checks
-from coupling_lab.exponents import exponent_text, small_step_limit, upper_end_exponent
 from coupling_lab.measurements.mapping import CouplingMap
 from coupling_lab.plots import figures, tables, words
 from coupling_lab.plots.chart import Chart, Options
+from coupling_lab.statistics.exponents import exponent_text, small_step_limit, upper_end_exponent
 
 _RUNGS = {"bound": "-", "sharp_bound": "--", "local_bound": "-.", "prediction": ":"}
 _DEVIATION = r"$\Vert\nabla f_r - \nabla F\Vert$"

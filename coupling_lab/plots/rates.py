@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.plots import tables, words
 from coupling_lab.plots.chart import Chart, Options, hue_columns
+from coupling_lab.statistics.exponents import curve_exponent, exponent_text
 
 _ERRORS = {
     "suboptimality": r"$\mathrm{E}\,F - F^*$",

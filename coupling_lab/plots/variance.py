@@ -4,9 +4,9 @@ from typing import Unpack
 
 from matplotlib.axes import Axes
 
-from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.plots import tables, words
 from coupling_lab.plots.chart import Chart, Options
+from coupling_lab.statistics.exponents import curve_exponent, exponent_text
 
 _ROUNDING = 1e-12
 

@@ -1,1 +1,4 @@
-"""Finite-sum problems: their gradients, constants and minimisers. Start at `base`."""
+"""Finite-sum problems. Start at `base`.
+
+`losses` has the built-in ones, `models` adapts a user's own code, and `solvers` finds x*.
+"""

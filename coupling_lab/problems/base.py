@@ -18,8 +18,9 @@ from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.errors import NoMinimizerError
 from coupling_lab.parallel import serial_blas
-from coupling_lab.problems import calculus, consistency, optimality
-from coupling_lab.problems.search import find_minimizer
+from coupling_lab.problems import calculus, consistency
+from coupling_lab.problems.solvers import optimality
+from coupling_lab.problems.solvers.search import find_minimizer
 from coupling_lab.problems.tiles import mean_in_tiles
 from coupling_lab.progress import tracked
 

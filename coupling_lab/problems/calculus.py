@@ -1,19 +1,27 @@
 """Numerical calculus for functions known only by their code."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
 from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import ROUNDOFF, Floats, Integers
 
-if TYPE_CHECKING:
-    from coupling_lab.problems.base import Problem
+
+class Components(Protocol):
+    """What is asked of a problem here. `Problem` describes each member."""
+
+    @property
+    def has_losses(self) -> bool: ...
+
+    def gradient(self, x: Floats, components: Integers) -> Floats: ...
+
+    def losses(self, x: Floats, rows: Integers) -> Floats: ...
 
 
 def hessian_products(
-    problem: "Problem", x: Floats, vectors: Floats, components: Integers
+    problem: Components, x: Floats, vectors: Floats, components: Integers
 ) -> Floats:
     """Central differences of the gradients along the vectors."""
     lengths = np.maximum(row_norms(vectors), 1e-300)[:, None]
@@ -32,7 +40,7 @@ def hessian_products(
     return products
 
 
-def bregman(problem: "Problem", x: Floats, move: Floats, components: Integers) -> Floats:
+def bregman(problem: Components, x: Floats, move: Floats, components: Integers) -> Floats:
     """Subtract values where that leaves digits enough, and elsewhere integrate the slope."""
     gradients = problem.gradient(x, components)
     divergence, unresolved = np.zeros(len(x)), np.arange(len(x))

@@ -11,8 +11,8 @@ import numpy as np
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.features import FeatureProblem
-from coupling_lab.problems.model import ModelProblem
+from coupling_lab.problems.losses.features import FeatureProblem
+from coupling_lab.problems.models.base import ModelProblem
 from coupling_lab.simulation.accelerators import has_kernel
 
 WORK_FOR_A_SETTING = 5e8  # an epoch of all the replicas of one distance, without their twins

@@ -9,8 +9,6 @@ import pandas as pd
 
 from coupling_lab import plots
 from coupling_lab.errors import TooLargeError
-from coupling_lab.exponents import small_step_limit
-from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.distance import WORST, coupling_distance
 from coupling_lab.measurements.mapping import coupling_map
 from coupling_lab.report import costs, prose
@@ -24,6 +22,8 @@ from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Plot, Section, nearest_rows, topic
 from coupling_lab.results import Estimate
 from coupling_lab.simulation.accelerators import has_kernel
+from coupling_lab.statistics.exponents import small_step_limit
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 from coupling_lab.sweeps.grid import Grid
 from coupling_lab.theory.bounds import smoothness
 

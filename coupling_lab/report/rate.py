@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import Convergence, plots
-from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.measurements.convergence import convergence
 from coupling_lab.orderings.buffer import buffer_shuffle
 from coupling_lab.orderings.grab import grab
@@ -21,6 +20,7 @@ from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Section, topic
 from coupling_lab.sampling.effort import HEAVY_TAIL
+from coupling_lab.statistics.exponents import curve_exponent, exponent_text
 from coupling_lab.theory.rates import StepRule, default_rule
 
 _L_CONSTANT = 0.5

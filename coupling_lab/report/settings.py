@@ -14,17 +14,17 @@ from coupling_lab import checks
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.data.wording import named
-from coupling_lab.exponents import small_step_limit
-from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD, SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.features import FeatureProblem
+from coupling_lab.problems.losses.features import FeatureProblem
 from coupling_lab.report import costs
 from coupling_lab.report.subject import Subject, row_curvatures
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Start
+from coupling_lab.statistics.exponents import small_step_limit
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 
 _MOST_REPLICAS = 1024
 _FEWEST_EPOCHS, _QUICK_EPOCHS, _MOST_EPOCHS = 4, 16, 1024

@@ -16,9 +16,9 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.options import PREPARE_KEYWORDS, READ_KEYWORDS
 from coupling_lab.data.preparation import Prepared, load_from_arguments
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.features import FeatureProblem
 from coupling_lab.problems.instances import example
-from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.losses.features import FeatureProblem
+from coupling_lab.problems.losses.linear import LinearProblem
 from coupling_lab.problems.losses.softmax import SoftmaxProblem
 from coupling_lab.progress import tracked
 from coupling_lab.report.prose import number

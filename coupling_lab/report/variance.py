@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import plots
-from coupling_lab.exponents import small_step_limit
 from coupling_lab.measurements.drift import drift
 from coupling_lab.measurements.shuffling_variance import shuffling_variance
 from coupling_lab.measurements.variance import variance_reduction
@@ -15,6 +14,7 @@ from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Section, nearest_rows, topic
 from coupling_lab.results import Estimate
+from coupling_lab.statistics.exponents import small_step_limit
 
 _RELAXATION_TIMES = 3  # of 1/(αμ) steps each, so that the run nears x* without idling there
 _LONGEST_RUN = 256  # epochs

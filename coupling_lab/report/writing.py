@@ -19,7 +19,7 @@ import matplotlib as mpl
 import numpy as np
 
 from coupling_lab import __version__, checks, plots
-from coupling_lab.problems.features import FeatureProblem
+from coupling_lab.problems.losses.features import FeatureProblem
 from coupling_lab.progress import tracked
 from coupling_lab.report.findings import Report
 from coupling_lab.report.folder import FORMAT, FORMAT_VERSION, PAGE, SETTINGS

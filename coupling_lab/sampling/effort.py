@@ -11,9 +11,9 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.checks import Floats
-from coupling_lab.intervals import CLEARLY_LIGHT, index_above_half
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Simulation
+from coupling_lab.statistics.intervals import CLEARLY_LIGHT, index_above_half
 
 ENOUGH_HITS = 16  # with 3, the drift on lognormal data covers in 90%
 # Tilted runs of which enough are hits. About one placement in eight finds a given row and slot,

@@ -11,7 +11,6 @@ import numpy as np
 from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import Limits, Moments, tail_index
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling import effort
@@ -21,6 +20,7 @@ from coupling_lab.sampling.tilt import ReadAhead, Tilt, tilt_towards_each
 from coupling_lab.simulation.loop import State
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk, chunks
+from coupling_lab.statistics.intervals import Limits, Moments, tail_index
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
 Size = Callable[[Floats], Floats]  # from those rows: the one number each whose tail is checked

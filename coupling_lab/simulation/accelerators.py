@@ -19,9 +19,9 @@ from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD, SGD
 from coupling_lab.problems.instances import PiecewiseQuadratic
-from coupling_lab.problems.jax_model import JaxProblem
-from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.losses.linear import LinearProblem
 from coupling_lab.problems.losses.softmax import SoftmaxProblem
+from coupling_lab.problems.models.jax_model import JaxProblem
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation import packing
 from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps

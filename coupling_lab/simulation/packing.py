@@ -23,12 +23,12 @@ from coupling_lab.kernels.rows import padded_rows
 from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import SGD
-from coupling_lab.problems.features import squared_lengths
-from coupling_lab.problems.linear import LinearProblem
 from coupling_lab.problems.losses.absolute import AbsoluteLoss
+from coupling_lab.problems.losses.features import squared_lengths
 from coupling_lab.problems.losses.hinge import HingeLoss
 from coupling_lab.problems.losses.huber import HuberLoss
 from coupling_lab.problems.losses.least_squares import SquaredLoss
+from coupling_lab.problems.losses.linear import LinearProblem
 from coupling_lab.problems.losses.logistic import LogisticLoss
 from coupling_lab.problems.quadratic import QuadraticProblem
 from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps

@@ -14,7 +14,7 @@ import numpy as np
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.parallel import raise_if_stopped
-from coupling_lab.problems.jax_model import JaxProblem, padded
+from coupling_lab.problems.models.jax_model import JaxProblem, padded
 from coupling_lab.simulation.loop import Logbook, State, Steps, take_step
 
 _STEPS_IN_A_CALL = 64  # between two chances to stop

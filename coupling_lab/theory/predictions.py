@@ -7,8 +7,8 @@ import numpy as np
 from coupling_lab.blocks import blocks, row_norms
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.descent import solve_by_products
 from coupling_lab.problems.instances import PiecewiseQuadratic
+from coupling_lab.problems.solvers.descent import solve_by_products
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.theory.bounds import row_weights, smoothness, variance_of_sum
 

@@ -11,8 +11,8 @@ import numpy as np
 from coupling_lab import checks
 from coupling_lab.checks import Floats
 from coupling_lab.problems.base import Problem
-from coupling_lab.problems.features import FeatureProblem
-from coupling_lab.problems.linear import LinearProblem
+from coupling_lab.problems.losses.features import FeatureProblem
+from coupling_lab.problems.losses.linear import LinearProblem
 from coupling_lab.simulation.schedules import Decreasing, StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, steps_in_an_epoch
 from coupling_lab.theory import hypotheses

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from coupling_lab import checks, gaps
-from coupling_lab.allowance import Allowance
+from coupling_lab import checks
 from coupling_lab.checks import Floats
-from coupling_lab.intervals import estimate
 from coupling_lab.results import UNKNOWN, Estimate
+from coupling_lab.statistics import gaps
+from coupling_lab.statistics.allowance import Allowance
+from coupling_lab.statistics.intervals import estimate
 from coupling_lab.watching.epochs import NO_COINCIDENCE, log_ways
 from coupling_lab.watching.grouping import GROUPED, is_grouped
 from coupling_lab.watching.probe import counts_for

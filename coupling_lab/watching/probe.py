@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import FEWEST_REPLICAS, Moments, Span, estimate
 from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.sampling.tilt import TILTED
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Moments, Span, estimate
 from coupling_lab.watching.losses import Measured
 
 # A sum of means: for each, its sign and which of the probe's rows it is over.

@@ -14,11 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from coupling_lab import checks, gaps, seeds
+from coupling_lab import checks, seeds
 from coupling_lab.arguments import lists_arguments
 from coupling_lab.checks import Integers
 from coupling_lab.own_loop.outputs import as_array
 from coupling_lab.results import UNKNOWN, Estimate
+from coupling_lab.statistics import gaps
 from coupling_lab.watching.census import Census, Found, exact
 from coupling_lab.watching.epochs import Epochs
 from coupling_lab.watching.grouping import GROUPED, is_grouped

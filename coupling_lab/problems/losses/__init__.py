@@ -1,1 +1,1 @@
-"""The losses of linear models, one to a file."""
+"""The built-in losses, one to a file, and the linear models that they share."""

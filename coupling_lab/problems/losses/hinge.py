@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import Floats
-from coupling_lab.problems.linear import LinearProblem
-from coupling_lab.problems.loss import ResidualLoss
+from coupling_lab.problems.losses.base import ResidualLoss
+from coupling_lab.problems.losses.linear import LinearProblem
 
 
 class HingeLoss(ResidualLoss):

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from coupling_lab.problems.linear import LinearProblem
-from coupling_lab.problems.loss import ResidualLoss
+from coupling_lab.problems.losses.base import ResidualLoss
+from coupling_lab.problems.losses.linear import LinearProblem
 
 
 class SquaredLoss(ResidualLoss):

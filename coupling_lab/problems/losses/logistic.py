@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit
 
 from coupling_lab.checks import Floats
-from coupling_lab.problems.linear import LinearProblem
-from coupling_lab.problems.loss import Loss
+from coupling_lab.problems.losses.base import Loss
+from coupling_lab.problems.losses.linear import LinearProblem
 
 
 class LogisticLoss(Loss):

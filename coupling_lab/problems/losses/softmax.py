@@ -17,10 +17,10 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned, as_classes
 from coupling_lab.kernels.arguments import SoftmaxModel
 from coupling_lab.problems.consistency import read_only
-from coupling_lab.problems.descent import Field
-from coupling_lab.problems.features import FeatureProblem, Minibatches
-from coupling_lab.problems.penalty import Penalty
-from coupling_lab.problems.solver import WIDEST_DIRECT_SOLVE, Solver, gram
+from coupling_lab.problems.losses.features import FeatureProblem, Minibatches
+from coupling_lab.problems.losses.penalty import Penalty
+from coupling_lab.problems.solvers.base import WIDEST_DIRECT_SOLVE, Solver, gram
+from coupling_lab.problems.solvers.descent import Field
 from coupling_lab.problems.tiles import check_minibatches, each_in_tiles
 
 _NO_WEIGHTS = read_only(np.empty(0))

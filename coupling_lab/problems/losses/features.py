@@ -13,8 +13,8 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import as_features
 from coupling_lab.problems.base import Problem, optional_radius
 from coupling_lab.problems.consistency import read_only
-from coupling_lab.problems.penalty import Penalty
-from coupling_lab.problems.sample_weight import as_sample_weight
+from coupling_lab.problems.losses.penalty import Penalty
+from coupling_lab.problems.losses.sample_weight import as_sample_weight
 
 
 class FeatureProblem(Problem):

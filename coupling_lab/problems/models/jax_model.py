@@ -9,8 +9,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.problems.custom import declared_constants
-from coupling_lab.problems.model import ModelProblem
+from coupling_lab.problems.models.base import ModelProblem
+from coupling_lab.problems.models.custom import declared_constants
 
 
 class _Compiled(NamedTuple):

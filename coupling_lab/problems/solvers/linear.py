@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import Floats
-from coupling_lab.problems.descent import Field
-from coupling_lab.problems.loss import Loss
-from coupling_lab.problems.solver import Solver, gram
+from coupling_lab.problems.losses.base import Loss
+from coupling_lab.problems.solvers.base import Solver, gram
+from coupling_lab.problems.solvers.descent import Field
 
 
 class LinearSolver(Solver):

@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from coupling_lab.allowance import Allowance
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.intervals import Limits, Moments
+from coupling_lab.statistics.allowance import Allowance
+from coupling_lab.statistics.intervals import Limits, Moments
 
 # A few runs that may depend on each other: their rows' losses, and `coefficients` for them. Both
 # are (runs, n). A loss that was not measured is NaN.

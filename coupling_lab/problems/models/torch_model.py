@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.problems.custom import declared_constants
-from coupling_lab.problems.model import USE_PAIRED_RUNS, ModelProblem
+from coupling_lab.problems.models.base import USE_PAIRED_RUNS, ModelProblem
+from coupling_lab.problems.models.custom import declared_constants
 
 _this_thread = threading.local()
 _NO_FINITE_SUM = "so the loss is no finite sum. Call model.eval() first if that is what you mean."

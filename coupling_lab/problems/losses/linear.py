@@ -17,12 +17,12 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned, as_signs, as_targets
 from coupling_lab.parallel import serial_blas
 from coupling_lab.problems.base import inverse_squares
-from coupling_lab.problems.features import FeatureProblem, Minibatches
-from coupling_lab.problems.kinks import KinkSolver
-from coupling_lab.problems.linear_solver import LinearSolver
-from coupling_lab.problems.loss import Loss
-from coupling_lab.problems.penalty import Penalty
-from coupling_lab.problems.solver import gram, is_narrow
+from coupling_lab.problems.losses.base import Loss
+from coupling_lab.problems.losses.features import FeatureProblem, Minibatches
+from coupling_lab.problems.losses.penalty import Penalty
+from coupling_lab.problems.solvers.base import gram, is_narrow
+from coupling_lab.problems.solvers.kinks import KinkSolver
+from coupling_lab.problems.solvers.linear import LinearSolver
 from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
 
 _ON_A_KINK = 1e-8  # of a margin's terms: well above the error that the solver leaves in x*

@@ -10,8 +10,8 @@ from scipy import sparse
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError
-from coupling_lab.problems.descent import Field, newton, on_ball, solve_by_products
-from coupling_lab.problems.penalty import Penalty
+from coupling_lab.problems.losses.penalty import Penalty
+from coupling_lab.problems.solvers.descent import Field, newton, on_ball, solve_by_products
 
 WIDEST_DIRECT_SOLVE = 1000
 NOT_FOUND = "x* was not found to full precision: rescale the features, or raise l2"

@@ -1,16 +1,12 @@
 """x* for a problem that is known only by its gradient and its projection."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError
-from coupling_lab.problems.descent import newton, projected_descent, solve_by_products
-from coupling_lab.problems.optimality import is_saddle
-
-if TYPE_CHECKING:
-    from coupling_lab.problems.base import Problem
+from coupling_lab.problems.solvers.descent import newton, projected_descent, solve_by_products
+from coupling_lab.problems.solvers.objective import Objective
+from coupling_lab.problems.solvers.optimality import is_saddle
 
 _INSTEAD = (
     "Start from a point of your own with x0=, follow the loss with loss_curve, or use "
@@ -18,7 +14,7 @@ _INSTEAD = (
 )
 
 
-def find_minimizer(problem: "Problem") -> Floats:
+def find_minimizer(problem: Objective) -> Floats:
     if problem.convex is False:
         raise NoMinimizerError(
             f"this problem is not convex, so no search can find its minimiser x*. {_INSTEAD}"
@@ -33,7 +29,7 @@ def find_minimizer(problem: "Problem") -> Floats:
     return x
 
 
-def _descend(problem: "Problem") -> Floats:
+def _descend(problem: Objective) -> Floats:
     x = problem.project(np.zeros((1, problem.d)))[0]
     tolerance = 1e-11 * float(problem.gradient_distances(x).mean())
     if tolerance == 0:
@@ -63,7 +59,7 @@ def _descend(problem: "Problem") -> Floats:
     return x
 
 
-def _only_flattens(problem: "Problem", earlier: Floats, x: Floats, tolerance: float) -> bool:
+def _only_flattens(problem: Objective, earlier: Floats, x: Floats, tolerance: float) -> bool:
     """Whether the descent's last stretch can go on for ever, as on separable data."""
     stretch = x - earlier
     if np.abs(stretch).max() <= 1e-5 * max(np.abs(x).max(), 1.0):

@@ -17,7 +17,7 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.data.arrays import aligned
 from coupling_lab.errors import DivergenceError
 from coupling_lab.problems.consistency import read_only
-from coupling_lab.problems.custom import DeclaredProblem
+from coupling_lab.problems.models.custom import DeclaredProblem
 from coupling_lab.problems.tiles import each_in_tiles, mean_in_tiles
 
 USE_PAIRED_RUNS = "To measure training as it is, run your own loop on the orders of paired_runs."

@@ -13,9 +13,9 @@ from scipy.sparse.linalg import lsqr
 
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError
-from coupling_lab.problems.linear_solver import LinearSolver
-from coupling_lab.problems.loss import Loss, ResidualLoss
-from coupling_lab.problems.solver import NOT_FOUND
+from coupling_lab.problems.losses.base import Loss, ResidualLoss
+from coupling_lab.problems.solvers.base import NOT_FOUND
+from coupling_lab.problems.solvers.linear import LinearSolver
 
 
 class KinkSolver(LinearSolver):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.optimize import nnls
@@ -10,9 +9,7 @@ from scipy.optimize import nnls
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.errors import DivergenceError, NoMinimizerError
-
-if TYPE_CHECKING:
-    from coupling_lab.problems.base import Problem
+from coupling_lab.problems.solvers.objective import Objective
 
 CLOSE = 1e-6  # a given minimiser may be off by this share of its length
 _LEVEL = 1e-8  # a slope below this share of the components' gradients counts as none
@@ -20,7 +17,7 @@ _MOST_PROBES = 300
 _LANCZOS_STEPS = 30
 
 
-def require_minimum(problem: "Problem", x: Floats) -> None:
+def require_minimum(problem: Objective, x: Floats) -> None:
     with np.errstate(all="ignore"):
         if (slope := _falling_slope(problem, x)) is not None:
             raise NoMinimizerError(
@@ -33,7 +30,7 @@ def require_minimum(problem: "Problem", x: Floats) -> None:
             )
 
 
-def _falling_slope(problem: "Problem", x: Floats) -> float | None:
+def _falling_slope(problem: Objective, x: Floats) -> float | None:
     """F's slope at a short distance from x along a feasible direction where it falls, if found.
 
     At a kink or a boundary ∇F(x) need not vanish, nor point uphill. So the next direction to try
@@ -60,7 +57,7 @@ def _falling_slope(problem: "Problem", x: Floats) -> float | None:
     return None
 
 
-def is_saddle(problem: "Problem", x: Floats) -> bool:
+def is_saddle(problem: Objective, x: Floats) -> bool:
     """Whether F bends down from the stationary point x. A convex F never does."""
     size, scale = max(float(np.linalg.norm(x)), 1.0), problem.gradient_scale(x)
     at_x = problem.full_gradient(x)
@@ -79,7 +76,7 @@ def is_saddle(problem: "Problem", x: Floats) -> bool:
 
 
 def _suspect_directions(
-    problem: "Problem", x: Floats, at_x: Floats, distance: float
+    problem: Objective, x: Floats, at_x: Floats, distance: float
 ) -> Iterator[Floats]:
     """Random unit vectors, the one of least curvature by Lanczos's method, and flat ones."""
     random = np.random.default_rng(0)
@@ -103,7 +100,7 @@ def _suspect_directions(
         yield flat @ weights @ basis / np.linalg.norm(weights)
 
 
-def count_jumps(problem: "Problem", x: Floats) -> int:
+def count_jumps(problem: Objective, x: Floats) -> int:
     """The components whose gradient changes as much very near x as it does much further off."""
     jumps = np.zeros(problem.n, dtype=bool)
 

@@ -19,7 +19,7 @@ import numpy as np
 from scipy.special import chdtri
 
 from coupling_lab.checks import Floats
-from coupling_lab.intervals import Limits, Moments, unseen_share
+from coupling_lab.statistics.intervals import Limits, Moments, unseen_share
 
 _RARE = 6  # times the mean. Of a million normal rows, two lie so far out
 _LONGEST = 2  # a stable step, in units of 1/L

@@ -1,0 +1,1 @@
+"""Problems from a user's own code: NumPy functions, JAX and PyTorch."""

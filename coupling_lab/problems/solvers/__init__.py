@@ -1,0 +1,1 @@
+"""Finding x*, and checking one that is given."""

@@ -1,0 +1,1 @@
+"""From samples to limits: of means, of gaps, and of exponents."""
