@@ -66,7 +66,7 @@ class Search:
         how = rows, count, _TWINS, seed, self._negligible(leading)
         *scores, apart, rounding = zip(*self.families.map_rows(score, *how), strict=True)
         columns, costs, masses = map(np.concatenate, scores)
-        jump = self.jumps.size(max(apart), costs.any(), count, tail)
+        jump = self.jumps.size(max(apart), bool(costs.any()), count, tail)
         # Shared runs give the rows unequal numbers of families, so rows of each number go together.
         counts, by_row = (
             np.bincount(columns, minlength=len(rows)),
@@ -97,7 +97,7 @@ class Search:
     def _rows_to_try(self, uppers: Floats, leading: float, pairs: int, seed: int) -> int:
         """All that are cheap, and all that lie far above the leader, if those can be afforded."""
         simulation, ranked = self.place.simulation, np.argsort(-uppers, kind="stable")
-        cheap, far = self._cheap_rows(pairs), np.count_nonzero(uppers > _FAR * leading)
+        cheap, far = self._cheap_rows(pairs), int(np.sum(uppers > _FAR * leading))
         if far <= cheap:
             return cheap
         steps = self._steps_of_a_row(ranked[:far], leading, seed)

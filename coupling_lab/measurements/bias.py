@@ -187,7 +187,7 @@ def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
     unit, jumps = place.simulation.guard.typical_gradient or 1.0, Jumps.at(place, trial)
     families = Families(place, trial)
     for attempt in families.attempts(options.replicas, options.seed):
-        sample = _sample(families, attempt.count, attempt.seed, unit, jumps)
+        sample = _sample(families, attempt.size, attempt.seed, unit, jumps)
         falls, moves, _, distances = sample.scalars
         of_losses = jumps.tail_index(falls, distances**2, sample.masses)
         of_moves = jumps.tail_index(moves, distances, sample.masses)

@@ -139,7 +139,7 @@ class _Request:
     def _until_light(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
         found: dict[int, Bracket] = {}
         for attempt in self.families.attempts(self.options.replicas, self.options.seed):
-            found |= self._one_round(component, ps, attempt.count, tail, attempt.seed)
+            found |= self._one_round(component, ps, attempt.size, tail, attempt.seed)
             if not (ps := [p for p in ps if found[p].tail_index > attempt.light]):
                 break
         return found

@@ -115,7 +115,7 @@ def _cells(
             last, work = first.time + group[-1] - group[0], effort.WORK_FOR_A_TAIL / len(rows)
             affordable = effort.affordable_runs(trial.simulation, last, work)
             for attempt in effort.attempts(replicas, affordable, seeds.derive(options.seed, index)):
-                forks = Forks(trial, epoch, group, group if index else group[-1:], attempt.count)
+                forks = Forks(trial, epoch, group, group if index else group[-1:], attempt.size)
                 cells = forks.measure(rows, p, tails, Jumps.at(first, trial), attempt.seed)
                 limits[:, np.searchsorted(positions, group)] = cells
                 if not len(group := group[cells.tail_index.mean(axis=1) > attempt.light]):

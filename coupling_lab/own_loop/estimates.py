@@ -100,9 +100,10 @@ def distance(
         bracket = replace(found[p], replicas=options.replicas)
     settings = {**settings, "observe": "outputs", "p": p}
     assumed = _DECLARED if twins_stay_close else _RARE_EVENTS
+    shared = _shared_fields(finished, settings, options, assumed)
+    shared["unmet"] = why_no_limit(bracket.upper)
     return CouplingDistance(
-        **_shared_fields(finished, settings, options, assumed)
-        | {"unmet": why_no_limit(bracket.upper)},
+        **shared,
         **bracket.fields(),
         bound=math.nan,
         sharp_bound=math.nan,

@@ -53,8 +53,8 @@ def rate(measurer: Measurer, section: Section) -> None:
     section.check(f"{quantity}, with replacement", last, control)
     section.say(f"After {epochs[-1]:,} epochs, F − F* is {prose.compared(final, control)}.")
     if math.isinf(max(final.upper, control.upper)):
-        typical = (estimate_in(c.iloc[-1], "median", "median_") for c in (reshuffled, replaced))
-        section.say(f"Its median over runs is {prose.compared(*typical)}.")
+        typical = [estimate_in(c.iloc[-1], "median", "median_") for c in (reshuffled, replaced)]
+        section.say(f"Its median over runs is {prose.compared(typical[0], typical[1])}.")
     slope, other = (curve_exponent(c, "epochs", "suboptimality") for c in (reshuffled, replaced))
     if slope and other:
         is_faster = prose.order(slope, other) == prose.order(final, control) == "smaller"

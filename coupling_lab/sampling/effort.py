@@ -47,7 +47,7 @@ def affordable_runs(simulation: Simulation, time: int, work: float) -> int:
 class Attempt(NamedTuple):
     """A sample to draw. It is the last if its tail index is at most `light`."""
 
-    count: int
+    size: int
     seed: int
     light: float
 

@@ -146,7 +146,7 @@ class _Draws:
             self.count = int(max(count, min(needed.max(), wanted, affordable)))
             if not (self.is_weighted and tilt.places_two):
                 # All of these get a placement, where only half of the tilted runs do.
-                wanted = each // 2 * np.count_nonzero(needed > self.count)
+                wanted = each // 2 * int(np.count_nonzero(needed > self.count))
                 self.forced = int(min(wanted, max(count, affordable)))
 
     def attempts(self, seed: int) -> Iterator[effort.Attempt]:
@@ -212,7 +212,7 @@ def sample_runs(
     """`measure` must run as far as the tilt reaches. It holds `extra` numbers for each replica."""
     draws = _Draws(tilt, trial, count, extra)
     for attempt in draws.attempts(seed):
-        sample = draws.sample(measure, attempt.count, attempt.seed).with_its_tail(None)
+        sample = draws.sample(measure, attempt.size, attempt.seed).with_its_tail(None)
         if sample.tail_index <= attempt.light:
             break
     return sample
@@ -233,7 +233,7 @@ def sample_each_time(
 
     Its walk may already stand at the start of an epoch before them.
     """
-    simulation, samples = trial.simulation, {}
+    simulation, samples = trial.simulation, dict[int, Sample]()
 
     def groups() -> Iterator[tuple[Integers, _Draws]]:
         aim = partial(tilt_towards_each, simulation, rows, read_ahead=read_ahead)
@@ -252,7 +252,7 @@ def sample_each_time(
 
     for served, draws in groups():
         for attempt in draws.attempts(seed):
-            sample = draws.sample(measure_at(served), attempt.count, attempt.seed)
+            sample = draws.sample(measure_at(served), attempt.size, attempt.seed)
             samples |= {time: sample[k].with_its_tail(size) for k, time in enumerate(served)}
             served = served[[samples[time].tail_index > attempt.light for time in served]]
             if not len(served):
