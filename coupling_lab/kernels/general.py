@@ -126,8 +126,8 @@ def _advance_replica(
             row = np.uint64(order[slot])
             if end - begin > 1:  # a single gradient is still at hand
                 _row_gradient(gradient, linear, quadratic, row, x)
-            for j in range(len(x)):
-                mean[j] += (gradient[j] - table[row, j]) / len(table)
+            add_multiple(mean, 1 / len(table), gradient)
+            add_multiple(mean, -1 / len(table), table[row])
             set_multiple(table[row], 1.0, gradient)
 
         if len(logbook.iterate_sum):
@@ -149,9 +149,12 @@ def advance_general(
     logbook: LogbookArrays,
 ) -> float:
     scratch, largest, table = np.empty((2, state.x.shape[1])), 0.0, stored
+    if stored.refreshes:  # one table serves in turn, since fresh memory costs more than the steps
+        table = StoredTable(np.empty_like(stored.gradients), np.empty_like(stored.mean), True)
     for k in range(len(state.x)):
         if stored.refreshes:
-            table = StoredTable(stored.gradients.copy(), stored.mean.copy(), stored.refreshes)
+            set_multiple(table.gradients.reshape(-1), 1.0, stored.gradients.reshape(-1))
+            set_multiple(table.mean, 1.0, stored.mean)
         replica = StateArrays(state.x[k], state.first_moment[k], state.second_moment[k])
         squared = _advance_replica(
             k, linear, quadratic, table, rule, replica, steps, logbook, scratch
