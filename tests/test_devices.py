@@ -7,7 +7,7 @@ from calibration_suite.runs import suboptimality
 from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
-from coupling_lab.coupling import bracket, families, upper
+from coupling_lab.coupling import bases, bracket, families, upper
 from coupling_lab.measurements import bias, mapping
 from coupling_lab.sampling import effort, rows, runs, slots
 from coupling_lab.statistics import intervals
@@ -40,6 +40,7 @@ def case(words):
     return name
 
 
+NO_CHECK_OF_THE_TAIL = runs, "tail_index", lambda *_: 0.0
 # For each device: how to switch it off, the words that pick out its case, and enough seeds.
 FOR_COVERAGE = {
     "the row law": (
@@ -61,9 +62,9 @@ FOR_COVERAGE = {
     ),
     "momentum": ((slots, "_with_momentum", lambda sizes, _: sizes), "0.3 from 3000", 60),
     "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16", 30),
-    "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard", 3),
-    "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts", 3),
-    "the check of the tail": ((runs, "tail_index", lambda *_: 0.0), "a product | position 40", 6),
+    "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard", 12),
+    "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts", 12),
+    "the check of the tail": (NO_CHECK_OF_THE_TAIL, "a product | position 40", 12),
     "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge", 12),
 }
 FOR_WIDTH = {
@@ -94,15 +95,16 @@ def test_coverage_fails_without(device, monkeypatch):
     switch, words, seeds = FOR_COVERAGE[device]
     assert not falls_short(cells(case(words), seeds)).any()
     monkeypatch.setattr(*switch)
+    monkeypatch.setattr(*NO_CHECK_OF_THE_TAIL)  # or many more runs might make up for it
     assert falls_short(cells(case(words), seeds)).any()
 
 
 @pytest.mark.parametrize("device", FOR_WIDTH)
 def test_an_interval_is_far_wider_without(device, monkeypatch):
     switch, words = FOR_WIDTH[device]
-    narrow = cells(case(words), 3)["half_width"]
+    narrow = cells(case(words), 7)["half_width"]
     monkeypatch.setattr(*switch)
-    assert (cells(case(words), 3)["half_width"] > 1.4 * narrow).any()
+    assert (cells(case(words), 7)["half_width"] > 1.4 * narrow).any()
 
 
 @pytest.mark.parametrize(
@@ -110,7 +112,7 @@ def test_an_interval_is_far_wider_without(device, monkeypatch):
     [
         (bracket, "_DENSE_SPACING", 0),
         (
-            families,
+            bases,
             "taking_turns",
             lambda seed, count, n, _: np.random.default_rng(seed).integers(n, size=count),
         ),
@@ -152,4 +154,5 @@ def test_grab_misses_an_outlier_without_forced_runs(monkeypatch):
 
     assert covered() >= 18
     monkeypatch.setattr(effort, "RUNS_FOR_ONE_ROW", 1)
+    monkeypatch.setattr(*NO_CHECK_OF_THE_TAIL)
     assert covered() < 15

@@ -135,6 +135,9 @@ def convergence(data, step_size, seed, orderings, output="last", epochs=(2, 4)):
             yield Check(f"{name}, K = {row.epochs}", row.lower, row.upper, truth, basis=basis)
         if min(truths) < 1e-15:  # a settled cycle averages to x* exactly, and has no exponent
             continue
+        if np.isinf(table["upper"]).any():  # nor has a mean without an upper limit
+            yield Check(f"{name}, exponent", -np.inf, np.inf, 0.0, basis=basis)
+            continue
         fit, slope = result.exponent(label), np.polyfit(np.log(epochs), np.log(truths), 1)[0]
         yield Check(f"{name}, exponent", fit.lower, fit.upper, slope, basis=basis)
 
