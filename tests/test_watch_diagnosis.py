@@ -12,12 +12,12 @@ from scipy.special import expit
 import coupling_lab as cl
 
 
-def memorising(epochs, step_size=0.2):
+def memorising(epochs, step_size=0.2, is_shuffled=True):
     """Each row has a parameter of its own, so its loss starts at 1 and shrinks when it is used."""
     x, random = np.ones(400), np.random.default_rng(0)
     watch = cl.watch(400, lambda rows: x[rows], points=4)
     for _ in range(epochs):
-        for rows in random.permutation(400).reshape(-1, 10):
+        for rows in (random.permutation if is_shuffled else np.arange)(400).reshape(-1, 10):
             loss = x[rows].mean()
             x[rows] *= 1 - step_size
             watch.step(rows, loss)
@@ -55,6 +55,26 @@ def test_a_drop_is_split_into_reuse_and_F():
     text = " ".join(repr(result).split())
     assert text.startswith("Reuse.") and "smaller step size" in text
     assert "drops by 0.2. Of that, 0.15 is reuse, 0.05 is the fall of F" in text
+
+
+def test_in_a_stored_order_a_drop_stands_out_but_is_not_called_reuse():
+    result = memorising(2, is_shuffled=False)
+    assert result.causes == () and result.diagnosis.startswith("Across the epoch's end")
+
+
+@pytest.mark.parametrize("slope", [0.0, 0.1])
+def test_grouping_by_length_is_found_in_a_short_run_only_if_loss_goes_with_length(slope):
+    random = np.random.default_rng(0)
+    lengths, found = random.integers(3, 17, 160), []
+    losses = 5 + random.normal(size=160) - slope * lengths
+    for _ in range(10):
+        watch = cl.watch(160, lambda rows: (losses[rows], lengths[rows]), points=1, rng=random)
+        for _ in range(2):
+            for rows in sorted_in_blocks(random, lengths).reshape(-1, 8):
+                watch.step(rows)
+            watch.end_epoch()
+        found.append("grouping" in watch.result().causes)
+    assert sum(found) >= 9 if slope else sum(found) <= 1
 
 
 def test_one_epoch_has_no_drop_and_a_tiny_one_is_no_cause():

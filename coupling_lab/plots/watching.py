@@ -95,13 +95,16 @@ def watched(
     rows = _curves(table, ["bias"] if is_bias else ["unused_loss", "loss"])
     options = {"marker": "", "linewidth": 2.0, **options, "hue": ["quantity"]}
     chart = _Chart(rows, ax, "epochs_elapsed", options, "", log_y=False)
+    has_held_out = not is_bias and len(source.held_out) > 0
+    # Taken now, so that it is the same with and without a composition.
+    color = options.get("color") or (figures.next_color(chart.ax) if has_held_out else None)
     if is_bias:
         chart.level(0.0, "no bias", ":")
     elif len(source.log):
         _draw_log(chart, source)
     chart.draw("size")
-    if not is_bias and len(notes := source.held_out):
-        color = options.get("color") or figures.next_color(chart.ax)
+    if has_held_out:
+        notes = source.held_out
         marker = "o" if len(notes) <= _MOST_EPOCHS_MARKED else ""
         style: dict[str, Any] = {"c": color, "ls": "--", "marker": marker, "markersize": 4}
         chart.ax.plot(notes["epochs_elapsed"], notes["loss"], label="held-out rows", **style)
@@ -110,5 +113,5 @@ def watched(
         chart.ax.axvline(end, color=figures.ink(), alpha=0.15, linewidth=0.8, zorder=0)
     for words in source.unmet:
         chart.note(words)
-    losses = "loss" if len(source.held_out) else "training loss"
+    losses = "loss" if has_held_out else "training loss"
     return chart.finish("bias" if is_bias else losses, log_x=False)

@@ -46,7 +46,7 @@ class Census:
         cls, measured: Measured, is_unused: np.ndarray, size: int, random: np.random.Generator
     ) -> "Census":
         (losses, weights), probe = measured, Probe.drawn(measured, size, random)
-        ranks = ranks_of(losses, random)
+        ranks = ranks_of(losses, weights, random)
         count, weight, rank, square = (
             float(x.sum(where=is_unused, dtype=float))
             for x in (is_unused, weights, ranks, ranks**2)

@@ -15,12 +15,14 @@ _FEWEST_FOR_NOISE = 8  # values of a curve
 class Finding(NamedTuple):
     words: str
     cause: str = ""
+    is_unexplained: bool = False  # it stands out, but this run can't name its cause
 
 
 def sentences(findings: Sequence[Finding], unmet: Sequence[str]) -> list[str]:
     """What limits the diagnosis, then a paragraph for each cause, then one for all the rest."""
-    found = [finding.words for finding in findings if finding.cause]
-    rest = [finding.words for finding in findings if finding.words and not finding.cause]
+    found = [each.words for each in findings if each.cause]
+    found += [each.words for each in findings if each.is_unexplained]
+    rest = [each.words for each in findings if each.words and each.words not in found]
     failures = [words for words in unmet if words.startswith(("watch:", "losses:"))]
     if not found:
         rest.insert(0, "Nothing else stands out." if failures else "Nothing stands out.")
@@ -44,15 +46,16 @@ def reuse(table: pd.DataFrame, log: pd.DataFrame, growth: Floats, chance: Floats
     moves = "drops" if unused >= after else "rises"
     opening = f"Across {ends}, the loss that the log follows {moves} by {abs(unused - after):.3g}"
     own, luck = f"F, the mean loss of all rows, {_change(after - F)}", unused - F - grown
+    is_clear = _is_beyond_chance(inside[inside["epoch"].isin(last["epoch"])])
+    stands_out = is_clear and grown > _MATTERS * abs(F)
     if last["bias"].isna().any():
         return Finding(
             f"{opening}, and {own}. The last rows' gap above F was {luck:.2g} at the epoch's "
             f"start, and then {_change(grown)}. With this order, reuse can't be told from those "
-            "rows' being of another kind."
+            "rows' being of another kind. A freshly shuffled run would tell.",
+            is_unexplained=stands_out,
         )
-    if not (
-        _is_beyond_chance(inside[inside["epoch"].isin(last["epoch"])]) and grown > _MATTERS * abs(F)
-    ):
+    if not stands_out:
         return Finding(
             f"{opening}: {own}, and {luck:.2g} is the luck of which rows came last. Reuse, at "
             f"{grown:.2g}, is too small to tell or to matter."
@@ -107,7 +110,7 @@ def grouping(table: pd.DataFrame, log: pd.DataFrame, is_grouped: bool) -> Findin
     if "composition" not in log or not np.isfinite(log["composition"]).any():
         return Finding("")
     if not is_grouped:
-        return Finding("The batches show no grouping by loss.")
+        return Finding("The batches show no clear grouping by loss.")
     both = log.assign(swing=log["loss"] - expected_log(table, log))[["swing", "composition"]]
     both = both.where(np.isfinite(both))
     explains = ""

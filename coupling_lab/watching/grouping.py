@@ -15,11 +15,24 @@ GROUPED = "order: rows of like loss come together. The bias needs a fresh unifor
 _ODDS = 100  # a uniform order reaches these in at most one run of so many, however long
 _SPANS = 1, 4, 16, 64  # in steps: groups may be far larger than a batch
 _VARIANCES = 1.1, 1.5, 3.0, 10.0  # that a grouped order's scores may have
+_GOES_WITH = 0.1  # a correlation, which must also be two standard errors
 _LANDMARKS = 1024
 _ROWS_AT_ONCE = 2**16
 
 
-def ranks_of(losses: Floats, random: np.random.Generator) -> np.ndarray:
+def ranks_of(losses: Floats, weights: Floats, random: np.random.Generator) -> np.ndarray:
+    """Where loss goes with weight, as with a text's length, both count equally. A row's own noise
+    would otherwise hide a grouping by length in a short run."""
+    ranks = _ranks(losses, random)
+    if weights.min() < weights.max():
+        of_weights = _ranks(weights, random)
+        correlation = np.corrcoef(ranks, of_weights)[0, 1]
+        if abs(correlation) > max(_GOES_WITH, 2 / math.sqrt(len(ranks))):
+            return _ranks(ranks + np.sign(correlation) * of_weights, random)
+    return ranks
+
+
+def _ranks(losses: Floats, random: np.random.Generator) -> np.ndarray:
     """Among a sample of the losses, which is precise enough. Ties are broken at random."""
     n = len(losses)
     landmarks = np.sort(losses if n <= _LANDMARKS else random.choice(losses, _LANDMARKS))
