@@ -26,7 +26,9 @@ from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk
 
 # The terms that a run gives at each time.
-LOSS, COMPOSITION, DEPENDENCE, LUCK, EXTREMES, TERMS = 0, 1, 2, slice(3, 6), slice(6, 8), 8
+LOSS, COMPOSITION, DEPENDENCE, LUCK, TERMS = 0, 1, 2, slice(3, 6), 10
+# The least and the most that one of its copies could add to each cause.
+COMPOSITION_REACH, DEPENDENCE_REACH = slice(6, 8), slice(8, 10)
 _FEWEST_COPIES, _MOST_COPIES = 2, 16
 _WORK_OF_COPIES = 2**25  # for each run: about 15 ms
 _RUNS_IN_A_FORECAST = 24  # their own noise then widens the limits by 2%
@@ -86,6 +88,11 @@ def _extreme_batches(losses: Floats, size: int) -> Floats:
     return np.array([centred[:size].mean(), centred[-size:].mean()])
 
 
+def _extreme_rows(errors: Floats) -> Floats:
+    """For each run: how far its rows reach below their mean, and above it."""
+    return np.c_[errors.min(axis=1), errors.max(axis=1)] - errors.mean(axis=1, keepdims=True)
+
+
 def _mean_of_the_next_runs(losses: Floats) -> Floats:
     """For each run, over some that follow it in a ring.
 
@@ -124,12 +131,13 @@ def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
             continue
         expected = _composition_at(simulation, time, copies.get(time))
         terms[:, COMPOSITION] = expected(losses)
-        if time in copies:  # what one copy could add, if it had a batch that none was seen to have
-            terms[:, EXTREMES] = _extreme_batches(losses, coming.shape[1]) / count
+        forecast, size = _mean_of_the_next_runs(losses), coming.shape[1]
+        if time in copies:
+            terms[:, COMPOSITION_REACH] = _extreme_batches(losses, size) / count
+            terms[:, DEPENDENCE_REACH] = _extreme_rows(forecast - losses) / (size * count)
         if time > drawn:
             now, others, own_then, others_then = (
-                gap(each, coming) - expected(each)
-                for each in (losses, _mean_of_the_next_runs(losses), *then)
+                gap(each, coming) - expected(each) for each in (losses, forecast, *then)
             )
             # Differences from one forecast keep the fit of the shares well conditioned.
             terms[:, DEPENDENCE] = now - others_then
@@ -140,9 +148,10 @@ def terms_along(times: Integers, replicas: int, walk: Walk) -> Floats:
 
 
 def unseen_terms(terms: Floats, weights: Floats) -> Floats:
-    """Those of two usual runs, but for one copy each with an extreme batch."""
-    unseen = np.tile(np.average(terms, axis=0, weights=weights), (2, 1))
-    unseen[:, COMPOSITION] += unseen[0, EXTREMES]
+    """Those of usual runs, but for one copy each that has a batch which none was seen to have."""
+    unseen = np.tile(np.average(terms, axis=0, weights=weights), (4, 1))
+    unseen[:2, COMPOSITION] += unseen[0, COMPOSITION_REACH]
+    unseen[2:, DEPENDENCE] += terms[:, DEPENDENCE_REACH].min(), terms[:, DEPENDENCE_REACH].max()
     return unseen
 
 

@@ -146,6 +146,14 @@ def _by_brute_force(setting, in_x, in_next):
     return x.mean(0), B.mean(0), Q.mean(0), np.mean((x - x.mean(0)) * (B - B.mean(0)), axis=0)
 
 
+def _buffer_means(values):
+    """Each slot gets a uniform row of the buffer, and the next stored row takes its place."""
+    means = [values[:_BUFFER].mean()]
+    for value in values[_BUFFER:]:
+        means.append(means[-1] + (value - means[-1]) / _BUFFER)
+    return np.pad(means, (0, _BUFFER - 1), "edge")
+
+
 @cache
 def truths(setting):
     """The composition and the dependence at each point, and what they rest on."""
@@ -157,6 +165,9 @@ def truths(setting):
         x, B, Q, covariance = _by_shards(y, _SHARDS if setting.draw is shards else len(y), *shares)
     else:
         (x, B, Q, covariance), basis = _by_brute_force(setting, *shares), "400,000 orders"
+    if setting.draw is buffer:  # its law is known, so its limits are sharper than brute force
+        means, squares = _buffer_means(y), _buffer_means(y**2)
+        x, B, Q = means @ shares[0], means @ shares[1], squares @ shares[1]
     return (Q - np.mean(y**2)) / 2 - x * (B - y.mean()), -covariance, basis
 
 
