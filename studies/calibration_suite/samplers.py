@@ -190,7 +190,7 @@ def _settings():
         yield Setting(draw, "clean", n, 0.1, 4)
         yield Setting(draw, "one outlier", n, 0.5, 1)
         yield Setting(draw, "one outlier", n, 0.001, 4)
-    yield Setting(shuffle, "one outlier", 2000, 0.5, 1)
+    yield Setting(shuffle, "one outlier", 320, 0.5, 1)
     yield Setting(shuffle, "lognormal", 160, 0.001, 1)
     yield Setting(shards, "lognormal", 128, 0.02, 4, is_kept=True)
     yield Setting(buffer, "clean", 320, 0.1, 4)
