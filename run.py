@@ -1,7 +1,9 @@
-"""Set up a private environment in .venv, then run the main job or the tests.
+"""Set up a private environment in .venv, then run the main job, the tests or the docs.
 
 python run.py analyze [DATA] --out DIR
 python run.py test [pytest's options]
+python run.py docs                 build the manual into site/
+python run.py examples [PAGE ...]  run the manual's examples, and write their output into the pages
 """
 
 import os
@@ -11,7 +13,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-HOME = ROOT / ".venv"
+HOME, TOOLS = ROOT / ".venv", ROOT / "docs" / "tools"
 PYTHON = HOME / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 
 
@@ -37,6 +39,12 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["analyze"]:
         install("")
         return subprocess.run([PYTHON, "-m", "coupling_lab", *arguments]).returncode
+    if arguments == ["docs"]:
+        install("[docs]")
+        return subprocess.run([PYTHON, TOOLS / "build_site.py"]).returncode
+    if arguments[:1] == ["examples"]:
+        install("")
+        return subprocess.run([PYTHON, TOOLS / "page_examples.py", *arguments[1:]]).returncode
     print(__doc__, file=sys.stderr)
     return 2
 

@@ -1,0 +1,84 @@
+"""The reference: a page for each part of the package, made from its public names' docstrings.
+
+The docstrings are plain text, written for `help`. `as_rst` gives Sphinx their structure.
+"""
+
+import inspect
+import re
+import textwrap
+from typing import Any
+
+from sphinx.application import Sphinx
+
+import coupling_lab as cl
+
+# By the subpackage that defines a name. Any other name goes on the last page.
+TITLES = {
+    "measurements": "Measurements",
+    "problems": "Problems",
+    "data": "Data",
+    "simulation": "Runs and step sizes",
+    "optimizers": "Optimisers",
+    "orderings": "Orderings",
+    "watching": "Watching a run",
+    "own_loop": "Your own loop",
+    "sweeps": "Sweeps",
+    "plots": "Plots",
+    "report": "The report",
+    "storage": "Saving",
+    "other": "Results, errors and helpers",
+}
+_SAME_PAGE = {"losses": "problems", "models": "problems"}
+_ARGUMENT = re.compile(r"(\w+(?:, \w+)*)(?:: +| {2,})(\S.*)", re.DOTALL)
+
+
+def _entry(module: Any, name: str) -> str:
+    if inspect.isclass(value := getattr(module, name)):
+        members = ":members:\n   :exclude-members: __init__, __new__"
+        return f".. autoclass:: {module.__name__}.{name}\n   {members}\n"
+    return f".. auto{'function' if callable(value) else 'data'}:: {module.__name__}.{name}\n"
+
+
+def reference_pages() -> dict[str, str]:
+    entries: dict[str, list[str]] = {part: [] for part in TITLES}
+    for name in sorted(set(cl.__all__) - {"plots"}, key=lambda name: (name[0].isupper(), name)):
+        part = getattr(cl, name).__module__.split(".")[1]
+        entries.get(_SAME_PAGE.get(part, part), entries["other"]).append(_entry(cl, name))
+    plots = [_entry(cl.plots, name) for name in cl.plots.__all__ if name.islower()]
+    entries["plots"] = [".. automodule:: coupling_lab.plots\n", *plots]
+    return {
+        part: "\n".join([title, "=" * len(title), "", *entries[part]])
+        for part, title in TITLES.items()
+    }
+
+
+def _prose(text: str) -> str:
+    """Backticks mark code, and no other sign has a meaning: x* and |a| stay as they are."""
+    parts = " ".join(text.split()).split("`")
+    parts[::2] = [re.sub(r"([*|_\\])", r"\\\1", part) for part in parts[::2]]
+    parts[1::2] = [f"\\ ``{part}``\\ " for part in parts[1::2]]
+    return "".join(parts).removeprefix("\\ ").removesuffix("\\ ")
+
+
+def _paragraph(text: str) -> str:
+    if text.startswith(">>>"):
+        return text
+    body = textwrap.dedent(text.removeprefix("Args:\n"))
+    arguments = [_ARGUMENT.fullmatch(entry) for entry in re.split(r"\n(?=\S)", body)]
+    if all(arguments) and (text[0].islower() or len(arguments) > 1 or body != text):
+        return "\n\n".join(f"``{each[1]}``\n   {_prose(each[2])}" for each in arguments if each)
+    if text.startswith(" ") or re.search(r"\S {3,}\S", text):  # a formula, or a table
+        return ".. code-block:: text\n\n" + textwrap.indent(body, "   ")
+    return _prose(text)
+
+
+def as_rst(docstring: str) -> str:
+    return "\n\n".join(map(_paragraph, filter(None, docstring.strip("\n").split("\n\n"))))
+
+
+def setup(app: Sphinx) -> None:
+    def convert(*event: Any) -> None:
+        lines = event[-1]
+        lines[:] = [*as_rst("\n".join(lines)).splitlines(), ""]
+
+    app.connect("autodoc-process-docstring", convert)
