@@ -6,6 +6,7 @@ The docstrings are plain text, written for `help`. `as_rst` gives Sphinx their s
 import inspect
 import re
 import textwrap
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 from sphinx.application import Sphinx
@@ -66,7 +67,7 @@ def _paragraph(text: str) -> str:
     body = textwrap.dedent(text.removeprefix("Args:\n"))
     arguments = [_ARGUMENT.fullmatch(entry) for entry in re.split(r"\n(?=\S)", body)]
     if all(arguments) and (text[0].islower() or len(arguments) > 1 or body != text):
-        return "\n\n".join(f"``{each[1]}``\n   {_prose(each[2])}" for each in arguments if each)
+        return "\n".join(f"- ``{each[1]}``: {_prose(each[2])}" for each in arguments if each)
     if text.startswith(" ") or re.search(r"\S {3,}\S", text):  # a formula, or a table
         return ".. code-block:: text\n\n" + textwrap.indent(body, "   ")
     return _prose(text)
@@ -77,8 +78,11 @@ def as_rst(docstring: str) -> str:
 
 
 def setup(app: Sphinx) -> None:
-    def convert(*event: Any) -> None:
-        lines = event[-1]
-        lines[:] = [*as_rst("\n".join(lines)).splitlines(), ""]
+    def convert(app: Sphinx, kind: str, name: str, value: Any, _: Any, lines: list[str]) -> None:
+        text = "\n".join(lines).rstrip()
+        if kind == "class" and is_dataclass(value):
+            names = [f"`{each.name}`" for each in fields(value) if not each.name.startswith("_")]
+            text += f"\n\nIts fields are {', '.join(names)}." if text and names else ""
+        lines[:] = [*as_rst(text).splitlines(), ""]
 
     app.connect("autodoc-process-docstring", convert)
