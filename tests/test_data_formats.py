@@ -111,14 +111,6 @@ def test_refusals_reach_the_command_line(name, message, tmp_path, capsys):
     assert re.search(message, capsys.readouterr().err)
 
 
-def test_the_examples_in_the_docs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page, names = (INPUTS.parents[1] / "docs" / "data.md").read_text(encoding="utf-8"), {}
-    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(block, names)
-    assert (names["X"].tolist(), names["problem"].y.tolist()) == ([[39], [47], [49]], [1, -1, -1])
-
-
 def test_a_binary_file_is_called_binary(read):
     with pytest.raises(ValueError, match="binary file") as refusal:
         read(np.random.default_rng(0).bytes(5000))

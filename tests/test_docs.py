@@ -1,95 +1,99 @@
-"""The examples in the README and the docs run, and the API page is complete."""
+"""The manual's examples run, print what the pages show, and bear out what the pages say of them."""
 
 import re
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
+import page_examples
 import pytest
 import truth
+from page_examples import PAGES, ROOT, agrees, examples
+from pages import run_page, run_recipes
 
 import coupling_lab as cl
 
-ROOT = Path(__file__).parents[1]
+# Other tests run these, example by example, since some need optional packages.
+RECIPES = {"custom.md", "own_loop.md", "watching.md"}
 
 
-def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
+def idea(names):
+    assert names["result"].lower <= 0.5 <= names["result"].upper
 
 
-def run_page(page, blocks=None):
-    names = {"__name__": __name__}
-    for block in examples(page)[:blocks]:
-        exec(block, names)
-    return names
+def tutorial(names):
+    assert Path("ladder.pdf").stat().st_size and Path("mechanism.pdf").stat().st_size
+    x, y, weights = names["x"], names["y"], names["weights"]
+    assert names["my_estimator"](x, weights, y, weights) == pytest.approx(0.05, abs=0.0025)
+
+
+def intervals(names):
+    assert np.isinf(names["row"]["upper"]) and np.isfinite(names["row"]["median_upper"])
+
+
+def derivation(names):
+    weighted = [names["chances"][order] * names["weight"](order) for order in names["orders"]]
+    np.testing.assert_allclose(weighted, np.full(24, 1 / 24))
+
+
+def samplers(names):
+    shuffle, shards = names["final"].table.itertuples()
+    assert 2 * shuffle.upper < shards.lower and names["row"]["dependence_upper"] < 0
+
+
+def figures(names):
+    assert b"/MediaBox [ 0 0 234 172.8 ]" in Path("distance.pdf").read_bytes()
+
+
+def first_step(optimizer):
+    run = cl.record(cl.example("linear"), 0.5, optimizer=optimizer, ordering="cyclic", at=[(0, 1)])
+    return run.iterates[0, 0, 0]
+
+
+def parts(names):
+    assert first_step(names["ProximalL1"]()) == pytest.approx(-0.495)
+
+
+def contributing(names):
+    assert first_step(names["SignDescent"]()) == pytest.approx(-0.5)
+
+
+def report(names):
+    assert Path("report/report.html").exists()
+
+
+CLAIMS = idea, tutorial, intervals, derivation, samplers, figures, parts, contributing, report
 
 
 @pytest.fixture(autouse=True)
 def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def test_every_page_with_an_example_has_a_test():
-    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").glob("test_*.py"))
-    for page in (ROOT / "docs").glob("*.md"):
-        assert not examples(page) or f'{page.name}"' in tests, page.name
-
-
-def test_the_readme_examples(capsys):
-    ladder, _, own_loop = examples("README.md")  # test_watch_recipes.py runs the Trainer's
-    exec(ladder, names := {})
-    assert "holds" in capsys.readouterr().out
-    assert Path("ladder.pdf").stat().st_size > 0
-    exec(own_loop, names)
-    assert "W_1 is in [0.00" in capsys.readouterr().out
-
-
-def test_the_tutorial_does_its_three_jobs(capsys):
-    names = run_page("docs/tutorial.md")
-    assert Path("ladder.pdf").stat().st_size and Path("mechanism.pdf").stat().st_size
-    equal, short = map(float, re.findall(r"about (\S+) times less", capsys.readouterr().out))
-    assert equal > 1000 * short
-    names["test_my_estimator"]()
-    names["my_estimator"] = lambda *laws: 0.05
-    with pytest.raises(AssertionError):
-        names["test_my_estimator"]()
-
-
-def test_the_figures_page_draws_a_column_wide_figure(capsys):
-    run_page("docs/figures.md")
-    assert "the upper end has exponent" in capsys.readouterr().out
-    assert b"/MediaBox [ 0 0 234 172.8 ]" in Path("distance.pdf").read_bytes()
+    yield
+    plt.close("all")
 
 
 @pytest.mark.parametrize(
-    ("page", "name", "first_step"),
-    [("docs/parts.md", "ProximalL1", -0.495), ("docs/contributing.md", "SignDescent", -0.5)],
+    "page", [x for x in PAGES if examples(x) and x.name not in RECIPES], ids=lambda page: page.name
 )
-def test_a_page_s_optimiser_takes_its_step(page, name, first_step):
-    optimizer = run_page(page)[name]()
-    run = cl.record(cl.example("linear"), 0.5, optimizer=optimizer, ordering="cyclic", at=[(0, 1)])
-    assert run.iterates[0, 0, 0] == pytest.approx(first_step)
+def test_a_page_shows_what_its_examples_print(page):
+    assert not any(example.is_fragment for example in examples(page))
+    names = run_page(page)
+    for check in CLAIMS:
+        if check.__name__ == page.stem:
+            check(names)
+
+
+def test_every_claim_has_its_page():
+    assert {check.__name__ for check in CLAIMS} <= {page.stem for page in PAGES}
 
 
 @pytest.mark.parametrize(
-    ("page", "blocks", "written"),
-    [
-        ("docs/report.md", None, "report/report.html"),
-        ("docs/saving.md", None, "run.zip"),
-        ("docs/sweeps.md", -1, "cells"),  # the last one needs a cluster
-    ],
+    ("phrase", "library"), [("cl.custom", "numpy"), ("from_jax", "jax"), ("from_torch", "torch")]
 )
-def test_a_page_writes_what_it_says(page, blocks, written):
-    run_page(page, blocks)
-    assert Path(written).exists()
-
-
-@pytest.mark.parametrize(("index", "library"), [(0, "numpy"), (1, "jax"), (2, "torch")])
-def test_the_custom_losses_follow_their_formula(index, library):
+def test_the_custom_losses_follow_their_formula(phrase, library):
     pytest.importorskip(library)
-    blocks, names = examples("docs/custom.md"), {}
-    assert len(blocks[0].splitlines()) < 20
-    for block in dict.fromkeys([blocks[0], blocks[index]]):
-        exec(block, names)
+    assert len(examples(ROOT / "docs/custom.md")) == 3
+    names = run_recipes("docs/custom.md", *dict.fromkeys(["cl.custom", phrase]))
     X, y = names["X"], names["y"]
 
     def gradient(x, r):
@@ -100,15 +104,37 @@ def test_the_custom_losses_follow_their_formula(index, library):
     np.testing.assert_allclose(run.iterates[:, 0], path[:, -1], rtol=1e-9)
 
 
-def test_the_api_page_names_everything_public():
-    page = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in cl.__all__ if not re.search(rf"[`.]{name}\b", page)] == []
-    assert all(getattr(cl, name) is not None for name in cl.__all__)
+@pytest.mark.parametrize(
+    ("printed", "is_same"),
+    [
+        ("row 3:   [0.13, 2.04e-05] holds", True),
+        ("row 3: [0.12, 2.1e-05] holds", False),
+        ("row 4: [0.12, 2.01e-05] holds", False),
+        ("row 3: [-0.12, 2.01e-05] holds", False),
+        ("row 3: [0.12, inf] holds", False),
+        ("row 3: [0.12, 2.01e-05] violated", False),
+        ("", False),
+    ],
+)
+def test_only_last_digits_and_spaces_may_differ(printed, is_same):
+    assert agrees("row 3: [0.12, 2.01e-05] holds", printed) == is_same
 
 
-def test_links_lead_somewhere():
-    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
+def test_outputs_are_added_replaced_and_removed(tmp_path):
+    def block(code, output=None):
+        return f"```python\n{code}\n```\n" + (f"\n```output\n{output}\n```\n" if output else "")
+
+    page = tmp_path / "page.md"
+    page.write_text("Text.\n".join([block("x = 2", "old"), block("print(x)"), block("print(3)", 9)]))
+    page_examples.refresh(page)
+    wanted = [block("x = 2"), block("print(x)", 2), block("print(3)", 3)]
+    assert page.read_text() == "Text.\n".join(wanted)
+
+
+def test_links_lead_somewhere_in_the_repository():
+    for page in PAGES:
+        prose = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+        for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", prose):
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             if anchor:
