@@ -28,7 +28,7 @@ def declared_uniform(rng, epoch, n):
     return rng.permutation(n)
 
 
-declared_uniform.uniform = True
+declared_uniform.uniform = True  # nobody can check that, so it counts for nothing
 
 
 class LongestFirst:
@@ -58,6 +58,43 @@ def test_the_buffer_has_its_conditional_law(batch_size, position, component):
         fit(orders[:, 0], every[(every[:, first : first + batch_size] == component).any(axis=1)])
         > 1e-4
     )
+
+
+def padded_blocks(rng, epoch, n):
+    return np.resize(blocks(rng, epoch, n), n + 1)
+
+
+@pytest.mark.parametrize("batch_size, position, component", [(1, 1, 2), (2, 1, 3), (4, 1, 0)])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_any_ordering_has_its_conditional_law(is_kept, batch_size, position, component):
+    """A sampler that keeps its order is conditioned in all epochs, and a function in one."""
+    kept = cl.from_sampler(lambda seed: padded_blocks(np.random.default_rng(seed), 0, 5))
+    how = {"ordering": kept if is_kept else padded_blocks, "batch_size": batch_size}
+    how |= {"epochs": 2, "replicas": 400, "rng": 0}
+    run = cl.record(SMALL, 0.1, given=(1, position, component), **how)
+    orders, free = run.orders(), cl.record(SMALL, 0.1, **how).orders()
+    every = truth.all_orders(5)[:, 0]
+    every = every[every[:, :3].max(axis=1) < 3][:, [0, 1, 2, 3, 4, 0]]
+    batch = slice(position * batch_size, (position + 1) * batch_size)
+    fitting = every[(every[:, batch] == component).any(axis=1)]
+    assert fit(orders[:, 1], fitting) > 1e-4
+    assert_array_equal(orders[:, 0], orders[:, 1] if is_kept else free[:, 0])
+    fits_at_once = (free[:, 1, batch] == component).any(axis=1)
+    assert fits_at_once.any() and (orders == free)[fits_at_once].all()
+    replayed = cl.record(SMALL, 0.1, ordering=orders, batch_size=batch_size)
+    assert_array_equal(run.iterates, replayed.iterates)
+
+
+def test_conditioning_states_its_limits():
+    with pytest.raises(ValueError, match=r"impossible or too rare: 0 of 2,000"):
+        cl.record(SMALL, 0.1, ordering=blocks, given=(0, 0, 4))
+    many = cl.least_squares(np.ones((20_000, 1)), np.ones(20_000))
+    with pytest.raises(cl.TooLargeError, match="at most 25 replicas"):
+        cl.record(many, 0.1, ordering=blocks, given=(0, 0, 4))
+    with pytest.raises(ValueError, match="can't condition"):
+        cl.record(SMALL, 0.1, epochs=2, ordering=LongestFirst(), given=(1, 0, 4))
+    first = cl.record(SMALL, 0.1, epochs=2, ordering=LongestFirst(), given=(0, 2, 4), replicas=20)
+    assert (first.orders()[:, 0, 2] == 4).all()
 
 
 def test_a_buffer_of_one_is_the_stored_order():
@@ -124,28 +161,23 @@ def test_errors_under_labelled_orderings_match_enumeration():
     assert [words.split(":")[0] for words in result.assumed] == ["rare events"]
 
 
-@pytest.mark.parametrize("ordering", [cl.buffer_shuffle(4), cl.grab(), blocks, LongestFirst()])
-def test_the_pairs_refuse_an_ordering_that_is_not_declared_uniform(ordering):
+@pytest.mark.parametrize(
+    "ordering", [cl.buffer_shuffle(4), cl.grab(), blocks, declared_uniform, LongestFirst()]
+)
+def test_the_pairs_refuse_an_ordering_that_is_not_known_to_be_uniform(ordering):
     with pytest.raises(ValueError, match="does not cover"):
         cl.coupling_distance(SMALL, 0.1, position=2, component=0, ordering=ordering)
     with pytest.raises(ValueError, match="does not cover"):
         cl.iterate_bias(SMALL, 0.1, position=2, ordering=ordering)
 
 
-def test_the_pairs_take_one_that_is_on_trust():
-    result = cl.coupling_distance(
-        SMALL, 0.3, position=2, component=0, ordering=declared_uniform, rng=0
-    )
-    assert result.lower <= truth.distance(MODEL, 0.3, 2, 0, 2) <= result.upper
-    assert any("as it declares" in words for words in result.assumed)
-
-
 @pytest.mark.parametrize(
     "answer, words",
     [
-        ([0, 1, 2], "5 integers"),
+        ([], "one or more integers"),
+        ([[0, 1], [2, 3]], "one or more integers"),
         ([0, 1, 2, 3, 5], "out of range"),
-        ([0, 1, 2, 3, np.nan], "5 integers"),
+        ([0, 1, 2, 3, np.nan], "integers"),
     ],
 )
 def test_a_faulty_ordering_is_named(answer, words):

@@ -16,7 +16,7 @@ class Replacement(Ordering):
     replaces = True
 
     def draw(self, seed: int, replicas: range, epochs: Integers, n: int) -> Orders:
-        return random_orders(seed, replicas, epochs, n, n, replace=True)
+        return random_orders(seed, replicas, epochs, n, self.slots(n), replace=True)
 
     def why_not_uniform(self, epoch: int, n: int) -> None:
         return None
@@ -52,3 +52,13 @@ class Replacement(Ordering):
                 np.copyto(batch, others, where=np.arange(size) < first[:, None])
             batch[np.arange(len(orders)), first] = given.component
         return orders
+
+
+@dataclass(frozen=True, repr=False)
+class ReplacementOfLength(Replacement):
+    """For a fair comparison with an ordering whose epochs are longer or shorter than n."""
+
+    length: int
+
+    def slots(self, n: int) -> int:
+        return self.length
