@@ -125,7 +125,9 @@ def test_outputs_are_added_replaced_and_removed(tmp_path):
         return f"```python\n{code}\n```\n" + (f"\n```output\n{output}\n```\n" if output else "")
 
     page = tmp_path / "page.md"
-    page.write_text("Text.\n".join([block("x = 2", "old"), block("print(x)"), block("print(3)", 9)]))
+    page.write_text(
+        "Text.\n".join([block("x = 2", "old"), block("print(x)"), block("print(3)", 9)])
+    )
     page_examples.refresh(page)
     wanted = [block("x = 2"), block("print(x)", 2), block("print(3)", 3)]
     assert page.read_text() == "Text.\n".join(wanted)

@@ -238,6 +238,9 @@ def iterate_bias(
 ) -> IterateBias:
     """Measure how far the next component's value and gradient are from F's, in expectation.
 
+    A gradient jumps across a kink, so for the hinge and absolute losses the upper limit of the
+    gradient's bias lies far above the truth.
+
     Args:
         replicas: how many independent base runs, each with up to 8 twins. By default as many as
             make 8,192 pairs: 1,024 once 32 steps have been taken.

@@ -40,6 +40,8 @@ class Convergence(TableResult):
 
     `median` is the error of a typical run. Where a few rare runs carry the mean, as on data without
     noise, the mean has no upper limit and no exponent, but the median has both.
+
+    F − F* is computed as a Bregman divergence from x*, which keeps its digits when it is tiny.
     """
 
     guaranteed_exponent: float

@@ -327,6 +327,14 @@ def coupling_distance(
 
     Nagaraj, Jain and Netrapalli (arXiv 1903.01463) bound it by about αG.
 
+    The order must be uniform. With replacement, and at position 0 of a fresh order, the distance is
+    exactly zero and nothing is sampled. The bounds for `observe="loss"` are G times those for x,
+    and a function of your own has none.
+
+    An observed G is the longest gradient of any component at three points of a trial run, or met in
+    any run. Of a non-convex model, the runs give only whole batches' gradients. Where L or
+    convexity is only assumed, a step that drives two of the trial's points apart counts as unmet.
+
     Args:
         component: the row that comes next, or "worst" for the largest distance over the rows
         observe: "loss" for the distance of the component's loss in place of x; or a function from

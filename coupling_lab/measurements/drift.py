@@ -57,6 +57,10 @@ def drift(
 ) -> Drift:
     """Measure E‖x_i − x_0‖² in one epoch from x0.
 
+    The bound is 5iα²G² + 2iα(F(x_0) − F*). With one row a step, the `prediction` for small steps is
+    α²(i²‖∇F‖² + σ²·i(n − i)/(n − 1)), where σ² is the variance of the rows' gradients at x0. A
+    start on a kink is refused, since rounding would decide the gradients there.
+
     Args:
         positions: a list of them, up to the epoch's end; by default 16, evenly spaced
         x0: the start, or a function of a generator that draws one; by default x*

@@ -154,6 +154,9 @@ def coupling_map(
 
     By default the map is full where that is cheap.
 
+    It is cheap while n² × max(d, 20) is at most 2e7. With outliers at a large step, positions need
+    runs of their own, and the smaller map is then the default from about 200 rows on.
+
     Args:
         positions: a list; by default all, or else 16 evenly spaced
         components: a list; by default all, or else the 16 whose gradients deviate most and 16 more

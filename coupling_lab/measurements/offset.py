@@ -83,6 +83,9 @@ def settled_offset(
 ) -> SettledOffset:
     """Run from x* at a constant step, and average the epoch ends of the run's later half.
 
+    Gürbüzbalaban, Ozdaglar and Parrilo (arXiv 1510.08560) show that they settle around x* + αb,
+    with b = −½ (Σ∇²f_r)⁻¹ Σ∇²f_r∇f_r at x*. That needs plain SGD and equal batches.
+
     Args:
         step_size: a number
         epochs: by default each half lasts eight relaxation times, of 1/(αnμ) epochs each

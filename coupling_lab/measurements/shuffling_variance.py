@@ -159,6 +159,11 @@ def shuffling_variance(
     The largest of noisy means is too large. So each half of the replicas chooses the position at
     which the other half is measured.
 
+    Let y_i be x* less α times the gradients at x* of an order's first i rows. Let B be how far the
+    next row's loss at y_i lies above its tangent at x*. The shuffling variance is the largest over
+    i of E[B]/α (Mishchenko, Khaled and Richtárik, arXiv 2006.05988). With equal batches it is at
+    most αLnσ*²/4, where σ*² is the mean of ‖∇f_r(x*)‖².
+
     Args:
         step_size: a number
         <shared arguments>

@@ -67,6 +67,16 @@ class VarianceReduction(TableResult, BoundedResult):
 
     From x*, `prediction` is the error at small steps, and `reduction_ends` the step size at which
     SGDo's predicted error meets that with replacement.
+
+    With w_j the weight of slot j in ḡ, the prediction with replacement is σ*² Σ w_j². SGDo's is the
+    floor σ*² n/(n−1) Σ (w_j − 1/n)², plus a term in α². For single rows at a constant step, with
+    g_r and H_r a row's gradient and Hessian, and H the mean Hessian, that term is α² times
+
+        (n/12) mean_r ‖H g_r‖² + ¼ ‖mean_r H_r g_r‖² + (1/24) mean_{r,s} ‖H_r g_s − H_s g_r‖².
+
+    It is NaN if both n and d exceed 1000. SGDo's bound is (√floor + L√D)², where D is the weighted
+    mean of the drift's bound over the epoch. SVRG starts with a snapshot at x0, and SAGA with all n
+    gradients there, so from x* they never move.
     """
 
     left_out: tuple[str, ...]

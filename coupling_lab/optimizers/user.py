@@ -1,4 +1,8 @@
-"""A user's own optimiser, with its answers checked."""
+"""A user's own optimiser, with its answers checked.
+
+The problem's projection follows each step. `step` may overwrite its arguments, and may be called
+from several threads.
+"""
 
 from typing import Any
 

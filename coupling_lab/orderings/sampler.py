@@ -184,6 +184,9 @@ def from_sampler(make: Callable[[int], Any]) -> SamplerOrdering:
     iterator, which one epoch uses up, is made again with a new seed. The global generators of
     Python, NumPy and PyTorch are seeded for each replica, and are put back afterwards.
 
+    A batch sampler's batches must have `batch_size` rows, except an epoch's last. Workers draw from
+    a global generator one after another, so those that must agree on a shuffle need the seed.
+
     An epoch may be longer or shorter than n, but all must be equally long.
 
     Args:

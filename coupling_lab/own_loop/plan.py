@@ -97,6 +97,8 @@ class PairedRuns(Sequence[PairedRun], Saveable):
         """`[train(run) for run in plan]`, with tensors as NumPy arrays. The options are `sweep`'s.
 
         If a run fails, the others still finish and are stored, and then its error is raised.
+
+        A store needs a deterministic loop, since one stored run must come out again bit for bit.
         """
         key = astuple(self) if self.drop_last else astuple(self)[:-1]  # as stores hold it
         return outputs_of(train, self, key, store, executor, progress)
@@ -126,6 +128,9 @@ class PairedRuns(Sequence[PairedRun], Saveable):
         """Bracket W_p(law(output), law(output | the component comes next)).
 
         With `component=None` it is the mean over the rows of W_p^p, to the power 1/p.
+
+        An array that occurs twice in an output, as a tied weight does, counts once. Both ends move
+        out by the repeats' noise, and by the rounding of the outputs' number type.
 
         Args:
             outputs: one for each run, in the plan's order. All of its numbers form one vector.

@@ -8,6 +8,10 @@ color      one colour for all curves. By default each takes the axes' next colou
 palette    a list of colours, or the name of a seaborn palette.
 legend     False draws none. `ax.legend()` still finds every entry.
 linestyle, linewidth, marker   of the curves. A distance has no marker.
+
+Labels are shown as written, except for a valid formula between dollar signs. A table that was read
+from a file needs a `confidence` column, or its exponents assume 95%. The legend avoids the data,
+unless you set `legend.loc`.
 """
 
 from coupling_lab.plots.biases import bias, loss_curve, settled_offset

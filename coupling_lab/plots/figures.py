@@ -94,6 +94,9 @@ def label_axes(ax: Axes, x_label: str, y_label: str, *, legend: bool) -> Axes:
 def save(figure: Figure | Axes, path: str | os.PathLike[str], *, dpi: float | None = None) -> None:
     """Write a figure, with its fonts embedded as TrueType, as publishers ask.
 
+    For Computer Modern, set the rcParams `font.family` to "cmr10", `mathtext.fontset` to "cm" and
+    `axes.formatter.use_mathtext` to True before you draw.
+
     figure   a figure, or any of its axes.
     path     the file, if its suffix names a format. Otherwise `path`.pdf and `path`.png.
     dpi      the default is `savefig.dpi` if that is a number, and otherwise 200.

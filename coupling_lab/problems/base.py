@@ -30,6 +30,12 @@ class Problem(metaclass=consistency.FreezesAfterInit):
     A subclass sets `n` and `d`, and writes `content` and `batch_gradient` (or `gradient`: each is
     made from the other). The rest of the first section is optional. The later sections work for
     any problem: replace a method there only with a formula that is faster or more exact.
+
+    A subclass of a built-in problem runs without the compiled kernels, and loses each formula that
+    it makes false. If it overrides `project`, G is observed and x* is searched for in the new set.
+    If it overrides a gradient, L, μ, G and convexity are unknown, and values need a new `losses`.
+
+    `mu` is a lower bound on F's curvature. `G` is None where only runs can observe it.
     """
 
     # What a subclass supplies.

@@ -169,6 +169,10 @@ def custom(
 ) -> CustomProblem:
     """A problem from your own functions, each batched over m replicas, in float64.
 
+    x* comes from Newton's method or projected descent, and is refused if F bends down along any
+    direction tried. That can't tell a local minimum from the global one. A given `minimizer` is
+    also refused if F still falls along any of up to 300 feasible directions.
+
     gradient: (x (m, d), components (m,)) -> (m, d).
     n, d: the number of components, and of coordinates.
     batch_gradient: (x, rows (m, b)) -> (m, d), the mean over each minibatch. It may replace

@@ -182,6 +182,10 @@ def from_jax(
 ) -> JaxProblem:
     """A problem from a JAX loss, in float64. Runs start from `params`.
 
+    JAX compiles in the globals of your loss, so build a new problem after changing one. Under `sgd`
+    and `adam` it compiles the steps too. Under another optimiser, or GraB, a run takes about twice
+    as long.
+
     loss: loss(params, X_batch, y_batch) is the mean over the batch.
     params: a tree of floats, which x holds in the order of ravel_pytree. Of an Equinox module only
         the arrays of floats are trained, and of a Flax NNX module only each Param.

@@ -237,6 +237,9 @@ def from_torch(
 ) -> TorchProblem:
     """A problem from a float64 copy of a PyTorch model. Runs start from its own parameters.
 
+    Frozen parameters and buffers keep their values, and a tied weight counts once. The model runs
+    one replica at a time where `vmap` fails, as for an LSTM, or differs from plain autograd.
+
     model: a torch.nn.Module. x holds the parameters that require a gradient, in the order of
         parameters_to_vector.
     loss: loss(model(X_batch), y_batch) is the mean over the batch.

@@ -88,7 +88,13 @@ def analyze(
 ) -> Report:
     """Write the report of `coupling-lab analyze` for any problem, into the folder `out`.
 
-    A topic that does not apply is left out, with its reason. docs/report.md explains the defaults.
+    A topic that does not apply is left out, with its reason.
+
+    Most checks are quoted at the largest step size with α·L·steps ≤ 0.2, counting an epoch's steps,
+    or for Adam with α ≤ 1e-3. The loss curve uses one half-way from there to the largest, on a log
+    scale. Step sizes shrink by 1 − β under momentum β, and Adam's run from 1e-5 to 0.1. Where L is
+    unknown a stand-in sets them, but enters no bound. The rate is the last iterate's at α = 2
+    log(nK)/(μnK), capped at 2/L, or with μ = 0 the mean iterate's under the convex rule.
 
     name        for the page's title.
     optimizer, batch_size, drop_last, x0   the run to measure, as in the measurements.

@@ -1,4 +1,9 @@
-"""Replacing the report in a folder that may hold the user's own files too."""
+"""Replacing the report in a folder that may hold the user's own files too.
+
+The new one is built aside and swapped in. A kill during the swap can leave part of one report,
+without report.html, but never a mixture; the rest is then in `.coupling-lab-…`. A file is replaced
+only if its SHA-256 digest is the one in settings.json, whose `format_version` is 1.
+"""
 
 import hashlib
 import json

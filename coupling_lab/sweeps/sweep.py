@@ -145,6 +145,12 @@ def sweep(
     A cell's seed comes from `rng` and its settings, not from its place in the grid. The table's
     `attrs["rng"]` repeats the sweep. A failed cell has NaNs, and its cause under `failure`.
 
+    A result's column that has a grid's name but other values gets the prefix `result_`. If all
+    cells fail, the first error is raised. Cells of `coupling_distance` that differ only in `p`
+    share their samples. Several sweeps may use one store at once. A store is refused for a function
+    that uses a lock, an open file or `eval`. One that ignores `rng` or reports a time is computed
+    afresh each time.
+
     measure    a measurement, or your own f(problem, **settings) that returns a result, a number, an
                Estimate, a dict, a Series or a DataFrame. It gets `rng` if it takes that keyword.
     problem    one problem, or a dict of them, whose names fill the column `problem` and vary
