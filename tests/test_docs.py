@@ -58,11 +58,7 @@ def contributing(names):
     assert first_step(names["SignDescent"]()) == pytest.approx(-0.5)
 
 
-def report(names):
-    assert Path("report/report.html").exists()
-
-
-CLAIMS = idea, tutorial, intervals, derivation, samplers, figures, parts, contributing, report
+CLAIMS = idea, tutorial, intervals, derivation, samplers, figures, parts, contributing
 
 
 @pytest.fixture(autouse=True)

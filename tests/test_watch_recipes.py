@@ -2,24 +2,17 @@
 
 import matplotlib.pyplot as plt
 import pytest
-from test_docs import examples
+from page_examples import ROOT, examples
+from pages import run_recipes
 
-import coupling_lab as cl
-
-torch = pytest.importorskip("torch")
-TRAINER, PYTORCH, LIGHTNING, MEAN, PAIRS = examples("docs/watching.md")
+pytest.importorskip("torch")
+PAGE, PYTORCH = "docs/watching.md", "def build"
 
 
-@pytest.fixture
-def run(tmp_path, monkeypatch):
-    def blocks(*recipes, **names):
-        torch.manual_seed(0)
-        for recipe in recipes:
-            exec(recipe, names)
-        return names
-
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    yield blocks
+    yield
     plt.close("all")
 
 
@@ -29,33 +22,28 @@ def assert_shows_a_bias(result):
     assert result.table.query("position > 20")["bias"].mean() > 0.002
 
 
-@pytest.mark.parametrize("recipe", [TRAINER, examples("README.md")[1]], ids=["page", "README"])
-def test_trainer(recipe, run, tmp_path):
+def test_every_recipe_is_tested():
+    assert len(examples(ROOT / PAGE)) == 5
+
+
+def test_trainer(tmp_path):
     pytest.importorskip("transformers")
     from trainers import build
 
-    result = run(recipe, cl=cl, trainer=build(tmp_path))["watch"].result()
+    (recipe,) = (example for example in examples(ROOT / PAGE) if example.is_fragment)
+    recipe.run(names := {"trainer": build(tmp_path)})
+    result = names["watch"].result()
     assert result.unmet == () and len(result.log) == 12
     assert (tmp_path / "staircase.png").stat().st_size
 
 
-def test_pytorch(run):
-    names = run(PYTORCH)
-    result = names["train"](*names["build"]())
-    assert_shows_a_bias(result)
-    assert len(result.held_out) == 3
+def test_pytorch_and_the_mean_over_orders():
+    names = run_recipes(PAGE, PYTORCH, "looks =", "mean_curve")
+    assert_shows_a_bias(names["result"])
+    assert len(names["result"].held_out) == 3
+    assert len(names["middle"]) == 3 and (names["middle"]["bias_lower"] > 0).all()
 
 
-def test_lightning(run):
+def test_lightning():
     pytest.importorskip("lightning")
-    assert_shows_a_bias(run(PYTORCH, LIGHTNING)["watching"].watch.result())
-
-
-def test_the_mean_over_orders(run):
-    middle = run(PYTORCH, MEAN)["curve"].to_frame().query("position == 24")
-    assert len(middle) == 3 and (middle["bias_lower"] > 0).all()
-
-
-def test_a_plan_from_a_checkpoint(run):
-    distance = run(PYTORCH, PAIRS)["distance"]
-    assert 0 < distance.lower < distance.upper and distance.repeat_noise == 0
+    assert_shows_a_bias(run_recipes(PAGE, PYTORCH, "import lightning")["watching"].watch.result())

@@ -81,7 +81,14 @@ class WatchedCurve(TableResult):
 
     @property
     def causes(self) -> tuple[str, ...]:
-        """Those found, of "reuse", "grouping" and "overfitting"."""
+        """Those found, of "reuse", "grouping" and "overfitting".
+
+        Reuse is named if the bias passes 1% of F at an epoch's last look, and lies three standard
+        deviations beyond chance. Grouping is named if the ranks of the rows' losses differ between
+        batches more than a shuffle allows, with a false alarm in at most one run of 100.
+        Overfitting is named if the held-out loss has risen from its lowest, and F has fallen, each
+        by more than 1% and by more than the curve wiggles.
+        """
         return tuple(finding.cause for finding in self._findings() if finding.cause)
 
     @property

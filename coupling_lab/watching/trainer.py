@@ -384,6 +384,13 @@ def watch_trainer(
     `watch_unused_loss` and `watch_bias`. Each checkpoint gets a watch.zip, from which a resumed run
     goes on, and which `load` reads.
 
+    After a look it puts back the attributes and generators of the model, the collator and the data
+    set, but not state kept elsewhere, such as in a hook's closure. A look needs memory for a copy
+    of the model's buffers. Where a row's loss depends on its batch, as with random masks or left
+    padding, each row is collated by itself and keeps one mask at all looks, which is slower. For
+    GPT-2 the Trainer counts each row's first label, which nothing predicts, so rows of 16 tokens
+    log 15/16 of their loss.
+
     Args:
         trainer: a `transformers.Trainer` whose training set has rows that can be indexed
         losses: as for `watch`, but called with dropout and gradients off. By default it is the

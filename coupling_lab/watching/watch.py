@@ -261,6 +261,10 @@ def watch(
     """Watch one training run, from before its first step. It evaluates every row now, after each
     epoch, and at most once within one. A later failure stops the watch, and not your training.
 
+    A census, or pass over all rows, starts each epoch. Other looks evaluate a probe: the unusual
+    rows and a sample of the rest. Once an epoch, a look becomes a census if it may be off by more
+    than a tenth of F, or if the last census found the rows all alike.
+
     Args:
         n: the number of rows
         losses: from an array of rows to each one's loss under the model as it is now. It must
