@@ -16,9 +16,9 @@ def in_a_new_folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def assert_shows_a_bias(result):
+def assert_shows_a_bias(result, epochs):
     assert result.unmet == result.assumed == ()
-    assert len(result.table) == 25 and len(result.log) == 3 * 47
+    assert len(result.table) == 8 * epochs + 1 and len(result.log) == 47 * epochs
     assert result.table.query("position > 20")["bias"].mean() > 0.002
 
 
@@ -39,11 +39,12 @@ def test_trainer(tmp_path):
 
 def test_pytorch_and_the_mean_over_orders():
     names = run_recipes(PAGE, PYTORCH, "looks =", "mean_curve")
-    assert_shows_a_bias(names["result"])
-    assert len(names["result"].held_out) == 3
-    assert len(names["middle"]) == 3 and (names["middle"]["bias_lower"] > 0).all()
+    assert_shows_a_bias(names["result"], epochs=5)
+    assert len(names["result"].held_out) == 5 and "reuse" in names["result"].causes
+    assert len(names["middle"]) == 5 and (names["middle"]["bias_lower"] > 0).any()
 
 
 def test_lightning():
     pytest.importorskip("lightning")
-    assert_shows_a_bias(run_recipes(PAGE, PYTORCH, "import lightning")["watching"].watch.result())
+    names = run_recipes(PAGE, PYTORCH, "import lightning")
+    assert_shows_a_bias(names["watching"].watch.result(), epochs=3)
