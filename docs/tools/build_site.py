@@ -10,6 +10,7 @@ import re
 import shutil
 import sys
 import tempfile
+from itertools import pairwise
 from pathlib import Path
 
 from site_reference import reference_pages
@@ -44,6 +45,17 @@ def with_gallery(studies: str) -> str:
     return "\n## ".join(["\n".join([opening, "{.gallery}", *cards, ""]), *sections])
 
 
+def with_wrapped_outputs(page: str) -> str:
+    """On a narrow screen sentences wrap, but a table, whose lines are equally long, scrolls."""
+
+    def marked(block: re.Match[str]) -> str:
+        lengths = [len(line) for line in block[1].splitlines() if "  " in line]
+        is_table = any(first == second for first, second in pairwise(lengths))
+        return block[0] if is_table else "{.wrapped}\n" + block[0]
+
+    return re.sub(r"```output\n(.*?)```", marked, page, flags=re.DOTALL)
+
+
 def write_sources(folder: Path) -> None:
     def write(name: str, text: str) -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -59,6 +71,8 @@ def write_sources(folder: Path) -> None:
     for script in (ROOT / "studies").glob("*.py"):  # links to a script then lead to its page
         name = f"studies/{script.name}"
         write(f"{name}.md", f"---\norphan: true\n---\n# {name}\n\n````python\n{read(name)}````\n")
+    for page in [folder / "index.md", *(folder / "docs").glob("*.md")]:
+        page.write_text(with_wrapped_outputs(page.read_text("utf-8")), "utf-8")
     pages = reference_pages()
     for name, text in pages.items():
         write(f"docs/reference/{name}.rst", text)
