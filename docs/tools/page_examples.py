@@ -86,7 +86,7 @@ def main(arguments: list[str]) -> int:
     import matplotlib as mpl
 
     mpl.use("agg")
-    mpl.rcParams["savefig.dpi"] = 130
+    mpl.rcParams["savefig.dpi"] = 96
     status = 0
     for page in [Path(each).resolve() for each in arguments] or filter(examples, PAGES):
         try:

@@ -24,7 +24,7 @@ TITLES = {
     "watching": "Watching a run",
     "own_loop": "Your own loop",
     "sweeps": "Sweeps",
-    "plots": "Plots",
+    "plots": "Plots, in cl.plots",
     "report": "The report",
     "storage": "Saving",
     "other": "Results, errors and helpers",

@@ -219,9 +219,6 @@ def softmax(
 ) -> SoftmaxProblem:
     """log Σ_c exp(a·W_c) − a·W_y + l2/2 ‖W‖², where W = x.reshape(features, classes).
 
-    With intercepts, adding a constant to all of them changes nothing, so x* has those that sum to
-    0.
-
     X: the rows a, as an array, a data frame or a sparse matrix.
     y: a label for each row. The problem's `classes` lists them in sorted order.
     l2: the strength of the penalty.
