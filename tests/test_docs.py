@@ -41,6 +41,11 @@ def samplers(names):
     assert 2 * shuffle.upper < shards.lower and names["row"]["dependence_upper"] < 0
 
 
+def data(names):
+    theirs = np.append(names["theirs"].coef_, names["theirs"].intercept_)
+    np.testing.assert_allclose(names["ours"], theirs, rtol=1e-6)
+
+
 def figures(names):
     assert b"/MediaBox [ 0 0 234 172.8 ]" in Path("distance.pdf").read_bytes()
 
@@ -58,7 +63,7 @@ def contributing(names):
     assert first_step(names["SignDescent"]()) == pytest.approx(-0.5)
 
 
-CLAIMS = idea, tutorial, intervals, derivation, samplers, figures, parts, contributing
+CLAIMS = idea, tutorial, intervals, derivation, samplers, data, figures, parts, contributing
 
 
 @pytest.fixture(autouse=True)

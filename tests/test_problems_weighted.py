@@ -1,8 +1,5 @@
 """Rows' weights and intercepts, against plain formulas, scikit-learn and enumeration."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -170,12 +167,6 @@ def test_the_minimiser_is_scikit_learns(loss, l2, form):
     peer.fit(X, y, sample_weight=w)
     found = getattr(cl, loss)(form(X), y, l2=l2, sample_weight=w, intercept=True).minimizer()
     assert_allclose(found, np.append(peer.coef_.T, peer.intercept_), atol=1e-8, rtol=0)
-
-
-def test_the_manuals_example_is_scikit_learns_default():
-    page = (Path(__file__).parents[1] / "docs" / "custom.md").read_text("utf-8")
-    exec(re.findall(r"## Weights.*?```python\n(.*?)```", page, re.DOTALL)[0], names := {})
-    assert names["problem"].minimizer()[-1] == pytest.approx(names["fitted"].intercept_[0])
 
 
 def test_the_minimisers_on_kinks_are_scikit_learns():
