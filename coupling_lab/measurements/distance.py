@@ -15,7 +15,6 @@ from coupling_lab.coupling.local import LocalBound
 from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.coupling.worst import Search
-from coupling_lab.intervals import FEWEST_REPLICAS
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
@@ -27,6 +26,7 @@ from coupling_lab.results import caveat_columns
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
@@ -139,7 +139,7 @@ class _Request:
     def _until_light(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
         found: dict[int, Bracket] = {}
         for attempt in self.families.attempts(self.options.replicas, self.options.seed):
-            found |= self._one_round(component, ps, attempt.count, tail, attempt.seed)
+            found |= self._one_round(component, ps, attempt.size, tail, attempt.seed)
             if not (ps := [p for p in ps if found[p].tail_index > attempt.light]):
                 break
         return found

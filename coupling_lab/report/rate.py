@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 
 from coupling_lab import Convergence, plots
-from coupling_lab.exponents import curve_exponent, exponent_text
 from coupling_lab.measurements.convergence import convergence
 from coupling_lab.orderings.buffer import buffer_shuffle
 from coupling_lab.orderings.grab import grab
@@ -21,6 +20,7 @@ from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Section, topic
 from coupling_lab.sampling.effort import HEAVY_TAIL
+from coupling_lab.statistics.exponents import curve_exponent, exponent_text
 from coupling_lab.theory.rates import StepRule, default_rule
 
 _L_CONSTANT = 0.5
@@ -53,8 +53,8 @@ def rate(measurer: Measurer, section: Section) -> None:
     section.check(f"{quantity}, with replacement", last, control)
     section.say(f"After {epochs[-1]:,} epochs, F − F* is {prose.compared(final, control)}.")
     if math.isinf(max(final.upper, control.upper)):
-        typical = (estimate_in(c.iloc[-1], "median", "median_") for c in (reshuffled, replaced))
-        section.say(f"Its median over runs is {prose.compared(*typical)}.")
+        typical = [estimate_in(c.iloc[-1], "median", "median_") for c in (reshuffled, replaced)]
+        section.say(f"Its median over runs is {prose.compared(typical[0], typical[1])}.")
     slope, other = (curve_exponent(c, "epochs", "suboptimality") for c in (reshuffled, replaced))
     if slope and other:
         is_faster = prose.order(slope, other) == prose.order(final, control) == "smaller"

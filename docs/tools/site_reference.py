@@ -29,7 +29,6 @@ TITLES = {
     "storage": "Saving",
     "other": "Results, errors and helpers",
 }
-_SAME_PAGE = {"losses": "problems", "models": "problems"}
 _ARGUMENT = re.compile(r"(\w+(?:, \w+)*)(?:: +| {2,})(\S.*)", re.DOTALL)
 
 
@@ -44,7 +43,7 @@ def reference_pages() -> dict[str, str]:
     entries: dict[str, list[str]] = {part: [] for part in TITLES}
     for name in sorted(set(cl.__all__) - {"plots"}, key=lambda name: (name[0].isupper(), name)):
         part = getattr(cl, name).__module__.split(".")[1]
-        entries.get(_SAME_PAGE.get(part, part), entries["other"]).append(_entry(cl, name))
+        entries.get(part, entries["other"]).append(_entry(cl, name))
     plots = [_entry(cl.plots, name) for name in cl.plots.__all__ if name.islower()]
     entries["plots"] = [".. automodule:: coupling_lab.plots\n", *plots]
     return {
