@@ -8,7 +8,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-PARTS = ("steps", "optimizers", "models", "measurements", "processes", "watching")
+PARTS = ("steps", "optimizers", "models", "measurements", "processes", "watching", "reading")
 
 
 def run_part(part: str, w8a: Path | None) -> Any:

@@ -290,7 +290,7 @@ def test_a_checkpoint_in_the_first_format_resumes(probe_rows, tmp_path):
     expected = watched(build(tmp_path, save_strategy="steps", save_steps=2, **sizes), **how)
     path = tmp_path / "checkpoint-2" / "watch.zip"
     state = read_value(path)
-    released = read_value(Path(__file__).parent / "reference/saved-0.3.0/checkpoint_watch.zip")
+    released = read_value(Path(__file__).parents[1] / "reference/saved-0.3.0/checkpoint_watch.zip")
     run, look = state["result"], state["result"].looks()[0]
     state["result"] = dataclasses.replace(
         released["result"],

@@ -14,7 +14,7 @@ from scipy.io import arff, loadmat, savemat
 import coupling_lab as cl
 from coupling_lab.cli import main
 
-INPUTS = Path(__file__).parent / "inputs"
+INPUTS = Path(__file__).parents[1] / "inputs"
 ARFF = "@relation r\n@attribute a numeric\n@attribute y {p,'q r'}\n@data\n1,p\n2,'q r'\n"
 NAMES = "a,name,y\n" + "".join(f"{row},{chr(97 + row)}son,{row % 2}\n" for row in range(26))
 

@@ -1,16 +1,13 @@
 """The enumerated distance against stored values, closed forms and a separate enumeration."""
 
-import json
 import time
-from pathlib import Path
 
 import numpy as np
 import pytest
 import truth
+from distances import REFERENCE
 
 import coupling_lab as cl
-
-REFERENCE = json.loads((Path(__file__).parent / "reference" / "exact_distances.json").read_text())
 
 
 @pytest.mark.parametrize("p", [1, 2])

@@ -11,7 +11,7 @@ from scipy.special import expit
 import coupling_lab as cl
 from coupling_lab.measurements.shuffling_variance import plug_in_shuffling_variance
 
-W8A = Path(__file__).parents[2] / "shared" / "data" / "w8a"
+W8A = Path(__file__).parents[3] / "shared" / "data" / "w8a"
 
 
 def enumerated(model, optimum, step_size, batch_size):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from matplotlib import rc_context
 
-STUDIES = Path(__file__).parents[1] / "studies"
+STUDIES = Path(__file__).parents[2] / "studies"
 
 
 @pytest.fixture

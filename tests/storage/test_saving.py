@@ -18,7 +18,7 @@ import coupling_lab as cl
 from coupling_lab.storage.atomic import atomic_write
 
 PROBLEM = cl.example(n=6)
-FIXTURE = Path(__file__).parent / "reference" / "saved_run_v1.zip"
+FIXTURE = Path(__file__).parents[1] / "reference" / "saved_run_v1.zip"
 RELEASED = FIXTURE.parent
 EXPECTED = {
     f"{folder}/{name}": expected

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from calibrated import CASES, cells, falls_short
 from calibration_suite.data import make
 from calibration_suite.runs import suboptimality
-from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
 from coupling_lab.coupling import bases, bracket, families, upper

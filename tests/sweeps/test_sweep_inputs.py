@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from test_sweep_store import PROBLEM, files
+from stores import PROBLEM, files
 
 import coupling_lab as cl
 

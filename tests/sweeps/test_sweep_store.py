@@ -10,25 +10,11 @@ import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 from scipy import sparse
+from stores import GRID, PROBLEM, WHERE, computed, files
 
 import coupling_lab as cl
 from coupling_lab.measurements.registry import ESTIMATORS, Estimator
 from coupling_lab.storage.fingerprint import fingerprint
-
-PROBLEM = cl.example("linear", n=4)
-WHERE = {"position": 2, "component": 0, "progress": False}
-GRID = {"step_size": [0.1, 0.2, 0.3]}
-
-
-def files(store):
-    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in store.glob("*.cell")}
-
-
-def computed(store, problem=PROBLEM, measure=cl.exact_distance, grid=GRID, **options):
-    """How many cells a sweep writes."""
-    before = files(store)
-    cl.sweep(measure, problem, grid=grid, store=store, **{**WHERE, **options})
-    return len(files(store).items() - before.items())
 
 
 def test_a_rerun_computes_only_what_is_missing(tmp_path):
@@ -174,7 +160,7 @@ def test_fingerprints_are_the_same_in_another_process():
         "from test_sweep_store import *\n"
         "for source, _ in SOURCES.values(): print(fingerprint(define(source)['f']))"
     )
-    environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": os.path.dirname(__file__)}
+    environment = {**os.environ, "PYTHONHASHSEED": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
     there = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     assert there.split() == [fingerprint(define(source)["f"]) for source, _ in SOURCES.values()]
 

@@ -68,7 +68,7 @@ def test_memory_grows_no_faster_than_the_rows(tmp_path, row):
 
 
 def test_the_docs_state_every_limit():
-    page = (Path(__file__).parents[1] / "docs" / "data.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs" / "data.md").read_text(encoding="utf-8")
     for name, value in vars(limits).items():
         if name.startswith("MAX_"):
             assert (f"{value // 2**20} MiB" if "BYTES" in name else f"| {value:,} |") in page

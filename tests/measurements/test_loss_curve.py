@@ -133,7 +133,7 @@ def test_the_causes_are_printed_and_drawn_where_there_are_any():
 
 @pytest.mark.parametrize("release", ["0.2.0", "0.3.0"])
 def test_a_curve_saved_without_causes_still_prints_and_plots(release):
-    curve = cl.load(Path(__file__).parent / "reference" / f"saved-{release}" / "loss_curve.zip")
+    curve = cl.load(Path(__file__).parents[1] / "reference" / f"saved-{release}" / "loss_curve.zip")
     assert "bias_upper" in repr(curve)
     for show in "losses", "bias":
         assert cl.plots.loss_curve(curve, Figure().gca(), show=show).lines

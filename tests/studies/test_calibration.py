@@ -4,22 +4,11 @@ import calibration
 import numpy as np
 import pandas as pd
 import pytest
-from calibration_suite import catalogue, rare_runs, schedules
+from calibrated import CASES, cells, falls_short
+from calibration_suite import rare_runs, schedules
 from calibration_suite.checks import Case, Check
-from scipy import stats
 
-CASES = catalogue.cases()
 OUTLIER = "one outlier | hard: n = 5000, step 0.5"
-
-
-def cells(name, seeds):
-    return pd.DataFrame(CASES[name].cells(range(seeds))).set_index("interval")
-
-
-def falls_short(table):
-    """Which cells held so seldom that chance can't explain it, at 95% coverage."""
-    fewest = stats.binom.ppf(1e-3 / len(table), table["seeds"], 0.95)
-    return (table["coverage"] * table["seeds"]).round() < fewest
 
 
 @pytest.mark.parametrize(
@@ -37,8 +26,8 @@ def falls_short(table):
             "position 300, ordinary row",
             8.3e-4,
         ),
-        ("rare runs, drift | an outlier and a long row | reshuffle, at 1000", 5, "drift", 39.8),
-        ("coupling_map | five long gradients | hard: p = 1", 4, "cell (50, 99)", 9.12),
+        ("rare runs, drift | an outlier and a long row | reshuffle, at 1000", 10, "drift", 39.8),
+        ("coupling_map | five long gradients | hard: p = 1", 10, "cell (50, 99)", 9.12),
     ],
 )
 def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):
@@ -64,7 +53,7 @@ def test_a_random_search_of_rare_runs_finds_no_miss():
     "words", ["schedules, conv", "schedules, epoch", "double well | own", "accuracy"]
 )
 def test_the_named_hard_settings_hold(words):
-    table = pd.concat(cells(name, 6) for name in CASES if words in name)
+    table = pd.concat(cells(name, 10) for name in CASES if words in name)
     assert table["coverage"].mean() > 0.8
     assert not falls_short(table).any(), table["coverage"]
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import truth
+from distances import REFERENCE, measure_reference
 from numpy.testing import assert_allclose
-from test_distance import REFERENCE, measure_reference
 
 import coupling_lab as cl
 

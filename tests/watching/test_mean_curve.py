@@ -4,15 +4,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from calibrated import CASES, cells, falls_short
 from calibration_suite.data import make
 from calibration_suite.watching import watched_ones
 from scipy import stats
-from test_calibration import CASES, cells, falls_short
 
 import coupling_lab as cl
 from coupling_lab.statistics import allowance, gaps
 
-RELEASED = Path(__file__).parent / "reference" / "saved-0.3.0"
+RELEASED = Path(__file__).parents[1] / "reference" / "saved-0.3.0"
 Y = np.random.default_rng(0).normal(size=400)
 
 

@@ -11,7 +11,7 @@ from scipy.optimize import linprog, lsq_linear
 
 import coupling_lab as cl
 
-DATA = Path(__file__).parents[2] / "shared" / "data"
+DATA = Path(__file__).parents[3] / "shared" / "data"
 SHAPES = ("plain", "rank-deficient", "badly scaled", "wide", "sparse")
 
 

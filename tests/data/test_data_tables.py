@@ -342,7 +342,7 @@ def test_formulas_count_only_once_they_are_calculated(read):
 
 def test_the_older_excel_format():
     pytest.importorskip("python_calamine")
-    assert is_clean(cl.read_table(Path(__file__).parent / "inputs" / "survey.xls"))
+    assert is_clean(cl.read_table(Path(__file__).parents[1] / "inputs" / "survey.xls"))
 
 
 @pytest.mark.parametrize("suffix", FORMATS[1:])

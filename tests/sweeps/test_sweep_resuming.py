@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from test_sweep_store import PROBLEM, computed, files
+from stores import PROBLEM, computed, files
 
 import coupling_lab as cl
 from coupling_lab.storage.fingerprint import fingerprint

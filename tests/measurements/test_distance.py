@@ -1,14 +1,11 @@
-import json
-from pathlib import Path
-
 import numpy as np
 import pytest
 import truth
+from distances import REFERENCE, both, measure_reference
 from scipy import sparse, stats
 
 import coupling_lab as cl
 
-REFERENCE = json.loads((Path(__file__).parent / "reference" / "exact_distances.json").read_text())
 WHERE = {"position": 284, "component": 3}
 both_orders = pytest.mark.parametrize("p", [1, 2])
 
@@ -16,17 +13,6 @@ both_orders = pytest.mark.parametrize("p", [1, 2])
 @pytest.fixture(scope="module")
 def example():
     return cl.example("breast-cancer")
-
-
-def both(problem, step_size, **options):
-    return cl.coupling_distances(problem, step_size, p=[1, 2], **options)
-
-
-def measure_reference(case, **options):
-    build = getattr(cl, case["loss"])
-    problem = build(case["X"], case["y"], l2=case["l2"], radius=case["radius"])
-    where = {name: case[name] for name in ("position", "component", "epoch", "x0")}
-    return both(problem, case["step_size"], **where, **options)
 
 
 def assert_covers(problem, step_size, exact, seeds=30, **options):

@@ -15,7 +15,7 @@ from coupling_lab.data.preparation import load_from_arguments, prepare
 from coupling_lab.data.reading import read_table
 from coupling_lab.data.table import Table
 
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+SHARED = Path(__file__).parents[3] / "shared" / "data"
 needs_files = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data files are absent")
 FEATURES = np.array([[1.0, 10], [2, 50], [4, 25], [9, 0]])
 
