@@ -203,4 +203,5 @@ def from_sampler(make: Callable[[int], Any]) -> SamplerOrdering:
             "make must be a function of a seed that returns a sampler, such as "
             f"lambda seed: RandomSampler(dataset), not {checks.label(make)[:60]}"
         )
+    checks.takes("make", make, "seed")
     return SamplerOrdering(make)

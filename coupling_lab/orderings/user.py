@@ -81,4 +81,6 @@ def as_ordering(ordering: Any, argument: str = "ordering") -> Ordering:
                 "from_sampler(make), where make(seed) builds it."
             )
         raise TypeError(f"{expected}: a function (rng, epoch, n), not {type(ordering).__name__}")
+    if callable(ordering):
+        checks.takes(f"{argument}, as a function,", ordering, "rng", "epoch", "n")
     return UserOrdering(ordering)

@@ -66,6 +66,7 @@ class Simulation:
         self.schedule = Schedule(step_size, self.epochs, self.steps)
         self.random_start = x0 if callable(x0) else None
         if callable(x0):
+            checks.takes("x0, as a function,", x0, "rng")
             self.x0 = self.starts(0, range(1))[0]
         else:
             self.x0 = problem.start(problem.minimizer() if x0 is AT_OPTIMUM else x0)

@@ -257,3 +257,16 @@ def test_a_function_with_the_wrong_arguments_is_shown_the_right_ones():
         cl.record(problem, 0.1, optimizer=Short())
     with pytest.raises(TypeError, match=r"rule.*\(n, epochs\)"):
         cl.convergence(problem, rule=lambda t: 0.1)
+
+
+@pytest.mark.parametrize(
+    ("options", "right"),
+    [
+        ({"step_size": lambda t: 0.1}, "epoch, position"),
+        ({"ordering": lambda n: range(n)}, "rng, epoch, n"),
+        ({"x0": lambda: np.zeros(30)}, "rng"),
+    ],
+)
+def test_a_function_with_the_wrong_arguments_is_shown_the_right_ones(options, right):
+    with pytest.raises(TypeError, match=rf"must take the arguments \({right}\)"):
+        cl.record(cl.example(), **{"step_size": 0.1} | options)
