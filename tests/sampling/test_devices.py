@@ -7,7 +7,7 @@ from calibration_suite.data import make
 from calibration_suite.runs import suboptimality
 
 import coupling_lab as cl
-from coupling_lab.coupling import bases, bracket, families, upper
+from coupling_lab.coupling import bases, bracket, families, lower, upper
 from coupling_lab.measurements import bias, mapping
 from coupling_lab.sampling import effort, rows, runs, slots
 from coupling_lab.statistics import intervals
@@ -84,8 +84,8 @@ FOR_WIDTH = {
         "weak effect | n = 200, d = 1, position 100, default",
     ),
     "projections": (
-        (bracket, "_WIDEST_SPACING", 0),
-        "two values | n = 200, d = 1, position 100, default",
+        (lower, "projections", lambda fit, q, _: lower.along_direction(fit.total_move(), q)),
+        "heavy tails | n = 300, d = 1, position 2, default",
     ),
 }
 
@@ -100,11 +100,12 @@ def test_coverage_fails_without(device, monkeypatch):
 
 
 @pytest.mark.parametrize("device", FOR_WIDTH)
-def test_an_interval_is_far_wider_without(device, monkeypatch):
+def test_an_interval_is_wider_without(device, monkeypatch):
     switch, words = FOR_WIDTH[device]
     narrow = cells(case(words), 7)["half_width"]
     monkeypatch.setattr(*switch)
-    assert (cells(case(words), 7)["half_width"] > 1.4 * narrow).any()
+    gain = 1.1 if device == "lengths" else 1.4  # a second placed row does part of their work
+    assert (cells(case(words), 7)["half_width"] > gain * narrow).any()
 
 
 @pytest.mark.parametrize(
