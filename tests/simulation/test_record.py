@@ -267,6 +267,6 @@ def test_a_function_with_the_wrong_arguments_is_shown_the_right_ones():
         ({"x0": lambda: np.zeros(30)}, "rng"),
     ],
 )
-def test_a_function_with_the_wrong_arguments_is_shown_the_right_ones(options, right):
+def test_a_schedule_ordering_or_start_is_shown_its_right_arguments(options, right):
     with pytest.raises(TypeError, match=rf"must take the arguments \({right}\)"):
         cl.record(cl.example(), **{"step_size": 0.1} | options)
