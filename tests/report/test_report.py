@@ -48,7 +48,7 @@ def analyze(tmp_path, monkeypatch):
 def test_the_examples_default_settings():
     subject = subject_of()
     settings = choose_settings(subject, ReportOptions())
-    assert (settings.position, settings.component, settings.replicas) == (284, 3, 4096)
+    assert (settings.position, settings.component, settings.replicas) == (284, 3, 1024)
     assert settings.step_sizes[0] <= 1e-4 and settings.step_sizes[-1] == pytest.approx(2 / 0.26)
     assert repr(subject.problem) == repr(cl.example())
 
@@ -187,7 +187,7 @@ def test_a_comparison_claims_only_what_the_intervals_allow(reshuffled, ending):
 
 def test_numbers():
     values = [1.234e-7, -0.5, 12345, 2e10, 0, math.inf]
-    assert list(map(prose.number, values)) == ["1.23e−7", "−0.5", "12,300", "2e10", "0", "inf"]
+    assert list(map(prose.number, values)) == ["1.23e−7", "−0.5", "12,300", "2e10", "0", "∞"]
 
 
 def test_no_faster_rate_is_claimed_on_the_boundary():

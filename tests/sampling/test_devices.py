@@ -93,6 +93,7 @@ FOR_WIDTH = {
 @pytest.mark.parametrize("device", FOR_COVERAGE)
 def test_coverage_fails_without(device, monkeypatch):
     switch, words, seeds = FOR_COVERAGE[device]
+    monkeypatch.setattr(effort, "WORK_FOR_A_TAIL", 0)  # the largest redraw only takes time here
     assert not falls_short(cells(case(words), seeds)).any()
     monkeypatch.setattr(*switch)
     monkeypatch.setattr(*NO_CHECK_OF_THE_TAIL)  # or many more runs might make up for it
