@@ -41,11 +41,6 @@ def coefficients(is_unused: np.ndarray, weights: Floats | float = 1.0) -> Floats
     return unused / unused.sum(axis=-1, keepdims=True) - every / every.sum(axis=-1, keepdims=True)
 
 
-def mean_of_others(values: Floats) -> Floats:
-    """For each run along the first axis. A lone run gets zeros."""
-    return (values.sum(axis=0) - values) / max(len(values) - 1, 1)
-
-
 def mean_gap(
     group: Callable[[int], Group],
     count: int,

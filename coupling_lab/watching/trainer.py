@@ -94,6 +94,7 @@ class TrainerWatch(Watch):
             self._failure = self._failure or error.with_traceback(None)
 
     def _attempt(self, action: Any, *arguments: Any) -> None:
+        """Unlike a plain watch, one process must not stop by itself."""
         with self._quietly():
             action(*arguments)
 
@@ -121,9 +122,8 @@ class TrainerWatch(Watch):
     def _shared_out(self, rows: Integers) -> Measured:
         args, share = self._trainer.args, np.empty((2, 0))
         is_few = len(rows) <= _FEW_ROWS
-        if len(
-            own := rows if is_few else np.array_split(rows, args.world_size)[args.process_index]
-        ):
+        own = rows if is_few else np.array_split(rows, args.world_size)[args.process_index]
+        if len(own):
             with self._found.no_trace(int(own[0])) if self._given else contextlib.nullcontext():
                 share = np.array(evaluate(self._given or self._found, own))
         shares = exchanged(share)
@@ -223,7 +223,8 @@ class TrainerWatch(Watch):
             if self._looks_logged < len(self._looks) and logs.keys() & {"loss", "train_loss"}:
                 self._looks_logged, row = len(self._looks), self._looks[-1].row
                 names = ["step", "loss", "unused_loss"] + ([] if self._why_no_bias() else ["bias"])
-                added = {f"watch_{x}": row[x] for x in names if x == "loss" or row[x] == row[x]}
+                known = [name for name in names if name == "loss" or not math.isnan(row[name])]
+                added = {f"watch_{name}": row[name] for name in known}
                 logs.update(added)
                 if state.log_history:
                     state.log_history[-1].update(added)
