@@ -73,6 +73,7 @@ from .sweeps.sweep import FailedCellsWarning as FailedCellsWarning
 from .sweeps.sweep import sweep as sweep
 from .sweeps.sweep import sweep_results as sweep_results
 from .transport.solver import wasserstein as wasserstein
+from .unmet import Unmet as Unmet
 from .watching.mean import mean_curve as mean_curve
 from .watching.results import WatchedCurve as WatchedCurve
 from .watching.results import WatchedRun as WatchedRun

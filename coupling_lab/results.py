@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from coupling_lab.storage.saveable import Saveable
+from coupling_lab.unmet import Unmet, as_cell
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -44,7 +45,7 @@ UNKNOWN = Estimate(math.nan, math.nan, math.nan)
 def caveat_columns(source: object) -> dict[str, Any]:
     """Those of G, its source, `unmet` and `assumed` that `source` has, as a table shows them."""
     known = {name: getattr(source, name) for name in _CAVEAT_COLUMNS if hasattr(source, name)}
-    return {name: "; ".join(x) if isinstance(x, tuple) else x for name, x in known.items()}
+    return {name: as_cell(x) if isinstance(x, tuple) else x for name, x in known.items()}
 
 
 def table_lines(table: "pd.DataFrame") -> list[str]:
@@ -131,7 +132,7 @@ class TableResult(Result):
     here, and `assumed` what could not be checked."""
 
     table: "pd.DataFrame"
-    unmet: tuple[str, ...] = ()
+    unmet: tuple[Unmet, ...] = ()
     assumed: tuple[str, ...] = ()
 
     def _columns(self) -> dict[str, Any]:

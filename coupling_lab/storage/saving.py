@@ -17,6 +17,7 @@ import coupling_lab
 from coupling_lab import __version__
 from coupling_lab.storage.atomic import PathLike, as_path, atomic_write
 from coupling_lab.storage.saveable import Saveable
+from coupling_lab.unmet import Unmet, restored
 
 _NULLABLE_NUMBERS = [f"{kind}{bits}" for kind in ("Int", "UInt") for bits in (8, 16, 32, 64)]
 _PANDAS_DTYPES = {"str", "string", "boolean", "Float32", "Float64", *_NULLABLE_NUMBERS}
@@ -70,7 +71,7 @@ def _encode(value: Any, arrays: dict[int, tuple[int, np.ndarray]]) -> Any:
         return node(kind, arrays.setdefault(id(array), (len(arrays), array))[0])
     if type(value) is int and abs(value) > 2**53:
         return node("int", hex(value))
-    if value is None or type(value) in (bool, int, str):
+    if value is None or type(value) in (bool, int, str, Unmet):
         return value
     if type(value) is float:
         return node("float", repr(value))
@@ -124,6 +125,8 @@ def _dataclass(name: str, fields: dict[str, Any]) -> Any:
             "coupling-lab"
         )
     known = {field.name for field in dataclasses.fields(kind) if field.init}
+    if "unmet" in fields and kind.__module__.startswith("coupling_lab."):
+        fields = fields | {"unmet": restored(fields["unmet"])}
     try:
         value = kind(**{field: fields[field] for field in known & fields.keys()})
     except TypeError as error:
