@@ -118,3 +118,21 @@ def draw_buffered(
                 buffer[place] = slot + size if slot + size < n else buffer[held - 1]
                 if slot + size == row or (slot + size >= n and kept == held - 1):
                     kept = place
+
+
+@compiled
+def read_in_blocks(blocks: Integers, size: int, orders: Integers) -> None:
+    """Turn orders[replica, epoch, :] from places in a stream into rows. The stream reads the
+    stored rows `size` at a time, in the order blocks[replica, epoch, :]."""
+    replicas, epochs, n = orders.shape
+    stream = np.empty(n, np.int32)
+    for replica in range(replicas):
+        for index in range(epochs):
+            place = 0
+            for block in blocks[replica, index]:
+                for row in range(block * size, min(block * size + size, n)):
+                    stream[place] = row
+                    place += 1
+            order = orders[replica, index]
+            for slot in range(n):
+                order[slot] = stream[order[slot]]
