@@ -9,13 +9,14 @@ import pandas as pd
 
 from coupling_lab.data.cells import GROUPED, MISSING_NUMBER, NUMBER, looks_numeric
 from coupling_lab.data.columns import Selection
+from coupling_lab.data.dialect import Record
 from coupling_lab.data.kinds import Notation, judged_columns
-from coupling_lab.data.layout import Layout, fits, ragged
+from coupling_lab.data.layout import Layout, fits, ragged, without_notes
 from coupling_lab.data.limits import MAX_CATEGORIES, check_size
 from coupling_lab.data.options import ReadOptions
 from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
-from coupling_lab.data.wording import option, quoted
+from coupling_lab.data.wording import line_numbers, option, quoted
 
 # Before 3.1, pandas may round a number's last digit wrongly unless it is asked not to.
 _IS_OLD_PANDAS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
@@ -26,7 +27,7 @@ def read_delimited(file: Source, layout: Layout, options: ReadOptions) -> Table:
     row_labels = [0] if _has_row_labels(layout) else []
     selection = Selection(file.name, layout.names, options, row_labels)
     notation = _find_notation(file, layout, selection, options)
-    frame, lines = _read_rows(file, layout, selection, notation)
+    frame, lines, notes = _read_rows(file, layout, selection, notation)
     for place in selection.features():
         if not layout.names[place] and not any(map(str, frame[place].to_numpy())):
             selection.left_out[place] = "empty and unnamed"
@@ -38,6 +39,10 @@ def read_delimited(file: Source, layout: Layout, options: ReadOptions) -> Table:
     mark = "point" if notation.decimal == "." else "comma"
     grouping = f", and the thousands mark is {notation.thousands!r}" if notation.thousands else ""
     choices = {**layout.choices, "decimal mark": f"The decimal mark is the {mark}{grouping}."}
+    if notes:
+        choices["note"] = (
+            f"The note below the table ({line_numbers(notes, file.unit)}) was skipped."
+        )
     columns = judged_columns(file, selection, frame, lines, spelling, notation, options.missing)
     return columns.table(options, choices)
 
@@ -81,11 +86,11 @@ def _find_notation(
 
 def _read_rows(
     file: Source, layout: Layout, selection: Selection, notation: Notation
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """The cells of the columns in use, labelled by place, and the line of each row."""
+) -> tuple[pd.DataFrame, np.ndarray, list[int]]:
+    """The cells of the columns in use, labelled by place, and the lines of the rows and notes."""
     dialect, used = layout.dialect, selection.used()
     words = [p for p in used if p in selection.categorical or _holds_words(layout, p)]
-    rows, lines = _checked_rows(file, layout, selection, words)
+    rows, lines, notes = _checked_rows(file, layout, selection, words)
     separator = dialect.separator
     if not separator.isascii():  # which pandas' fast parser can't take
         rows, separator = rows.replace(separator.encode(), b"\x1f"), "\x1f"
@@ -105,7 +110,7 @@ def _read_rows(
         low_memory=False,
         **_EXACT,
     )
-    return frame, lines
+    return frame, lines, notes
 
 
 def _holds_words(layout: Layout, place: int) -> bool:
@@ -115,14 +120,16 @@ def _holds_words(layout: Layout, place: int) -> bool:
 
 def _checked_rows(
     file: Source, layout: Layout, selection: Selection, words: list[int]
-) -> tuple[bytes, np.ndarray]:
+) -> tuple[bytes, np.ndarray, list[int]]:
     """pandas alone would pad a short row, count no lines and meet a limit only at the end."""
     width, start = len(layout.names), layout.rows[0].line
     filled = sum(not line.isspace() for line in islice(file.lines(), start - 1, None))
     check_size(file.name, values=filled * width)
     seen: dict[int, set[str]] = {place: set() for place in words}
     rows, lines = io.BytesIO(), []
-    for record in dropwhile(lambda record: record.line < start, layout.dialect.records(file)):
+    notes: list[Record] = []
+    records = dropwhile(lambda record: record.line < start, layout.dialect.records(file))
+    for record in without_notes(records, notes):
         if not fits(record.cells, width):
             raise ragged(file, record, width)
         for place, values in seen.items():
@@ -131,4 +138,4 @@ def _checked_rows(
                 raise file.error(record.line, selection.past_category_limit(place))
         rows.write(record.text.encode())
         lines.append(record.line)
-    return rows.getvalue(), np.array(lines)
+    return rows.getvalue(), np.array(lines), [note.line for note in notes]

@@ -20,6 +20,8 @@ from coupling_lab.data.source import Source
 from coupling_lab.data.wording import option, quoted
 
 _SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
+_SUM_TOLERANCE = 0.01  # a spreadsheet saves rounded cells, but has summed the exact ones
+_FEWEST_SUMMED = 3  # the sum of two small numbers is often the next by chance
 
 
 class Notation(NamedTuple):
@@ -56,7 +58,23 @@ def judged_columns(
     columns = Columns(file, selection, values, lines, spelling)
     last_row = int(np.flatnonzero(columns.kept).max(initial=0))
     columns.refuse_doubtful(lambda place: _doubt(values[place], notation, last_row))
+    numbers = [each[: last_row + 1] for each in values.values() if isinstance(each, np.ndarray)]
+    if last_row >= _FEWEST_SUMMED and _ends_with_sums(numbers):
+        raise file.error(
+            lines[last_row],
+            "the last row holds the sums of the rows above it. Remove it, or if it is a row of "
+            "data, move it further up.",
+        )
     return columns
+
+
+def _ends_with_sums(columns: list[np.ndarray]) -> bool:
+    """A row of data can match by chance, as zeros do. So either all columns must match, two of
+    them with a new value, or half of them with a value far beyond the others."""
+    sums = [c for c in columns if abs(c[-1] - np.nansum(c[:-1])) <= _SUM_TOLERANCE * abs(c[-1])]
+    new = sum(bool(c[-1]) and c[-1] not in c[:-1] for c in sums)
+    far = sum(abs(c[-1]) > _FEWEST_SUMMED * np.nanmax(np.abs(c[:-1]), initial=0) for c in sums)
+    return (len(sums) == len(columns) and new >= 2) or 2 * far >= len(columns) > 0
 
 
 def _as_column(

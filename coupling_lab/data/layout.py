@@ -1,8 +1,9 @@
-"""Where the table is in a delimited file: its width, title lines, header and first row."""
+"""Where the table is in a delimited file: its width, title lines, header, first row and notes."""
 
 import math
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import dropwhile, islice
 
@@ -51,6 +52,9 @@ def find_layout(file: Source, dialect: Dialect, header: bool | None) -> Layout:
         names = [unicodedata.normalize("NFC", cell) for cell in first.cells[:width]]
         names[0] = names[0].removeprefix("# ")  # as numpy.savetxt writes a header
         choices["header"] = f"{file.unit.capitalize()} {first.line} names the columns."
+        if _is_second_header(rows, width):
+            choices["header"] += f" A second header row ({file.unit} {rows[0].line}) was skipped."
+            rows = rows[1:]
     if titles:
         skipped = line_numbers([record.line for record in titles], file.unit)
         choices["title"] = f"The title above the table ({skipped}) was skipped."
@@ -66,6 +70,34 @@ def _data_rows(file: Source, rows: list[Record], width: int) -> list[Record]:
     return [record for record in rows if fits(record.cells, width)]
 
 
+def _is_second_header(rows: list[Record], width: int) -> bool:
+    """Such as units: it has no number, nothing that recurs, and words above half of the numbers."""
+    cells = [record.cells[:width] for record in rows if fits(record.cells, width)]
+    if len(cells) < 2 or not fits(rows[0].cells, width) or any(map(looks_numeric, cells[0])):
+        return False
+    has_word = []
+    for first, *below in zip(*cells, strict=True):
+        if first not in MISSING_NUMBER and first in below:
+            return False
+        if 2 * sum(map(looks_numeric, below)) >= len(below):
+            has_word.append(first not in MISSING_NUMBER)
+    return sum(has_word) >= max(len(has_word) / 2, 2)  # One word may be a faulty cell of data.
+
+
+def without_notes(records: Iterable[Record], notes: list[Record]) -> Iterator[Record]:
+    """The table's rows. Lone texts that end the file, below a blank line, go to `notes` instead."""
+    next_line = math.inf
+    for record in records:
+        first, is_apart = record.cells[0], notes or record.line > next_line
+        next_line = record.line + record.text.count("\n")
+        if is_apart and not any(record.cells[1:]) and not looks_numeric(first):
+            notes.append(record)
+            continue
+        yield from notes
+        notes.clear()
+        yield record
+
+
 def fits(cells: list[str], width: int) -> bool:
     return len(cells) >= width and not any(cells[width:])
 
@@ -74,7 +106,7 @@ def ragged(file: Source, record: Record, width: int) -> ValueError:
     return file.error(
         record.line,
         f"the row has {counted(len(record.cells), 'cell')}, but the table has {width} columns. "
-        "Correct or remove the row, and quote any cell that holds the separator.",
+        "Correct the row, or remove it if it is a note. Quote any cell that holds the separator.",
     )
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from coupling_lab.data.dialect import find_dialect
 from coupling_lab.data.layout import find_layout
 from coupling_lab.data.libsvm import IF_A_TABLE, is_libsvm, read_libsvm
-from coupling_lab.data.limits import check_size
+from coupling_lab.data.limits import MAX_FILE_BYTES, check_size
 from coupling_lab.data.matrices import holds_arrays, read_arrays
 from coupling_lab.data.options import READ_KEYWORDS, ReadOptions
 from coupling_lab.data.source import Source, read_source
@@ -26,12 +26,12 @@ _OPTIONS = {
     "a LIBSVM file": ("n_features", "zero_based"),
     "an ARFF file": _FOR_COLUMNS,
     "a Parquet file": _FOR_CELLS,
-    "a file of JSON lines": _FOR_CELLS,
+    "a JSON file": _FOR_CELLS,
     "a workbook": (*_FOR_CELLS, "header", "sheet"),
     "a delimited file": (*_FOR_CELLS, "header", "separator"),
 }
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
-_JSON_START = re.compile(r"""\[?\s*\{\s*(?:["'].*:|\}|$)|\[(?:\[|$)""")
+_JSON_START = re.compile(r"""\[?\s*\{\s*(?:["'].*:|\}|$)|\[(?:\[|\]?$)""")
 _JSON_NAME = re.compile(r"\.(?:jsonl?|ndjson)(?:\.gz|\.bz2|\.xz)?$", re.IGNORECASE)
 
 
@@ -49,9 +49,10 @@ def read_data(path: str | os.PathLike[str], **options: Any) -> tuple[Matrix, np.
 
 @tracked("read_table")
 def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
-    """Read a LIBSVM, CSV, TSV, Excel, Parquet, JSON lines, ARFF, .npz or .mat file.
+    """Read a LIBSVM, CSV, TSV, Excel, .ods, Parquet, JSON, ARFF, .npz or .mat file.
 
-    It may be compressed as .zip, .gz, .bz2 or .xz. Excel and Parquet need optional packages.
+    It may be compressed as .zip, .gz, .bz2 or .xz. Workbooks and Parquet need optional packages.
+    A folder is read as the parts of one Parquet file.
 
     Columns are given by name, or by index from 0. A file that is faulty or ambiguous raises
     `ValueError`, naming the line and the option that resolves it.
@@ -80,7 +81,13 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
                 raise ValueError(problem + advice)
 
     options = ReadOptions(**keywords)
-    file = read_source(Path(path).expanduser(), options.encoding)
+    if (path := Path(path).expanduser()).is_dir():
+        from coupling_lab.data.parquet import folder_parts, read_parquet
+
+        file, parts = Source(path.resolve().name, b""), folder_parts(path)
+        check_options("a Parquet file")
+        return read_parquet(file, parts, options)
+    file = read_source(path, options.encoding)
     if file.is_zip and not holds_arrays(file) and not _is_workbook(file):
         file = file.unzipped()
     if holds_arrays(file):
@@ -92,13 +99,13 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
 
         check_options("a workbook")
         return read_workbook(file, options)
-    if re.match(rb"PAR1[\0-\x08\x0e-\x1f]", file.content):  # A CSV header may start PAR1 too.
+    if file.is_parquet:
         from coupling_lab.data.parquet import read_parquet
 
         check_options("a Parquet file")
-        return read_parquet(file, options)
+        return read_parquet(file, [file], options)
     check_size(file.name, lines=max(file.content.count(b"\n"), file.content.count(b"\r")))
-    lines = (line.strip(" \t\n,;") for line in file.lines())
+    lines = (line.strip(" \t\n,;") for line in file.lines(MAX_FILE_BYTES))
     if not (start := next((line for line in lines if line and line[0] not in "#%"), "")):
         raise ValueError(f"{file.name} is empty: it has no rows of data.")
     if start.lower().startswith("@relation"):
@@ -107,10 +114,10 @@ def read_table(path: str | os.PathLike[str], **keywords: Any) -> Table:
         check_options("an ARFF file", also=("decimal",) if options.decimal == "." else ())
         return read_arff(file, options)
     if options.separator is None and (_JSON_START.match(start) or _JSON_NAME.search(file.name)):
-        from coupling_lab.data.json_lines import read_json_lines
+        from coupling_lab.data.json_lines import read_json_array, read_json_lines
 
-        check_options("a file of JSON lines")
-        return read_json_lines(file, options)
+        check_options("a JSON file")
+        return (read_json_array if start[0] == "[" else read_json_lines)(file, options)
     if options.separator is None and is_libsvm(file):
         check_options("a LIBSVM file", IF_A_TABLE)
         return read_libsvm(file, options.n_features, options.zero_based)

@@ -19,7 +19,7 @@ from coupling_lab.data.wording import listing, option, quoted
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # Folders, and what macOS and Windows leave in them.
-_NOT_A_USERS_FILE = re.compile(r"/$|(?:^|/)(?:__MACOSX/|\.[^/]*$|Thumbs\.db$|desktop\.ini$)")
+NOT_A_USERS_FILE = re.compile(r"/$|(?:^|/)(?:__MACOSX/|\.[^/]*$|Thumbs\.db$|desktop\.ini$)")
 
 
 @dataclass(frozen=True)
@@ -31,16 +31,14 @@ class Source:
     encoding: str = "utf-8"
     unit: str = "line"
 
-    def lines(self) -> Iterator[str]:
+    def lines(self, longest: int = MAX_LINE_CHARACTERS) -> Iterator[str]:
         try:
             stream = io.TextIOWrapper(io.BytesIO(self.content), encoding=self.encoding)
             for number, line in enumerate(stream, 1):
                 if "\0" in line:
                     raise self._not_text()
-                if len(line) > MAX_LINE_CHARACTERS:
-                    raise self.error(
-                        number, f"longer than the limit of {MAX_LINE_CHARACTERS:,} characters."
-                    )
+                if len(line) > longest:
+                    raise self.error(number, f"longer than the limit of {longest:,} characters.")
                 yield line.removeprefix("\ufeff")
         except LookupError:
             raise ValueError(f"The encoding {self.encoding!r} is not a text encoding.") from None
@@ -55,7 +53,7 @@ class Source:
             return ValueError(
                 f"{self.name} has zero bytes, so it is a binary file, or else text that needs "
                 f"{option('encoding', 'utf-16')}. The binary formats read are Parquet, .xlsx, "
-                ".xls, .npz and .mat, and the compressed ones .zip, .gz, .bz2 and .xz, whose "
+                ".xls, .ods, .npz and .mat, and the compressed ones .zip, .gz, .bz2 and .xz, whose "
                 "name must end so. Unpack any other archive first."
             )
         return ValueError(
@@ -67,6 +65,11 @@ class Source:
     def is_zip(self) -> bool:
         return self.content.startswith((b"PK\3\4", b"PK\5\6"))
 
+    @property
+    def is_parquet(self) -> bool:
+        """A CSV header may start with PAR1 too."""
+        return bool(re.match(rb"PAR1[\0-\x08\x0e-\x1f]", self.content))
+
     def members(self) -> dict[str, int]:
         """The uncompressed size of each file in a zip archive, by name. Other files have none."""
         if not self.is_zip:
@@ -77,7 +80,7 @@ class Source:
     def unzipped(self) -> "Source":
         """The one file in a zip archive. pandas would count the files that macOS adds."""
         sizes = self.members()
-        names = [name for name in sizes if not _NOT_A_USERS_FILE.search(name)]
+        names = [name for name in sizes if not NOT_A_USERS_FILE.search(name)]
         if len(names) != 1:
             found = f"{len(names):,} files ({listing(map(quoted, names))})" if names else "no file"
             raise ValueError(f"{self.name} holds {found}. Unzip it, and name the one to read.")

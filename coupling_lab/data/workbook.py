@@ -1,4 +1,4 @@
-"""Excel workbooks. Like a CSV file, a sheet declares no header and no column's kind.
+"""Excel and .ods workbooks. Like a CSV file, a sheet declares no header and no column's kind.
 
 So its cells are spelled as CSV, a line for each row, and read by the same rules.
 """
@@ -24,10 +24,11 @@ from coupling_lab.data.source import Source
 from coupling_lab.data.table import Table
 from coupling_lab.data.wording import listing, named, option, quoted
 
-_KIND = "an Excel workbook"
+_KIND = "a workbook"
 # A sheet counts as empty if this many of its first rows are.
 _FIRST_ROWS = 100
 _NO_RESULT = re.compile(rb"</f>(?:<v>0?</v>|<v ?/>|</c>)")
+_ERROR_AS_ZERO = re.compile(rb'office:value="0"[^<>]*>\s*<text:p>(#[A-Z/0]+[!?]?|Err:\d+)<')
 
 
 def read_workbook(file: Source, options: ReadOptions) -> Table:
@@ -44,22 +45,26 @@ def read_workbook(file: Source, options: ReadOptions) -> Table:
 
 
 def _read_sheet(file: Source, asked: str | int | None) -> tuple[str, pd.DataFrame]:
-    if file.is_zip and "xl/workbook.xml" not in file.members():
-        raise ValueError(f"{file.name} is in the .ods or .xlsb format. Save it as .xlsx or CSV.")
-    check_bytes(file.name, sum(file.members().values()))
+    members = file.members()
+    if "xl/workbook.bin" in members:
+        raise ValueError(f"{file.name} is in the .xlsb format. Save it as .xlsx or CSV.")
+    check_bytes(file.name, sum(members.values()))
+    is_xlsx = "xl/workbook.xml" in members
+    if file.is_zip and not is_xlsx:
+        _check_errors(file)
     # calamine reads .xlsx too, but can't give a sheet's size before it has allocated the cells.
-    engine = "openpyxl" if file.is_zip else "calamine"
-    file.require("openpyxl" if file.is_zip else "python_calamine", "excel")
+    engine = "openpyxl" if is_xlsx else "calamine"
+    file.require("openpyxl" if is_xlsx else "python_calamine", "excel")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it leaves out
         with file.reading(_KIND):
             book = pd.ExcelFile(io.BytesIO(file.content), engine=engine)
         with book:
             # Older pandas erases a sheet's extent as it reads. An .xls sheet is never huge.
-            worksheets = book.book.worksheets if file.is_zip else []
+            worksheets = book.book.worksheets if is_xlsx else []
             extents = {each.title: (each.max_row, each.max_column) for each in worksheets}
             sheet = _only_sheet(file, book) if asked is None else _asked_sheet(file, book, asked)
-            if file.is_zip:
+            if is_xlsx:
                 _check_extent(file, sheet, *extents[sheet])
                 _check_formulas(file, book, sheet)
             with file.reading(_KIND):
@@ -112,6 +117,17 @@ def _check_formulas(file: Source, book: pd.ExcelFile, sheet: str) -> None:
         raise ValueError(
             f"{file.name}: the sheet {quoted(sheet)} has formulas that were never calculated. "
             "Open the workbook in a spreadsheet program, and save it."
+        )
+
+
+def _check_errors(file: Source) -> None:
+    """An .ods file may give a failed formula the value 0, and only its text shows the error."""
+    with file.reading(_KIND), zipfile.ZipFile(io.BytesIO(file.content)) as archive:
+        found = _ERROR_AS_ZERO.search(archive.read("content.xml"))
+    if found:
+        raise ValueError(
+            f"{file.name} has the error {found[1].decode()} in a cell that it saves as 0. Correct "
+            "the formula, or save the sheet as CSV."
         )
 
 

@@ -164,7 +164,7 @@ def test_a_column_is_judged_on_every_row(read):
     with pytest.raises(ValueError, match=r"line 62: column 'a'.*'oops'"):
         read("a,y\n" + numbers + "oops,1\n")
     with pytest.raises(ValueError, match="line 2: column 'a' looks numeric"):
-        read("a,y\nmm,kind\n" + "".join(f"{row},{row % 2}\n" for row in range(11_000)))
+        read("a,y\nmm,1\n" + "".join(f"{row},{row % 2}\n" for row in range(11_000)))
     with pytest.raises(ValueError, match="line 2: column 'a' looks numeric"):
         read("a,y\n" + "low,1\n" * 20 + numbers, header=True)
 

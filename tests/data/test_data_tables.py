@@ -32,7 +32,7 @@ JSON = FRAME.to_json(orient="records", lines=True)
 HEADER, ROWS = list(FRAME), FRAME.to_numpy().tolist()
 X = [[1.5, 1, 0, -20], [2.25, 0, 1, 300], [0.125, 1, 0, 4], [7, 0, 1, 0]]
 Y = ["yes", "no", "no", "yes"]
-FORMATS = ["csv", "csv.zip", "jsonl", "parquet", "xlsx"]
+FORMATS = ["csv", "csv.zip", "jsonl", "json", "parquet", "xlsx"]
 
 
 def saved(frame, suffix):
@@ -43,8 +43,8 @@ def saved(frame, suffix):
         return workbook(
             Sheet1=[list(frame), *frame.astype(object).to_numpy(na_value=None).tolist()]
         )
-    if suffix == "jsonl":
-        return frame.to_json(orient="records", lines=True, date_format="iso").encode()
+    if suffix in ("jsonl", "json"):
+        return frame.to_json(orient="records", lines=suffix == "jsonl", date_format="iso").encode()
     text = frame.to_csv(index=False)
     return zipped({"t.csv": text}) if suffix == "csv.zip" else text.encode()
 
@@ -152,7 +152,7 @@ def test_the_command_builds_the_same_problem_from_every_format(tmp_path, suffix)
 
 @pytest.mark.parametrize("suffix", FORMATS[1:])
 def test_a_file_that_is_cut_short_or_has_no_rows_is_refused(read, suffix):
-    with pytest.raises(ValueError, match=r"cut short|line 4: .* is not JSON"):
+    with pytest.raises(ValueError, match=r"cut short|line [14]: .* is not JSON"):
         read(saved(FRAME, suffix)[:-20])
     with pytest.raises(ValueError, match="no rows of data"):
         read(saved(FRAME[:0], suffix))
@@ -192,7 +192,7 @@ def test_other_formats_can_be_zipped(read, suffix):
         ({"train.csv": CSV, "test.csv": CSV}, r"2 files \('train.csv', 'test.csv'\)"),
         ({}, "holds no file"),
         ({"t.csv": CSV + "1,2\n"}, "data/t.csv, line 6"),
-        ({"mimetype": "", "content.xml": ""}, r"\.ods.*Save it as \.xlsx"),
+        ({"xl/workbook.bin": ""}, r"\.xlsb.*Save it as \.xlsx"),
     ],
 )
 def test_faulty_archives_are_refused(read, members, message):
@@ -224,9 +224,11 @@ def test_keys_in_different_orders_need_a_target(read):
     ("content", "message"),
     [
         (FRAME.to_json(), "single JSON object.*lines=True"),
-        (FRAME.to_json(orient="records"), "line 1: .* is not an object.*lines=True"),
-        (FRAME.to_json(orient="records", indent=2), "line 1: .* is not JSON.*lines=True"),
-        ("[0,1,0]\n[1,2,1]\n[0,3,1]\n", "line 1: .* is not an object"),
+        (FRAME.to_json(orient="values"), "row 1: .* is not an object.*lines=True"),
+        (FRAME.to_json(orient="records", indent=2)[:-9], "line 24: this is not JSON"),
+        ('[{"a": 1, "y": 2}, {"a": 3, "a": 4}]', "the key 'a' is repeated"),
+        ("[]", "is empty"),
+        ("[0,1,0]\n[1,2,1]\n[0,3,1]\n", "line 2: this is not JSON.*must be an object"),
         (JSON.replace('"mass":4', '"mass":4,"mass":5'), "line 3: the key 'mass' is repeated"),
         (JSON.replace('"mass":4', '"mass":[4]'), "line 3: column 'mass' holds nested.*--drop mass"),
         (JSON.replace(":300", ":1").replace(":4", ":true"), "line 3: .* but 'True' is not"),
@@ -349,7 +351,8 @@ def test_the_older_excel_format():
 def test_limits_are_checked_before_pandas_builds_the_table(read, monkeypatch, suffix):
     content = saved(FRAME, suffix)
     monkeypatch.setattr(pd.DataFrame, "__init__", None)
-    monkeypatch.setattr(pd, "read_parquet", None)
+    if suffix == "parquet":
+        monkeypatch.setattr("pyarrow.parquet.read_table", None)
     monkeypatch.setattr(limits, "MAX_VALUES", 15)
     with pytest.raises(ValueError, match=r"(16|20) stored values; the limit is 15"):
         read(content)
