@@ -1,25 +1,40 @@
-"""The error of a run's output after its last epoch: one row of `convergence`."""
+"""The error of a run's output after its last epoch: one row of `convergence` or `compare`."""
 
+import copy
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.errors import NoMinimizerError
+from coupling_lab.errors import DivergenceError, NoMinimizerError
 from coupling_lab.measurements.options import SampleOptions
+from coupling_lab.parallel import map_in_order
 from coupling_lab.results import Estimate
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import Measure, sample_runs
 from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import Simulation
-from coupling_lab.simulation.walk import Walk
-from coupling_lab.statistics.intervals import Limits, median_limits, square_estimate
+from coupling_lab.simulation.walk import Walk, chunks
+from coupling_lab.statistics.intervals import Limits, estimate, median_limits, square_estimate
 from coupling_lab.theory import bounds
 
 OUTPUTS = ("last", "average", "tail_average", "tail_epoch_starts")
 QUANTITIES = ("suboptimality", "squared_gradient")
+Errors = Callable[[Floats], Floats]  # from outputs (runs, d), one number for each run
+Quantity = str | Errors
+_ROUNDING_PROBES = 4  # directions; one alone may happen to be flat
+
+
+class FinalError(NamedTuple):
+    """The mean and the median over runs. `replicas` counts the runs that were really drawn."""
+
+    mean: Estimate
+    median: Estimate
+    trial: TrialRun
+    replicas: int
 
 
 def _output(simulation: Simulation, name: str) -> tuple[Measure, Integers]:
@@ -42,7 +57,7 @@ def _output(simulation: Simulation, name: str) -> tuple[Measure, Integers]:
     return average, np.array([begin, end])
 
 
-def _suboptimality(simulation: Simulation) -> tuple[Callable[[Floats], Floats], float, float]:
+def _suboptimality(simulation: Simulation) -> tuple[Errors, float, float]:
     """F − F*, with the rounding in its square root, and that in itself."""
     problem, optimum = simulation.problem, simulation.problem.minimizer()
     # F rises from x* at about this slope on a boundary or a kink, so rounding counts linearly.
@@ -67,36 +82,88 @@ def _suboptimality(simulation: Simulation) -> tuple[Callable[[Floats], Floats], 
     return errors, curved, slope * noise
 
 
-def _squared_gradient(trial: TrialRun) -> tuple[Callable[[Floats], Floats], float, float]:
+def _rounding_of_the_gradient(trial: TrialRun) -> float:
     problem = trial.simulation.problem
     terms = np.nan_to_num(bounds.smoothness(problem)) * rounding(trial.largest_norm, trial.time)
-    noise = terms + rounding(float(trial.gradient_norms[-1].mean()), problem.n)
-    return lambda x: np.sum(problem.full_gradient(x) ** 2, axis=1), noise, 0.0
+    return terms + rounding(float(trial.gradient_norms[-1].mean()), problem.n)
+
+
+def _rounding_of(errors: Errors, trial: TrialRun) -> float:
+    """For a function with no formula: how far it moves when the iterate moves by its rounding."""
+    end, problem = trial.points[-1], trial.simulation.problem
+    moves = np.random.default_rng(0).normal(size=(_ROUNDING_PROBES, problem.d))
+    moves *= rounding(trial.largest_norm, trial.time) / math.sqrt(problem.d)
+    at_end, *nearby = errors(np.vstack([end, end + moves]))
+    return float(np.abs(nearby - at_end).max() + rounding(abs(at_end), problem.n))
+
+
+def _errors(simulation: Simulation, quantity: Quantity) -> Errors:
+    def checked(x: Floats) -> Floats:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if callable(quantity):
+                values = quantity(x)
+            else:
+                values = np.sum(simulation.problem.full_gradient(x) ** 2, axis=1)
+        if not np.isfinite(values).all():
+            raise DivergenceError("the run diverged: its final error is NaN or infinite")
+        return values
+
+    return _suboptimality(simulation)[0] if quantity == "suboptimality" else checked
+
+
+def _with_rounding(limits: Limits, trial: TrialRun, quantity: Quantity, signed: bool) -> Estimate:
+    """An error that is no larger than its own rounding is zero."""
+    if callable(quantity):
+        root_noise, noise = 0.0, _rounding_of(_errors(trial.simulation, quantity), trial)
+    elif quantity == "suboptimality":
+        _, root_noise, noise = _suboptimality(trial.simulation)
+    else:
+        root_noise, noise = _rounding_of_the_gradient(trial), 0.0
+    if signed:
+        return estimate(limits, noise)
+    error = square_estimate(limits, root_noise)
+    if error.value <= root_noise**2 + noise:
+        return Estimate(0.0, 0.0, error.upper + noise)
+    return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise)
+
+
+def plain_errors(
+    simulation: Simulation, output: str, quantity: Quantity, replicas: int, seed: int
+) -> Floats:
+    """Of each run, with no tilt and no check of the tail. They can guide a search, and no more."""
+    errors, (output_of, _) = _errors(simulation, quantity), _output(simulation, output)
+
+    def run(chunk: range) -> Floats:
+        return errors(output_of(Walk(simulation, seed, chunk)))
+
+    return np.concatenate(list(map_in_order(run, chunks(simulation, replicas))))
 
 
 def final_error(
-    simulation: Simulation, output: str, quantity: str, options: SampleOptions
-) -> tuple[Estimate, Estimate, TrialRun]:
-    """The mean and the median over runs."""
-    if quantity == "suboptimality":
-        simulation.problem.minimizer()  # refuse before any run
+    simulation: Simulation,
+    output: str,
+    quantity: Quantity,
+    options: SampleOptions,
+    nearby: TrialRun | None = None,
+) -> FinalError:
+    """A trial run only guides the sampling, so one at a `nearby` step size can serve again."""
+    errors = _errors(simulation, quantity)  # without an x*, this refuses before any run
     end = simulation.epochs * simulation.steps
-    trial = TrialRun(simulation, end, options.seed)
-    errors, root_noise, noise = (
-        _suboptimality(simulation) if quantity == "suboptimality" else _squared_gradient(trial)
-    )
+    trial = copy.copy(nearby) if nearby else TrialRun(simulation, end, options.seed)
+    trial.simulation = simulation
     output_of, times = _output(simulation, output)
     tilt = tilt_towards(simulation, trial.row_law, times)
     effort = options.replicas, options.seed
     sample = sample_runs(lambda walk: errors(output_of(walk)), tilt, trial, *effort)
 
-    def with_rounding(limits: Limits) -> Estimate:
-        error = square_estimate(limits, root_noise)
-        if error.value <= root_noise**2 + noise:
-            return Estimate(0.0, 0.0, error.upper + noise)
-        return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise)
-
+    mean = sample.limits(options.tail)
     median = median_limits(sample.values, sample.weights, options.tail)
     if not (simulation.ordering.is_random or simulation.random_start):  # all runs are the same
-        median = sample.limits(options.tail)
-    return with_rounding(sample.limits(options.tail)), with_rounding(median), trial
+        median = mean
+    signed = bool(sample.values.min() < 0)
+    return FinalError(
+        _with_rounding(mean, trial, quantity, signed),
+        _with_rounding(median, trial, quantity, signed),
+        trial,
+        len(sample.values),
+    )
