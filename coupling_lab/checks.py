@@ -131,6 +131,13 @@ def fits_in_memory(what: str, size_in_bytes: float, advice: str) -> None:
         )
 
 
+def argument_names(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # some compiled functions don't tell
+        return []
+
+
 def takes(name: str, function: Any, *arguments: str) -> None:
     """Refuse a user's function that can't be called with these arguments, and show them."""
     try:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _ROWS_SHOWN, _COLUMNS_SHOWN = 30, 40  # in a notebook
+_STEP_SIZES_SHOWN = 6
 _CAVEATS = "unmet", "assumed", "left_out"
 _CAVEAT_COLUMNS = "G", "G_source", "unmet", "assumed"
 
@@ -46,6 +47,20 @@ def caveat_columns(source: object) -> dict[str, Any]:
     """Those of G, its source, `unmet` and `assumed` that `source` has, as a table shows them."""
     known = {name: getattr(source, name) for name in _CAVEAT_COLUMNS if hasattr(source, name)}
     return {name: as_cell(x) if isinstance(x, tuple) else x for name, x in known.items()}
+
+
+def schedule_column(step_size: Any) -> dict[str, str]:
+    """A result's setting `step_size` in words, unless it is one number."""
+    if isinstance(step_size, str):
+        return {"schedule": step_size}
+    if not isinstance(step_size, np.ndarray) or not np.ptp(step_size):
+        return {}
+    table = step_size.reshape(len(step_size), -1)
+    unit, sizes = ("step", table.ravel()) if np.ptp(table, axis=1).any() else ("epoch", table[:, 0])
+    if len(sizes) <= _STEP_SIZES_SHOWN:
+        return {"schedule": f"[{', '.join(f'{x:.3g}' for x in sizes)}] by {unit}"}
+    ends = ", ".join(f"{x:.3g}" for x in sizes[: _STEP_SIZES_SHOWN - 2]) + f", …, {sizes[-1]:.3g}"
+    return {"schedule": f"[{ends}] by {unit} (mean {sizes.mean():.3g})"}
 
 
 def table_lines(table: "pd.DataFrame") -> list[str]:
@@ -80,7 +95,13 @@ class Result(Saveable):
     def _lines(self) -> list[str]:
         """By default the table, without its caveats, `_hidden` columns and empty ones."""
         shown = self.to_frame().drop(columns=[*_CAVEAT_COLUMNS, *self._hidden], errors="ignore")
+        if schedule_column(self.settings.get("step_size")):  # the heading has it
+            shown = shown.drop(columns="schedule", errors="ignore")
         return table_lines(shown.dropna(axis="columns", how="all"))
+
+    def _replicas_drawn(self) -> Any:
+        """The sizes of the samples behind its numbers, where it has noted them."""
+        return getattr(self, "replicas", None)
 
     def _caveats(self) -> list[str]:
         """The lines on what a result rests on, for the kinds of result that have any."""
@@ -93,10 +114,17 @@ class Result(Saveable):
     def _heading(self) -> list[str]:
         shown = {**self.settings, "seed": self.seed}
         problem = shown.pop("problem", None)
+        for words in schedule_column(shown.get("step_size")).values():
+            shown["step_size"] = words
+        drawn = np.unique(np.asarray(self._replicas_drawn(), dtype=float))
+        drawn = drawn[drawn > 0]  # an exact result needs none
+        if "replicas" in shown and (drawn != shown["replicas"]).any():
+            span = " to ".join(f"{size:.0f}" for size in np.unique(drawn[[0, -1]]))
+            shown["replicas"] = f"{shown['replicas']} ({span} drawn)"
         settings = ", ".join(
             f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}"
             for name, value in shown.items()
-            if value is not None and np.ndim(value) == 0
+            if value is not None and not isinstance(value, tuple) and np.ndim(value) == 0
         )
         return [type(self).__name__ + (f" of {problem}" if problem else ""), settings]
 
@@ -137,3 +165,6 @@ class TableResult(Result):
 
     def _columns(self) -> dict[str, Any]:
         return dict(self.table.items())
+
+    def _replicas_drawn(self) -> Any:
+        return self.table.get("replicas")

@@ -1,8 +1,12 @@
 """The entries of a result's `unmet`, and their form in a table's cell."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+OTHER_OBJECTIVE = "objective"  # the kind under which an error has a floor, and so no exponent
 _BETWEEN_ENTRIES = "; "
 
 
@@ -45,3 +49,8 @@ def of_cell(cell: str) -> tuple[Unmet, ...]:
 def kinds(entries: Iterable[Unmet]) -> tuple[str, ...]:
     """Each once, in the order of the entries."""
     return tuple(dict.fromkeys(entry.kind for entry in entries))
+
+
+def kinds_in(table: "pd.DataFrame") -> tuple[str, ...]:
+    cells = table["unmet"].dropna() if "unmet" in table else []
+    return kinds(entry for cell in cells for entry in of_cell(cell))

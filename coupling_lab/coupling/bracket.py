@@ -5,14 +5,13 @@ of a weighted mean of those scores. A lower bound is read only on families it wa
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from coupling_lab import seeds
 from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.coupling import lower
@@ -23,13 +22,7 @@ from coupling_lab.coupling.upper import MOST_ATOMS, UpperBound
 from coupling_lab.errors import ResolutionError
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling.rows import TrialRun
-from coupling_lab.statistics.intervals import (
-    FEWEST_REPLICAS,
-    Moments,
-    index_above_half,
-    tail_index,
-    unseen_share,
-)
+from coupling_lab.statistics.intervals import Moments, tail_index, unseen_share
 from coupling_lab.theory.hypotheses import twins_stay_close
 from coupling_lab.theory.premises import longest_gradient
 from coupling_lab.transport.solver import distinct_rows
@@ -40,8 +33,6 @@ _FEWEST_TO_FIT, _MOST_DIMENSIONS, _WIDEST_SPACING = 32, 512, 3.0
 _DENSE_SPACING = 0.3  # below this the sample nearly covers the law
 _MOST_TO_FIT = 2**12  # families, all held at once
 _ROUNDED_UP = 1 + 1e-9  # for the rounding of sums, and of a solve's masses
-_FIRST_SHARE = 0.8  # of the tail; each later round gets this share of what is left
-_OVERSHOOT = 2  # a round goes this far past the size that looks enough, so that it is the last
 
 
 def spread(distances: Floats, weights: Floats, p: int) -> float:
@@ -250,35 +241,3 @@ def _bracket(
     gap, lower_method = float(max(cost - shown, 0.0)), lower_method if low else "none"
     ends = float(low), float(cost), float(high)
     return Bracket(*ends, gap, lower_method, upper_method, tail_index=float(heaviness))
-
-
-def bracket_to_precision(
-    measure: Callable[[int, float, int], Bracket],
-    trial_size: int,
-    rtol: float,
-    budget: int,
-    tail: float,
-    seed: int,
-) -> Bracket:
-    """`measure(replicas, tail, seed)` is one round.
-
-    Stopping when an interval looks narrow favours intervals that are too narrow. So a trial only
-    sizes the first round, each round draws afresh, and all rounds share one tail. A sample whose
-    own tail looks heavy is not trusted to show its error.
-    """
-    size = min(trial_size, budget // 2)
-    if size < FEWEST_REPLICAS:
-        return measure(budget, tail, seed)
-    bracket, spent = measure(size, tail, seeds.derive(seed, "trial")), size
-    while True:
-        wanted = size * max(1.0, _OVERSHOOT * min(bracket.error_ratio / rtol, budget) ** 2)
-        left = budget - spent
-        if bracket.tail_index > index_above_half(size, 1):
-            wanted = max(wanted, 4 * size)
-        size = left if 2 * wanted > left else math.ceil(wanted)
-        share = tail if size == left else _FIRST_SHARE * tail
-        bracket = measure(size, share, seeds.derive(seed, "round", spent))
-        spent, tail = spent + size, tail - share
-        looks_light = bracket.tail_index <= index_above_half(size, 1)
-        if (bracket.error_ratio <= rtol and looks_light) or spent == budget:
-            return replace(bracket, replicas=spent)

@@ -23,7 +23,7 @@ from coupling_lab.coupling.bases import Bases, draw_bases, tilt_for_bases
 from coupling_lab.coupling.pairs import Pairs, Place
 from coupling_lab.kernels.editing import exchange_rows, pick_slots
 from coupling_lab.parallel import map_in_order
-from coupling_lab.sampling import effort
+from coupling_lab.sampling.effort import WORK_FOR_A_TAIL, Effort, affordable_runs
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.tilt import Tilt, tilt_towards
 from coupling_lab.simulation.accelerators import has_kernel
@@ -112,10 +112,10 @@ class Families:
         # Two twins, each with the rounding of its gradients and of its steps.
         self._noise = 4 * rounding(trial.largest_norm + move, place.steps_apart)
 
-    def attempts(self, replicas: int, seed: int) -> Iterator[effort.Attempt]:
+    def effort(self, replicas: int, seed: int, rows: int = 1) -> Effort:
         simulation, time = self.place.simulation, self.place.time
-        runs = effort.affordable_runs(simulation, time, effort.WORK_FOR_A_TAIL)
-        return effort.attempts(replicas, 2 * runs // (self.twins + 1), seed)  # a twin is half a run
+        runs = affordable_runs(simulation, time, WORK_FOR_A_TAIL / rows)
+        return Effort(replicas, 2 * runs // (self.twins + 1), seed)  # a twin is half a run
 
     def bands(self, twins: int) -> list[Band]:
         size, law = self.place.simulation.batch_size, picking_law(self.place, self.tilt, twins)

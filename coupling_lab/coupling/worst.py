@@ -7,7 +7,9 @@ more families, each drawn afresh.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +20,9 @@ from coupling_lab.coupling.bracket import Jumps, spread
 from coupling_lab.coupling.families import USUAL_PAIRS, Drawn, Families
 from coupling_lab.coupling.upper import pair_costs
 from coupling_lab.errors import TooLargeError
+from coupling_lab.sampling.effort import Round
 from coupling_lab.simulation.accelerators import has_kernel
-from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Limits, Moments
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Moments
 
 _FEWER_ROWS, _MORE_FAMILIES = 8, 4  # from one round to the next
 _FINALISTS, _TWINS = 4, 3
@@ -42,6 +45,13 @@ class WorstRow:
     rival_upper: float
 
 
+class _Cost(NamedTuple):
+    value: float
+    lower: float
+    upper: float
+    tail_index: float
+
+
 class Search:
     """`bounds` holds the rows' local bounds, or NaN where they have none."""
 
@@ -54,32 +64,38 @@ class Search:
         can_widen = self.jumps.possible or not self.place.simulation.is_plain
         return 0.0 if can_widen else _NEGLIGIBLE * leading / self.place.q ** (1 / self.p)
 
-    def _costs(self, rows: Integers, count: int, tail: float, leading: float, seed: int) -> Limits:
-        """The pairs' cost of each of the rising `rows`, with its limits."""
+    def _costs(
+        self, tail: float, leading: float, asked: list[int], draw: Round
+    ) -> dict[int, _Cost]:
+        """The pairs' cost of each of the rising rows."""
         q, p, ordinary = self.place.q, self.p, self.families.trial.points[-1]
+        rows = np.array(asked)
 
-        def score(drawn: Drawn) -> tuple[Integers, Floats, Floats, float, float]:
+        def score(drawn: Drawn) -> tuple[Integers, Floats, Floats, Floats, float]:
             pairs, columns = drawn.pairs, np.searchsorted(rows, drawn.components)
-            apart = spread(row_norms(pairs.bases[0] - ordinary), pairs.masses, p)
-            return columns, pair_costs(pairs, q, p), pairs.masses, apart, pairs.rounding
+            distances = row_norms(pairs.bases[0] - ordinary)
+            return columns, pair_costs(pairs, q, p), pairs.masses, distances, pairs.rounding
 
-        how = rows, count, _TWINS, seed, self._negligible(leading)
-        *scores, apart, rounding = zip(*self.families.map_rows(score, *how), strict=True)
-        columns, costs, masses = map(np.concatenate, scores)
-        jump = self.jumps.size(max(apart), bool(costs.any()), count, tail)
+        how = rows, draw.size, _TWINS, draw.seed, self._negligible(leading)
+        *scores, rounding = zip(*self.families.map_rows(score, *how), strict=True)
+        columns, costs, masses, distances = map(np.concatenate, scores)
+        jump = self.jumps.size(spread(distances, masses, p), bool(costs.any()), draw.size, tail)
         # Shared runs give the rows unequal numbers of families, so rows of each number go together.
         counts, by_row = (
             np.bincount(columns, minlength=len(rows)),
             np.argsort(columns, kind="stable"),
         )
         starts, limits = np.cumsum(counts) - counts, np.zeros((3, len(rows)))
-        limits[2] = np.inf
+        limits[2], indices = np.inf, np.zeros(len(rows))
         for number in np.unique(counts[counts >= 2]):
-            own = by_row[starts[counts == number] + np.arange(number)[:, None]]
-            moments = Moments.of(costs[own], masses[own])
-            limits[:, counts == number] = moments.limits(tail, (0.0, q * jump**p))
+            same = counts == number
+            own = by_row[starts[same] + np.arange(number)[:, None]]
+            indices[same] = self.jumps.tail_index(costs[own], distances[own] ** p, masses[own])
+            moments = Moments.of(costs[own], masses[own], indices[same])
+            limits[:, same] = moments.limits(tail, (0.0, q * jump**p))
         cost, lower, upper = np.maximum(limits, 0.0) ** (1 / p)
-        return cost, lower, upper + q ** (1 / p) * max(rounding) * (upper > 0)
+        upper += q ** (1 / p) * max(rounding) * (upper > 0)
+        return dict(zip(asked, map(_Cost, cost, lower, upper, indices), strict=True))
 
     def _steps_of_a_row(self, ranked: Integers, leading: float, seed: int) -> float:
         """In the first round. A few families show how long the twins of these rows last."""
@@ -137,7 +153,11 @@ class Search:
             if index and len(rows) == 1:
                 break
             own_seed = seeds.derive(seed, "worst", self.p, index)
-            costs, lower, upper = self._costs(rows, count, tail / len(counts), leading, own_seed)
+            effort = self.families.effort(count, own_seed, len(rows))
+            if index < len(counts) - 1:  # a row with a heavy tail stays in doubt, and comes again
+                effort = replace(effort, budget=count)
+            found, _ = effort.draw(partial(self._costs, tail / len(counts), leading), rows.tolist())
+            costs, lower, upper, _ = np.transpose([found[row] for row in rows.tolist()])
             lowers[rows], uppers[rows] = lower, np.minimum(uppers[rows], upper)
             is_tried[rows] = True
             # The largest of many costs is mostly luck, so the lead goes by a cautious figure.

@@ -22,7 +22,8 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.results import Estimate, caveat_columns
+from coupling_lab.results import Estimate, caveat_columns, schedule_column
+from coupling_lab.sampling.effort import Round
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.tilt import TILTED, draw_from
 from coupling_lab.simulation.schedules import StepSize
@@ -68,11 +69,13 @@ class IterateBias(BoundedResult):
     gradient_verdict: str
     mean_distance: Estimate
     repeat_noise: float = math.nan
+    replicas: int | None = None  # as drawn
 
     def _columns(self) -> dict[str, Any]:
         value = ("bias", "lower", "upper", "chain", "bound", "verdict")
         return {
             "step_size": self.step_size,
+            **schedule_column(self.settings.get("step_size")),
             "epoch": self.settings["epoch"],
             "position": self.settings["position"],
             **{f"value_{name}": getattr(self, f"value_{name}") for name in value},
@@ -80,6 +83,7 @@ class IterateBias(BoundedResult):
             **{f"gradient_{name}": getattr(self, f"gradient_{name}") for name in value[3:]},
             **self.mean_distance.columns("mean_distance"),
             **({} if math.isnan(self.repeat_noise) else {"repeat_noise": self.repeat_noise}),
+            **({} if self.replicas is None else {"replicas": self.replicas}),
             **caveat_columns(self),
         }
 
@@ -104,6 +108,7 @@ class _Found(NamedTuple):
     distance: Estimate
     gradient: tuple[Floats, Floats, Floats]
     norm: Estimate
+    replicas: int = 0
 
 
 class _Sample(NamedTuple):
@@ -116,6 +121,18 @@ class _Sample(NamedTuple):
     gradients: PowerSums
     spreads: Floats
     rounding: float
+
+
+class _Checked(NamedTuple):
+    """A sample, with the tail indices of its losses' falls and of its moves."""
+
+    sample: _Sample
+    of_losses: float
+    of_moves: float
+
+    @property
+    def tail_index(self) -> float:
+        return max(self.of_losses, self.of_moves)
 
 
 def _falls(problem: Problem, rows: Integers, base: Floats, twin: Floats) -> tuple[Floats, Floats]:
@@ -186,13 +203,16 @@ def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
     problem, q, tail = place.simulation.problem, place.q, options.tail
     unit, jumps = place.simulation.guard.typical_gradient or 1.0, Jumps.at(place, trial)
     families = Families(place, trial)
-    for attempt in families.attempts(options.replicas, options.seed):
-        sample = _sample(families, attempt.size, attempt.seed, unit, jumps)
+
+    def one_round(draw: Round) -> _Checked:
+        sample = _sample(families, draw.size, draw.seed, unit, jumps)
         falls, moves, _, distances = sample.scalars
         of_losses = jumps.tail_index(falls, distances**2, sample.masses)
-        of_moves = jumps.tail_index(moves, distances, sample.masses)
-        if max(of_losses, of_moves) <= attempt.light:
-            break
+        return _Checked(sample, of_losses, jumps.tail_index(moves, distances, sample.masses))
+
+    sample, of_losses, of_moves = families.effort(options.replicas, options.seed).draw_one(
+        one_round
+    )
     G, (loss_jump, apart, gradient_jump) = longest_gradient(trial), sample.spreads
     jump = jumps.size(apart, sample.scalars[1].any(), len(sample.masses), tail)
     if jump:
@@ -216,10 +236,10 @@ def _measure(place: Place, trial: TrialRun, options: SampleOptions) -> _Found:
     reach = max(gradient_jump, gradients.extreme.max())
     mean, lower, upper = gradients.limits(tail / problem.d, (-reach, reach))
     norm = _norm(gradients, tail, gradient_jump, noise)
-    return _Found(value, distance, (mean, lower - noise, upper + noise), norm)
+    return _Found(value, distance, (mean, lower - noise, upper + noise), norm, len(sample.masses))
 
 
-@measurement(version=6)
+@measurement(version=7)
 def iterate_bias(
     problem: Problem,
     step_size: StepSize,
@@ -261,7 +281,7 @@ def iterate_bias(
     zero, origin = Estimate(0.0, 0.0, 0.0), np.zeros(problem.d)
     found = _measure(place, trial, options) if q else _Found(zero, zero, (origin,) * 3, zero)
 
-    value, distance, (gradient, lower, upper), norm = found
+    value, distance, (gradient, lower, upper), norm, drawn = found
     given, L = premises(trial, place.step_size, G), bounds.smoothness(problem)
     if q:
         given = given.assuming(*hypotheses.assumed_of_twins(simulation, place.step_size))
@@ -288,5 +308,6 @@ def iterate_bias(
         gradient_bound=gradient_bound,
         gradient_verdict=given.verdict(norm.lower, norm.upper * gradient.any(), gradient_bound),
         mean_distance=mean_distance,
+        replicas=drawn,
         **given.noting(value.upper, distance.upper).fields(),
     )

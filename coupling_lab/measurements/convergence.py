@@ -18,14 +18,17 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.orderings.base import Ordering
+from coupling_lab.orderings.buffer import BufferShuffle
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, table_lines
 from coupling_lab.sampling.effort import HEAVY_TAIL
+from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, steps_in_an_epoch
 from coupling_lab.statistics.exponents import fit_exponent
 from coupling_lab.theory import bounds, hypotheses, rates
 from coupling_lab.theory.premises import GradientBound, Premises, checked_G, premises
+from coupling_lab.unmet import OTHER_OBJECTIVE, Unmet, as_cell, kinds_in
 
 _ROWS_IN_THE_LONGEST_RUN = 2**19  # the default call then takes about ten seconds of one core
 
@@ -74,7 +77,12 @@ class Convergence(TableResult):
         rows = rows[rows[other] == rows[other].max()]
         if not (rows[names[0]] > 0).all():
             raise ResolutionError("no exponent can be fitted: the error is zero to within rounding")
-        if of == "mean" and HEAVY_TAIL in "".join(rows.get("unmet", [])):
+        if OTHER_OBJECTIVE in (unmet := kinds_in(rows)):
+            raise ResolutionError(
+                f"no exponent can be fitted: {ordering} favours some rows, so the run minimises "
+                "another objective, and its error has a floor."
+            )
+        if of == "mean" and HEAVY_TAIL.kind in unmet:
             raise ResolutionError(
                 "no exponent can be fitted: a few rare runs carry the mean error, so it has no "
                 'upper limit. Pass of="median" for the exponent of a typical run.'
@@ -128,7 +136,7 @@ def _row(
 ) -> tuple[dict[str, Any], Premises]:
     problem, ordering, epochs = simulation.problem, simulation.ordering, simulation.epochs
     G, step_size = checked_G(simulation, G), simulation.schedule.largest
-    error, median, trial = final_error(simulation, output, quantity, options)
+    error, median, trial, replicas = final_error(simulation, output, quantity, options)
     given, bound = premises(trial, step_size, G), math.nan
     kappa_squared = (bounds.smoothness(problem) / problem.mu) ** 2 if problem.mu else math.nan
     has_theorem = quantity == "suboptimality" and simulation.is_plain
@@ -136,9 +144,11 @@ def _row(
         if output == "average" and ordering.reshuffles(problem.n):
             bound = rule.convex_bound(problem, simulation.x0, simulation.steps * epochs)
         if rule.D and np.linalg.norm(simulation.x0 - problem.minimizer()) > rule.D:
-            given = given.failing(f"diameter: x0 is further from x* than the given D = {rule.D:g}")
+            reason = f"x0 is further from x* than the given D = {rule.D:g}"
+            given = given.failing(Unmet("diameter", reason))
     if has_theorem and rule.name == "many_epochs":
-        given = given.failing(*["many epochs: K is below κ²"] * (epochs < kappa_squared))
+        if epochs < kappa_squared:
+            given = given.failing(Unmet("many epochs", "K is below κ²"))
         given = given.failing(*hypotheses.unmet(hypotheses.ACCELERATION, simulation, step_size))
     verdict = given.verdict(error.lower, error.upper, bound)
     upper, given = given.upper_limit(error.upper, bound), given.noting(error.upper)
@@ -146,7 +156,7 @@ def _row(
         "n": problem.n,
         "epochs": epochs,
         "steps": simulation.steps * epochs,
-        "step_size": step_size,
+        **simulation.schedule.columns,
         quantity: error.value,
         "lower": error.lower,
         "upper": upper,
@@ -155,17 +165,19 @@ def _row(
         "verdict": verdict,
         "kappa_squared": kappa_squared,
         "past_kappa_squared": epochs >= kappa_squared,
-        "buffer_size": getattr(ordering, "size", math.nan),
-        "unmet": "; ".join(given.unmet),
+        "buffer_size": ordering.size if isinstance(ordering, BufferShuffle) else math.nan,
+        "replicas": replicas,
+        "unmet": as_cell(given.unmet),
     }, given
 
 
-@measurement(version=5)
+@measurement(version=6)
 def convergence(
     problem: Problem | Sequence[Problem],
     *,
     epochs: Any = None,
     orderings: Sequence[OrderingLike] | Mapping[str, OrderingLike] = ("reshuffle", "replacement"),
+    step_size: StepSize | None = None,
     rule: rates.Rule | None = None,
     output: str | None = None,
     quantity: str = "suboptimality",
@@ -182,12 +194,13 @@ def convergence(
 ) -> Convergence:
     """Measure E F − F* after each number of `epochs`. Pass several problems to vary n.
 
+    Pass a `step_size`, which runs of every length share, or a `rule`, which suits it to n and K:
+
     rule           step size                     the output that its theorem is about
     "convex"       min(2/L, D/(G√(nK)))          "average", of all iterates
     "few_epochs"   min(2/L, 4l·log(nK)/(μnK))    "tail_average", of the later half's iterates
     "many_epochs"  4l·log(nK)/(μnK)              "tail_epoch_starts", of its epoch starts
-    a number, decreasing() or a table: that step size or schedule, for every K
-    a function: rule(n, K), which returns a step size or any schedule
+    a function: rule(n, K), which returns a step_size
 
     With batches, n counts the steps in an epoch.
 
@@ -196,8 +209,11 @@ def convergence(
         epochs: the numbers K of epochs; each gets runs of its own. By default 8, 16 … 256, and
             fewer above 2,048 rows: 2 … 64 at 8,000, and 2 … 16 from 17,000 on.
         orderings: a list of them, or a dict with labels
-        rule: by default "many_epochs", or "few_epochs" if that would pass 2/L, or "convex" if F is
-            not strongly convex
+        step_size: a number, decreasing(), a function of (epoch, position), or a table by epoch or
+            step for the longest run, of which shorter runs take the first epochs
+        rule: without a step_size, by default "many_epochs", or "few_epochs" if that would pass 2/L,
+            or "convex" if F is not strongly convex. A number, decreasing() or a table is taken as
+            the step_size.
         output: by default the "last" iterate, but "average" under the convex rule
         quantity: "suboptimality", or "squared_gradient" for E‖∇F‖², which needs no x*
         l: the rules' free constant
@@ -206,7 +222,7 @@ def convergence(
 
     >>> import coupling_lab as cl
     >>> orderings = {"small buffer": cl.buffer_shuffle(8), "all": "reshuffle"}
-    >>> result = cl.convergence(cl.example(), epochs=[4], orderings=orderings, rule=0.1, rng=0)
+    >>> result = cl.convergence(cl.example(), epochs=4, orderings=orderings, step_size=0.1, rng=0)
     >>> list(result.table["ordering"])
     ['small buffer', 'all']
     """
@@ -225,13 +241,23 @@ def convergence(
     quantity, l = checks.one_of("quantity", quantity, QUANTITIES), checks.positive("l", l)
     D = None if D is None else checks.positive("D", D)
     G_for_rule = None if G is None or isinstance(G, str) else checks.positive("G", G, or_zero=True)
-    if rule is None:
+    if rule is not None and step_size is not None:
+        raise TypeError("step_size and rule each set the step size, so pass only one of them")
+    is_shared = step_size is not None or not (
+        rule is None or isinstance(rule, str) or callable(rule)
+    )
+    if is_shared:
+        name, shared = ("step_size", step_size) if rule is None else ("rule", rule)
+        rule = rates.for_every_length(shared, counts[-1], name)
+    elif callable(rule):
+        rates.require_rule(rule)
+    elif rule is None:
         rule = rates.default_rule(problems, batch_size, counts, l, drop_last, labelled.values())
     step_rule = rates.StepRule(rule, l, D, G_for_rule)
     own_output = "average" if step_rule.name == "convex" else "last"
     output = checks.one_of("output", own_output if output is None else output, OUTPUTS)
 
-    rows, unmet, assumed = [], {}, {}
+    rows, schedules, unmet, assumed = [], [], {}, {}
     exponent = rates.EXPONENT_OF_RULE.get(step_rule.name, math.nan)
     for (label, ordering), each, count in product(labelled.items(), problems, counts):
         start = each.start(None if callable(x0) else x0)
@@ -248,6 +274,7 @@ def convergence(
         own = replace(options, seed=seeds.derive(options.seed, label, each.n, count))
         row, given = _row(simulation, step_rule, output, quantity, G, own)
         rows.append({"ordering": label, **row})
+        schedules.append(simulation.schedule.setting)
         unmet.update(dict.fromkeys(given.unmet))
         assumed.update(dict.fromkeys(given.assumed))
         if quantity != "suboptimality" or step_rule.is_void(simulation):
@@ -255,6 +282,8 @@ def convergence(
 
     run = simulation.settings
     settings: dict[str, Any] = {"problem": ", ".join(map(repr, problems)), "epochs": tuple(counts)}
+    # The last row has the longest run. A rule gives each row a schedule of its own.
+    settings |= {"step_size": schedules[-1]} if is_shared else {"step_sizes": tuple(schedules)}
     settings |= {"orderings": tuple(labelled), "rule": step_rule.name, "output": output}
     settings |= {
         "quantity": quantity,

@@ -9,12 +9,12 @@ from typing import Any, Literal
 import numpy as np
 
 from coupling_lab import checks, seeds
-from coupling_lab.coupling.bracket import Bracket, Jumps, bracket_to_precision, brackets
+from coupling_lab.coupling.bracket import Bracket, Jumps, brackets
 from coupling_lab.coupling.families import Families, usual_families
 from coupling_lab.coupling.local import LocalBound
 from coupling_lab.coupling.observables import ITERATE, LOSS, Observe, observable, observable_name
 from coupling_lab.coupling.pairs import Place
-from coupling_lab.coupling.worst import Search
+from coupling_lab.coupling.worst import Search, WorstRow
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
@@ -22,7 +22,8 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.parallel import alongside, serial_blas
 from coupling_lab.problems.base import Problem
 from coupling_lab.progress import tracked
-from coupling_lab.results import caveat_columns
+from coupling_lab.results import caveat_columns, schedule_column
+from coupling_lab.sampling.effort import Round
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
@@ -90,6 +91,7 @@ class CouplingDistance(BoundedResult):
         names += ["L"] if self.precision_met is None else ["precision_met", "L"]
         names += [] if math.isnan(self.repeat_noise) else ["repeat_noise"]
         numbers = {name: getattr(self, name) for name in names}
+        where = schedule_column(self.settings.get("step_size")) | where
         return {"step_size": self.step_size, **where, **numbers, **caveat_columns(self)}
 
     def _lines(self) -> list[str]:
@@ -126,30 +128,26 @@ class _Request:
     jumps: Jumps
     options: SampleOptions
     rtol: float | None
-    max_replicas: int
+    max_replicas: float
 
     def _one_round(
-        self, component: int, ps: list[int], replicas: int, tail: float, seed: int
+        self, component: int, tail: float, ps: list[int], draw: Round
     ) -> dict[int, Bracket]:
-        components, twins = np.full(replicas, component), self.families.twins
-        sample = self.families.map(lambda drawn: drawn.pairs, components, twins, seed)
-        found = brackets(sample, replicas, self.families.place.q, ps, tail, self.jumps)
-        return {p: replace(found[p], replicas=replicas) for p in ps}
+        components, twins = np.full(draw.size, component), self.families.twins
+        sample = self.families.map(lambda drawn: drawn.pairs, components, twins, draw.seed)
+        q = self.families.place.q
+        found = brackets(sample, draw.size, q, ps, tail * draw.share, self.jumps)
+        return {p: replace(found[p], replicas=draw.size) for p in ps}
 
-    def _until_light(self, component: int, ps: list[int], tail: float) -> dict[int, Bracket]:
-        found: dict[int, Bracket] = {}
-        for attempt in self.families.attempts(self.options.replicas, self.options.seed):
-            found |= self._one_round(component, ps, attempt.size, tail, attempt.seed)
-            if not (ps := [p for p in ps if found[p].tail_index > attempt.light]):
-                break
-        return found
-
-    def _to_precision(
-        self, one_round: Callable[[int, float, int], Bracket], tail: float
-    ) -> Bracket:
-        assert self.rtol is not None
-        limits = self.options.replicas, self.rtol, self.max_replicas, tail, self.options.seed
-        return bracket_to_precision(one_round, *limits)
+    def _draw(
+        self, one_round: Callable[[list[int], Round], dict[int, Bracket]], ps: list[int]
+    ) -> dict[int, Bracket]:
+        effort = self.families.effort(self.options.replicas, self.options.seed)
+        effort = replace(effort, budget=self.max_replicas, rtol=self.rtol)
+        if self.rtol is None:
+            return effort.draw(one_round, ps)[0]
+        each = {p: effort.draw(one_round, [p]) for p in ps}  # as each needs a size of its own
+        return {p: replace(found[p], replicas=spent) for p, (found, spent) in each.items()}
 
     def _local(self, p: int) -> LocalBound:
         families, options = self.families, self.options
@@ -162,47 +160,33 @@ class _Request:
             pairs = self.options.replicas * self.families.twins
             return {p: self._local(p).of_row(component, pairs) for p in ps}
 
-        def measured() -> dict[int, Bracket]:
-            if self.rtol is None:
-                return self._until_light(component, ps, self.options.tail)
-            return {p: self._to_precision(partial(one_round, p), self.options.tail) for p in ps}
-
-        def one_round(p: int, replicas: int, tail: float, seed: int) -> Bracket:
-            return self._one_round(component, [p], replicas, tail, seed)[p]
-
-        local, found = alongside(local_bounds, measured)
+        one_round = partial(self._one_round, component, self.options.tail)
+        local, found = alongside(local_bounds, lambda: self._draw(one_round, ps))
         return {p: _Found(component, found[p], local[p]) for p in ps}
 
     def of_worst_row(self, p: int) -> _Found:
         """The chosen row is measured afresh, so the choice does not bias its lower end."""
-        local, rows = self._local(p).of_all_rows(), []
-        search = Search(self.families, p, local, self.jumps)
+        local, searches = self._local(p).of_all_rows(), list[WorstRow]()
+        search, tail = Search(self.families, p, local, self.jumps), self.options.tail
+        tail *= _TAIL_OF_THE_PAIRS / 2
 
-        def one_round(replicas: int, tail: float, seed: int) -> Bracket:
-            worst = search.worst_row(replicas * self.families.twins, tail / 2, seed)
-            rows.append(worst.row)
-            if self.rtol is None:
-                own = self._until_light(worst.row, [p], tail / 2)[p]
-            else:
-                own = self._one_round(worst.row, [p], replicas, tail / 2, seed)[p]
+        def one_round(ps: list[int], draw: Round) -> dict[int, Bracket]:
+            if self.rtol or not searches:  # the leader's heavy tail is no reason to search again
+                pairs = draw.size * self.families.twins
+                searches.append(search.worst_row(pairs, tail * draw.share, draw.seed))
+            worst = searches[-1]
+            own = self._one_round(worst.row, tail, ps, draw)[p]
             if worst.rival_upper <= own.upper:
-                return own
+                return {p: own}
             # More replicas bring the rival's limit down, but not below its pairs' cost.
             estimate = max(own.estimate, worst.rival_lower)
-            return replace(
-                own,
-                estimate=estimate,
-                upper=worst.rival_upper,
-                gap=own.gap + estimate - own.estimate,
-                upper_method="the limit of another row, which may be the worst",
-            )
+            gap = own.gap + estimate - own.estimate
+            method = "the limit of another row, which may be the worst"
+            own = replace(own, estimate=estimate, upper=worst.rival_upper, gap=gap)
+            return {p: replace(own, upper_method=method)}
 
-        tail = _TAIL_OF_THE_PAIRS * self.options.tail
-        if self.rtol is None:
-            bracket = one_round(self.options.replicas, tail, self.options.seed)
-        else:
-            bracket = self._to_precision(one_round, tail)
-        return _Found(rows[-1], bracket, float(local.max()))
+        bracket = self._draw(one_round, [p])[p]
+        return _Found(searches[-1].row, bracket, float(local.max()))
 
 
 @tracked("coupling_distances")
@@ -245,20 +229,20 @@ def coupling_distances(
             "the worst row first, and pass its result's component."
         )
     replicas = usual_families(place) if replicas is None else replicas
-    max_replicas = (
-        _MOST_OVER_USUAL * usual_families(place) if max_replicas is None else max_replicas
-    )
     options, G = SampleOptions.checked(replicas, confidence, rng), checked_G(simulation, G)
-    if rtol is not None:
-        rtol = checks.positive("rtol", rtol)
+    rtol = None if rtol is None else checks.positive("rtol", rtol)
+    if max_replicas is not None:
         max_replicas = checks.integer("max_replicas", max_replicas, FEWEST_REPLICAS)
+    elif rtol:
+        max_replicas = _MOST_OVER_USUAL * usual_families(place)
 
     # Where nothing is left to estimate, the trial still shows whether the run diverges.
     q, trial = place.q, TrialRun(simulation, place.time, options.seed)
     found = dict.fromkeys(ps, _Found(row or 0, Bracket.zero(), 0.0))
     if q:
         families = Families(place, trial, observable(observe, problem, row or 0))
-        request = _Request(families, Jumps.at(place, trial, observed), options, rtol, max_replicas)
+        jumps = Jumps.at(place, trial, observed)
+        request = _Request(families, jumps, options, rtol, max_replicas or math.inf)
         if row is None:
             found = {each: request.of_worst_row(each) for each in set(ps)}
         else:
@@ -275,7 +259,7 @@ def coupling_distances(
     )
     settings = {**simulation.settings, "epoch": place.epoch, "position": place.position}
     settings |= {"component": WORST if row is None else row, "observe": observed}
-    settings |= {**options.settings, "rtol": rtol, "max_replicas": rtol and max_replicas, "G": G}
+    settings |= {**options.settings, "rtol": rtol, "max_replicas": max_replicas, "G": G}
 
     def result(p: int) -> CouplingDistance:
         sampled, sharp_bound = found[p].bracket, bound * q ** (1 / p)
@@ -301,7 +285,7 @@ def coupling_distances(
     return [result(each) for each in ps]
 
 
-@measurement(version=6, for_each_p=coupling_distances)
+@measurement(version=7, for_each_p=coupling_distances)
 def coupling_distance(
     problem: Problem,
     step_size: StepSize,
@@ -342,8 +326,8 @@ def coupling_distance(
         replicas: how many independent base runs, each with up to 8 twins. By default as many as
             make 8,192 pairs: 1,024 once 32 steps have been taken.
         rtol: go on sampling until the sampling error is at most rtol × estimate
-        max_replicas: with `rtol`, stop when so many are spent in all; by default 64 times the
-            default of `replicas`
+        max_replicas: the most to spend on the row in all, for `rtol` or for a heavy tail. With
+            `rtol`, by default 64 times the default of `replicas`.
         <shared arguments>
 
     >>> import coupling_lab as cl

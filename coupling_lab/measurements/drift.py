@@ -35,11 +35,12 @@ _POSITIONS = 16
 class Drift(TableResult, BoundedResult):
     """E‖x_i − x_0‖² at each position, against 5iα²G² + 2iα(F(x_0) − F*)."""
 
-    def _columns(self) -> dict[str, Any]:
-        return super()._columns() | caveat_columns(self)
+    def __post_init__(self) -> None:
+        # Here, so that a table which was saved without these columns gets them too.
+        object.__setattr__(self, "table", self.table.assign(**caveat_columns(self)))
 
 
-@measurement(version=5)
+@measurement(version=6)
 def drift(
     problem: Problem,
     step_size: StepSize,
@@ -108,11 +109,11 @@ def drift(
         upper = given.upper_limit(mean.upper, bound)
         numbers = {"drift": mean.value, "lower": mean.lower, "upper": upper}
         theory = {"bound": bound, "verdict": given.verdict(mean.lower, mean.upper, bound)}
-        where = {"step_size": largest_step, "position": position}
+        where = {**simulation.schedule.columns, "position": position}
         rows.append({**where, **numbers, "prediction": prediction, **theory})
     return Drift(
         settings={**simulation.settings, "positions": stops, **options.settings, "G": G},
         seed=options.seed,
-        table=pd.DataFrame(rows),
+        table=pd.DataFrame(rows).assign(replicas=[len(sample.values) for sample in samples]),
         **given.noting(*(mean.upper for mean in means)).fields(),
     )

@@ -68,7 +68,7 @@ def _estimates(sample: Sample, tail: float) -> dict[str, float]:
     return columns
 
 
-@measurement(version=4)
+@measurement(version=5)
 def loss_curve(
     problem: Problem,
     step_size: StepSize,
@@ -127,11 +127,13 @@ def loss_curve(
         {"epoch": epoch, "position": position, "step": times[k], **estimates[k]}
         for (epoch, position), k in zip(points, index, strict=True)
     ]
+    table = pd.DataFrame(rows).assign(steps_per_epoch=steps)
+    table["replicas"] = [len(samples[k].values) for k in index]
     sizes = {"epochs": simulation.epochs, "steps_per_epoch": steps}
     return LossCurve(
         settings={**simulation.settings, **sizes, **options.settings},
         seed=options.seed,
-        table=pd.DataFrame(rows).assign(steps_per_epoch=steps),
-        unmet=why_no_limit([row["loss_upper"] for row in estimates]),
+        table=table,
+        unmet=simulation.ordering_unmet + why_no_limit(table["next_loss_upper"]),
         assumed=sampling_assumptions(simulation),
     )

@@ -1,7 +1,8 @@
 """The distance's interval at every position and component."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
-from coupling_lab.sampling import effort
+from coupling_lab.sampling.effort import WORK_FOR_A_TAIL, Effort, Round, affordable_runs
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import share_runs
 from coupling_lab.simulation.schedules import StepSize
@@ -52,6 +53,7 @@ class CouplingMap(BoundedResult):
     bound: float
     sharp_bound: Floats  # for each of `positions`
     verdict: str
+    replicas: Integers | None = None  # as drawn for a cell, at each of `positions`
 
     def top_rows(self, count: int = 10) -> pd.DataFrame:
         """The components that move the iterate most, with their cells' means over positions."""
@@ -101,26 +103,38 @@ def _is_small(trial: TrialRun, epoch: int, positions: Integers, rows: int, repli
     return bool(rows * slots * step_cost <= _MOST_WORK_IN_OWN_RUNS)
 
 
+class _AtAPosition(NamedTuple):
+    cells: Floats  # the fields of `Cells`, stacked
+    tail_index: float
+    replicas: int
+
+
 def _cells(
     trial: TrialRun, epoch: int, positions: Integers, rows: Integers, p: int, options: SampleOptions
-) -> Floats:
-    """The fields of `Cells`, stacked, for rising positions."""
-    limits = np.zeros((len(Cells._fields), len(positions), len(rows)))
-    tails = options.tail, options.tail / limits[0].size
+) -> tuple[Floats, Integers]:
+    """For rising positions: the fields of `Cells`, stacked, and the pairs that each cell got."""
+    tails = options.tail, options.tail / (len(positions) * len(rows))
+    found = {0: _AtAPosition(np.zeros((len(Cells._fields), len(rows))), 0.0, 0)}
+
+    def one_round(own_tilts: bool, served: list[int], draw: Round) -> dict[int, _AtAPosition]:
+        group = np.array(served)
+        forks = Forks(trial, epoch, group, group if own_tilts else group[-1:], draw.size)
+        jumps = Jumps.at(Place(trial.simulation, epoch, served[0]), trial)
+        cells = forks.measure(rows, p, tails, jumps, draw.seed)
+        each = zip(served, np.swapaxes(cells, 0, 1), cells.tail_index.mean(axis=1), strict=True)
+        return {position: _AtAPosition(own, index, draw.size) for position, own, index in each}
+
     for index, group in enumerate(_groups(trial, epoch, positions, options.replicas)):
         if len(group):
             first = Place(trial.simulation, epoch, int(group[0]))
             first.require_resolved(trial.largest_norm)
             replicas = max(options.replicas, _FEWEST_IN_OWN_RUNS) if index else options.replicas
-            last, work = first.time + group[-1] - group[0], effort.WORK_FOR_A_TAIL / len(rows)
-            affordable = effort.affordable_runs(trial.simulation, last, work)
-            for attempt in effort.attempts(replicas, affordable, seeds.derive(options.seed, index)):
-                forks = Forks(trial, epoch, group, group if index else group[-1:], attempt.size)
-                cells = forks.measure(rows, p, tails, Jumps.at(first, trial), attempt.seed)
-                limits[:, np.searchsorted(positions, group)] = cells
-                if not len(group := group[cells.tail_index.mean(axis=1) > attempt.light]):
-                    break
-    return limits
+            last, work = first.time + group[-1] - group[0], WORK_FOR_A_TAIL / len(rows)
+            affordable = affordable_runs(trial.simulation, last, work)
+            effort = Effort(replicas, affordable, seeds.derive(options.seed, index))
+            found |= effort.draw(partial(one_round, index > 0), group.tolist())[0]
+    cells, _, counts = zip(*(found[position] for position in positions.tolist()), strict=True)
+    return np.stack(cells, axis=1), np.array(counts)
 
 
 def _default_components(trial: TrialRun, is_small: bool, seed: int) -> Integers:
@@ -132,7 +146,7 @@ def _default_components(trial: TrialRun, is_small: bool, seed: int) -> Integers:
     return np.sort(np.concatenate([ranked[:half], sample[:half]]))
 
 
-@measurement(version=6)
+@measurement(version=7)
 def coupling_map(
     problem: Problem,
     step_size: StepSize,
@@ -193,7 +207,8 @@ def coupling_map(
     numbers = len(positions) * (12 * len(components) + 8 * options.replicas + problem.d)
     checks.fits_in_memory("the map", 8 * numbers, "Choose fewer positions or components.")
 
-    cells = Cells(*_cells(trial, epoch, rows, columns, p, options)[:, row_of][:, :, column_of])
+    stacked, drawn = _cells(trial, epoch, rows, columns, p, options)
+    cells = Cells(*stacked[:, row_of][:, :, column_of])
     given = premises(trial, last.step_size, G)
     given = given.assuming(*hypotheses.assumed_of_twins(simulation, last.step_size))
     bound = last.bound(given.G_for_bounds)
@@ -212,6 +227,7 @@ def coupling_map(
         gradient_deviation=trial.deviations[0][components],
         bound=bound,
         sharp_bound=sharp_bound,
+        replicas=drawn[row_of],
         # "Holds" is wrong only if the one worst cell's limit fails, so it needs no correction.
         verdict=given.verdict(cells.joint_lower.max(), cells.upper.max(), bound),
         **given.noting(cells.upper).fields(),

@@ -24,6 +24,7 @@ from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import estimate
 from coupling_lab.theory import hypotheses, predictions
 from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
+from coupling_lab.unmet import Unmet
 
 _RELAXATION_TIMES = 8
 _MOST_DEFAULT_STEPS = 2e10
@@ -43,8 +44,9 @@ class SettledOffset(Result):
     upper: Floats
     predicted: Floats
     ratio: Estimate
-    unmet: tuple[str, ...]
+    unmet: tuple[Unmet, ...]
     assumed: tuple[str, ...] = ()
+    replicas: int | None = None  # as drawn
 
     def _columns(self) -> dict[str, Any]:
         return {
@@ -68,7 +70,7 @@ def _default_epochs(problem: Problem, step_size: float, rate: float, replicas: i
     return epochs
 
 
-@measurement(version=5)
+@measurement(version=6)
 def settled_offset(
     problem: Problem,
     step_size: float,
@@ -130,7 +132,7 @@ def settled_offset(
         ratio = estimate(along.limits(options.tail), noise / length)
     unmet = hypotheses.unmet(hypotheses.OFFSET, simulation, step_size)
     if rate * (epochs // 2) < _RELAXATION_TIMES:
-        unmet += ("settling: the runs may be too short to have settled",)
+        unmet += (Unmet("settling", "the runs may be too short to have settled"),)
     return SettledOffset(
         settings={**simulation.settings, "epochs": epochs, **options.settings},
         seed=options.seed,
@@ -139,6 +141,7 @@ def settled_offset(
         upper=upper + noise,
         predicted=predicted,
         ratio=ratio,
-        unmet=unmet + why_no_limit(upper),
+        unmet=unmet + simulation.ordering_unmet + why_no_limit(upper),
         assumed=sampling_assumptions(simulation),
+        replicas=len(sample.values),
     )

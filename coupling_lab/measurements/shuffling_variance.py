@@ -24,6 +24,7 @@ from coupling_lab.statistics.intervals import Moments
 from coupling_lab.theory import bounds, hypotheses
 from coupling_lab.theory.premises import sampling_assumptions, verdict
 from coupling_lab.theory.starts import require_off_kinks
+from coupling_lab.unmet import Unmet
 
 _POSITIONS = 33
 _NEXT_COMPONENTS = 16
@@ -45,7 +46,7 @@ class ShufflingVariance(Result):
     sigma_squared: float
     positions: Integers
     profile: Floats
-    unmet: tuple[str, ...]
+    unmet: tuple[Unmet, ...]
     assumed: tuple[str, ...] = ()
 
     def _columns(self) -> dict[str, Any]:

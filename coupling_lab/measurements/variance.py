@@ -5,21 +5,22 @@ it only if all rows weigh the same, which a short batch, a dropped one or a chan
 
 Other optimisers don't step along ḡ: Adam and clipping weigh rows unequally, and momentum carries a
 gradient into the next epoch. Their error is that of the move itself, in a second epoch, when their
-state is warm: E‖Δx − Δx̄‖² / (Σα)², where x̄ is the same optimiser fed ∇F(x0) at every step.
+state is warm: E‖Δx‖² / (Σα)². An ideal epoch from a settled point does not move. No run on the
+exact gradient is subtracted, since Adam would scale a tiny ∇F(x0) up to full speed.
+
+Every epoch error is a variance plus a squared mean. The variance is what shuffling reduces.
 """
 
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import islice
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from coupling_lab import checks, seeds
-from coupling_lab.blocks import row_norms
 from coupling_lab.checks import Floats
 from coupling_lab.errors import NoMinimizerError, TooLargeError
 from coupling_lab.measurements.options import SampleOptions
@@ -28,9 +29,9 @@ from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.orderings.replacement import ReplacementOfLength
 from coupling_lab.problems.base import Problem, require_problem
-from coupling_lab.results import Estimate, TableResult, caveat_columns
+from coupling_lab.results import UNKNOWN, Estimate, TableResult, caveat_columns
 from coupling_lab.sampling.rows import TrialRun
-from coupling_lab.sampling.runs import Sample, sample_runs
+from coupling_lab.sampling.runs import Sample, Squares, sample_squares
 from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.schedules import StepSize
@@ -40,12 +41,7 @@ from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import square_estimate
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
-from coupling_lab.theory.starts import (
-    gradient_at_start,
-    require_off_kinks,
-    require_rest_at_optimum,
-    steady_path,
-)
+from coupling_lab.theory.starts import require_off_kinks, require_rest_at_optimum
 
 METHODS = ("sgdo", "sgd", "svrg", "saga")
 LARGEST_TABLE = 2**24  # n × d
@@ -61,6 +57,9 @@ _STARTING_STATE = {
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class VarianceReduction(TableResult, BoundedResult):
     """One row for each method and start. Only SGDo has a bound.
+
+    The `error` is the `variance` plus the square of a mean, which shows a run that is heading
+    elsewhere. So `reduction` compares the variances.
 
     `gradients` counts an epoch's component gradients, the starting state's included, and `memory`
     the numbers that the method stores beside x. An error below float64's rounding is given as 0.
@@ -80,11 +79,37 @@ class VarianceReduction(TableResult, BoundedResult):
     """
 
     left_out: tuple[str, ...]
-    _hidden = "step_size", "starting_state"
+    _hidden = "step_size", "starting_state", "replicas"
 
     @property
     def reduction_ends(self) -> float:
         return float(self.table.get("reduction_ends", pd.Series([math.nan])).max())
+
+    @property
+    def reduction(self) -> Estimate:
+        """The variance with replacement over SGDo's. It is NaN unless there is one row of each."""
+        rows = [self.table[self.table["method"] == name] for name in ("sgd", "sgdo")]
+        if "variance" not in self.table or any(len(each) != 1 for each in rows):
+            return UNKNOWN
+        columns = ["variance", "variance_lower", "variance_upper"]
+        replaced, shuffled = (each[columns].to_numpy()[0].clip(0) for each in rows)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Estimate(*(replaced / shuffled[[0, 2, 1]]).tolist())
+
+    def _lines(self) -> list[str]:
+        lines, table, reduction = super()._lines(), self.table, self.reduction
+        if "variance" not in table:  # saved before it was measured
+            return lines
+        is_heading_off = 2 * table["variance_upper"] < table["lower"]
+        if names := table["method"][is_heading_off].unique().tolist():
+            where = "" if table["method"].is_unique else " from some starts"
+            lines.append(
+                f"Most of the error of {', '.join(names)}{where} is the mean move, which is no "
+                "noise: the run is heading elsewhere. So compare the variances, and not the errors."
+            )
+        if 0 < reduction.value < math.inf:
+            lines.append(f"The variance with replacement is {reduction:.3g} times that of sgdo.")
+        return lines
 
 
 def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[str, ...]]:
@@ -102,14 +127,26 @@ def _chosen_methods(problem: Problem, methods: Any) -> tuple[list[str], tuple[st
     return names, ()
 
 
-def _without_rounding(sample: Sample, noise: float, options: SampleOptions) -> Estimate:
-    error = square_estimate(sample.limits(options.tail), noise)
-    return Estimate(0.0, 0.0, error.upper) if error.value <= noise**2 else error
+class _Found(NamedTuple):
+    error: Estimate
+    variance: Estimate
+    replicas: int
+
+
+def _without_rounding(squares: Squares, noise: float, options: SampleOptions) -> _Found:
+    def mean(sample: Sample) -> Estimate:
+        found = square_estimate(sample.limits(options.tail), noise)
+        return Estimate(0.0, 0.0, found.upper) if found.value <= noise**2 else found
+
+    error, variance = map(mean, squares)
+    if math.isinf(variance.upper):  # it is a part of the error, whose tail may be light
+        variance = replace(variance, upper=max(error.upper, variance.value))
+    return _Found(error, variance, len(squares.lengths.values))
 
 
 def _error_of_gradients(
     simulation: Simulation, method: str, trial: TrialRun, options: SampleOptions
-) -> Estimate:
+) -> _Found:
     problem, table, extra = simulation.problem, None, 2 * simulation.problem.d
     count = options.replicas
     if method in ("svrg", "saga"):
@@ -119,40 +156,37 @@ def _error_of_gradients(
         extra += problem.n * problem.d // 32  # these steps cost d each, and NumPy's SAGA a table
     truth, total = problem.full_gradient(simulation.x0), simulation.schedule.of_epoch(0).sum()
 
-    def squared_errors(walk: Walk) -> Floats:
+    def errors(walk: Walk) -> Floats:
         if table is not None:
             walk.source = StoredGradients(problem, table, refreshes=method == "saga")
         _, gradient_sum = walk.keep_sums(by_step_size=True)
         walk.advance_to(simulation.steps)
-        return row_norms(gradient_sum / total - truth) ** 2
+        return gradient_sum / total - truth
 
     # The gradients add up to the epoch's whole move, so they remember what its end remembers.
     tilt = tilt_towards(simulation, trial.row_law, [simulation.steps])
     seed = seeds.derive(options.seed, method)
-    sample = sample_runs(squared_errors, tilt, trial, count, seed, extra)
+    squares = sample_squares(errors, tilt, trial, count, seed, extra)
     terms = np.nan_to_num(bounds.smoothness(problem)) * float(np.linalg.norm(simulation.x0))
     noise = rounding(terms + 2 * simulation.guard.typical_gradient, problem.n)
-    return _without_rounding(sample, noise, options)
+    return _without_rounding(squares, noise, options)
 
 
 def _error_of_the_move(
     simulation: Simulation, method: str, trial: TrialRun, options: SampleOptions
-) -> Estimate:
+) -> _Found:
     """`simulation` has two epochs with the same step sizes."""
     steps, step_sizes = simulation.steps, simulation.schedule.of_epoch(0)
-    path = steady_path(simulation, gradient_at_start(simulation), np.tile(step_sizes, 2))
-    middle, end = islice(path, steps - 1, None, steps)
 
-    def squared_errors(walk: Walk) -> Floats:
+    def moves(walk: Walk) -> Floats:
         start = walk.advance_to(steps).copy()
-        errors = walk.advance_to(2 * steps) - start - (end - middle)
-        return row_norms(errors / step_sizes.sum()) ** 2
+        return (walk.advance_to(2 * steps) - start) / step_sizes.sum()
 
     tilt = tilt_towards(simulation, trial.row_law, [steps, 2 * steps])
     seed, extra = seeds.derive(options.seed, method), simulation.problem.d
-    sample = sample_runs(squared_errors, tilt, trial, options.replicas, seed, extra)
-    size = max(trial.largest_norm, float(np.linalg.norm(end)))
-    return _without_rounding(sample, 2 * rounding(size, steps) / step_sizes.sum(), options)
+    squares = sample_squares(moves, tilt, trial, options.replicas, seed, extra)
+    size = 2 * trial.largest_norm  # the trial ran only the first epoch
+    return _without_rounding(squares, 2 * rounding(size, steps) / step_sizes.sum(), options)
 
 
 def above_optimum(simulation: Simulation) -> tuple[float, float]:
@@ -165,7 +199,7 @@ def above_optimum(simulation: Simulation) -> tuple[float, float]:
     return math.nan, math.nan
 
 
-@measurement(version=4)
+@measurement(version=5)
 def variance_reduction(
     problem: Problem,
     step_size: StepSize,
@@ -183,8 +217,8 @@ def variance_reduction(
 ) -> VarianceReduction:
     """Measure E‖ḡ − ∇F(x0)‖², where ḡ = Σ α_t g_t / Σ α_t over the steps of one epoch.
 
-    For another optimiser than plain SGD it is the error of the move in a second epoch with the same
-    step sizes: E‖Δx − Δx̄‖² / (Σα)², where x̄ is that optimiser fed ∇F(x0) at every step.
+    For another optimiser than plain SGD it is the move of a second epoch with the same step sizes:
+    E‖Δx‖² / (Σα)².
 
     Args:
         x0: one point; by default x*, which is refused for an optimiser that leaves it
@@ -217,7 +251,7 @@ def variance_reduction(
     trial = TrialRun(simulation, simulation.steps, options.seed)
     replacement = ReplacementOfLength(simulation.slots)
 
-    def error_of(method: str) -> Estimate:
+    def error_of(method: str) -> _Found:
         own = {**run, "ordering": ordering if method == "sgdo" else replacement}
         if method in ("sgdo", "sgd") and not simulation.is_plain:
             twice = np.tile(simulation.schedule.of_epoch(0), (2, 1))
@@ -226,7 +260,7 @@ def variance_reduction(
         plain = simulation if method == "sgdo" else Simulation(problem, step_size, **own)
         return _error_of_gradients(plain, method, trial, options)
 
-    errors = {name: error_of(name) for name in names}
+    found = {name: error_of(name) for name in names}
     given = premises(trial, simulation.schedule.largest, G, hypotheses.EPOCH_ERROR)
     suboptimality, distance = above_optimum(simulation)
     variance = float(np.mean(trial.deviations[0] ** 2))
@@ -240,16 +274,17 @@ def variance_reduction(
         "saga": (n + used, n * d + d),
     }
     rows = []
-    for name, error in errors.items():
+    for name, (error, own_variance, drawn) in found.items():
         bound = own_bound if name == "sgdo" else math.nan
         rows.append(
             {
-                "step_size": simulation.schedule.largest,
+                **simulation.schedule.columns,
                 "distance": distance,
                 "method": name,
                 "error": error.value,
                 "lower": error.lower,
                 "upper": given.upper_limit(error.upper, bound),
+                **own_variance.columns("variance"),
                 "prediction": dict(zip(METHODS, predicted, strict=False)).get(name, math.nan),
                 "reduction_ends": reduction_ends,
                 "bound": bound,
@@ -257,6 +292,7 @@ def variance_reduction(
                 "gradients": costs[name][0],
                 "memory": costs[name][1],
                 "starting_state": _STARTING_STATE[name],
+                "replicas": drawn,
                 **caveat_columns(given.noting(error.upper)),
             }
         )
@@ -265,5 +301,5 @@ def variance_reduction(
         seed=options.seed,
         table=pd.DataFrame(rows),
         left_out=left_out,
-        **given.noting(*(error.upper for error in errors.values())).fields(),
+        **given.noting(*(each.error.upper for each in found.values())).fields(),
     )

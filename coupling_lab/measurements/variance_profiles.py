@@ -46,7 +46,7 @@ def _from_each(
     )
 
 
-@measurement(version=4)
+@measurement(version=5)
 def variance_by_distance(
     problem: Problem,
     step_size: float,
@@ -88,7 +88,7 @@ def variance_by_distance(
     return _from_each(problem, step_size, starts, seeds.resolve_seed(rng), options, settings)
 
 
-@measurement(version=4)
+@measurement(version=5)
 def variance_along_run(
     problem: Problem,
     step_size: float,

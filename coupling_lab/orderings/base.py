@@ -74,6 +74,10 @@ class Ordering(ABC):
         """Ready for runs on n rows. A user's ordering is tried here, to learn its `slots`."""
         return self
 
+    def for_new_runs(self) -> Self:
+        """The one that draws and reorders for some runs, and may keep a state for each of them."""
+        return self
+
     def slots(self, n: int) -> int:
         """An epoch's length."""
         return n

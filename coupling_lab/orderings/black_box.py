@@ -20,6 +20,7 @@ _MOST_ROWS_DRAWN = 10**10  # several minutes
 
 class BlackBox(Ordering):
     length: int | None = None  # of every epoch, once `fitted` has seen one
+    seeding_advice: str  # for one whose seed does not decide its orders
 
     @property
     def assumed(self) -> tuple[str, ...]:

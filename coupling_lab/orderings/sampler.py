@@ -6,8 +6,7 @@ import copy
 import random
 import sys
 import threading
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Self
@@ -17,11 +16,10 @@ import numpy as np
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Integers
 from coupling_lab.orderings.black_box import BlackBox
-from coupling_lab.orderings.draws import FIRST_EPOCH
 
 _SEEDS = 2**31  # any library takes such a seed, even with an epoch or a rank added to it
 _LONGEST_EPOCH, _LONGEST_ON_FEW_ROWS = 100, 10**6  # times n, and in all: then it may never end
-_SEEDS_COMPARED = 16
+_WRAPPED = "sampler", "batch_sampler", "dataset", "datasets"  # where PyTorch keeps what it wraps
 _global_generators = threading.RLock()  # all threads share them, so one draws at a time
 
 
@@ -46,12 +44,21 @@ def _seeded_globally(seed: int) -> Iterator[None]:
 
 
 def _set_epoch(sampler: Any, epoch: int) -> None:
-    """A batch sampler does not pass the epoch on, so the samplers inside it are told too."""
+    """Loaders and batch samplers don't pass the epoch on, so what they wrap is told too. One that
+    does pass it on has the last word."""
+    for name in _WRAPPED:
+        wrapped = getattr(sampler, name, None)
+        for inner in wrapped if name == "datasets" and isinstance(wrapped, list) else [wrapped]:
+            if inner is not None and inner is not sampler:
+                _set_epoch(inner, epoch)
     if hasattr(sampler, "set_epoch"):
         sampler.set_epoch(epoch)
-    for name in ("sampler", "batch_sampler"):
-        if (inner := getattr(sampler, name, sampler)) is not sampler:
-            _set_epoch(inner, epoch)
+
+
+def _is_one_epoch(worker: Any) -> bool:
+    """Whether it can't give another order when it is read again."""
+    is_plain = isinstance(worker, Iterator | Sequence) or hasattr(worker, "ndim")
+    return is_plain and not hasattr(worker, "set_epoch")
 
 
 def _is_one_row(item: Any) -> bool:
@@ -64,6 +71,7 @@ class SamplerOrdering(BlackBox):
     draws_whole_runs = True
     work_of_a_slot = 300
     batch_size = 1
+    seeding_advice = "Build the sampler inside make, and seed its generator with make's argument."
 
     def __init__(self, make: Callable[[int], Any]) -> None:
         self.make = make
@@ -74,28 +82,7 @@ class SamplerOrdering(BlackBox):
     def fitted(self, n: int, batch_size: int) -> Self:
         batched = copy.copy(self)
         batched.batch_size = batch_size
-        fitted = BlackBox.fitted(batched, n, batch_size)
-        fitted._check_seeding(n)
-        return fitted  # type: ignore[return-value]
-
-    def _check_seeding(self, n: int) -> None:
-        def orders(replica: int, epochs: Integers) -> Integers:
-            return np.array(self.orders_of(0, replica, epochs, n))
-
-        first, second = orders(0, np.arange(2))[:, None]
-        if not np.array_equal(first, orders(0, FIRST_EPOCH)):
-            raise ValueError(
-                f"ordering {self} gave two orders for one seed, so no result could be repeated. "
-                "Build the sampler inside make, and seed its generator with make's argument."
-            )
-        others = (orders(replica, FIRST_EPOCH) for replica in range(1, _SEEDS_COMPARED))
-        if not np.array_equal(first, second) and all(np.array_equal(first, o) for o in others):
-            warnings.warn(
-                f"ordering {self} ignores its seed, so all replicas get the same orders, and the "
-                "result is about those alone. For a mean over orders, pass make's argument on, as "
-                "in DistributedSampler(..., seed=seed).",
-                stacklevel=2,
-            )
+        return BlackBox.fitted(batched, n, batch_size)  # type: ignore[return-value]
 
     def orders_of(self, seed: int, replica: int, epochs: Integers, n: int) -> list[Integers]:
         # A sampler may keep a generator or a permutation, so the earlier epochs are read too.
@@ -104,7 +91,7 @@ class SamplerOrdering(BlackBox):
         orders = []
         with _seeded_globally(int(own_seeds.integers(_SEEDS))):
             for epoch in range(epochs.max() + 1):
-                if not workers or any(isinstance(worker, Iterator) for worker in workers):
+                if not workers or any(map(_is_one_epoch, workers)):
                     workers = self._workers(self.make(int(own_seeds.integers(_SEEDS))))
                 orders.append(self._order(workers, epoch, n))
         return [orders[epoch] for epoch in epochs]
@@ -150,15 +137,35 @@ class SamplerOrdering(BlackBox):
         order = np.stack(shares, axis=1).reshape(len(shares) * len(shares[0]), *shares[0].shape[1:])
         return self.checked(order, n).astype(np.int32)
 
+    def _only_column(self, item: Any) -> Any:
+        """A loader gives a batch as a list or a dict of columns."""
+        if isinstance(item, Mapping):
+            columns = list(item.values())
+        elif isinstance(item, list | tuple) and item and not _is_one_row(item[0]):
+            columns = list(item)
+        else:
+            return item
+        if len(columns) != 1:
+            raise ValueError(
+                f"ordering {self} gives {len(columns)} columns, and must give only the rows' "
+                "numbers. Use a loader over TensorDataset(torch.arange(n)), or select the column "
+                "that holds them."
+            )
+        return columns[0]
+
     def _rows(self, worker: Any, workers: int, n: int) -> Integers:
         most = max(_LONGEST_EPOCH * n, _LONGEST_ON_FEW_ROWS)
         # An array is read at once, which is far faster than item by item.
-        items = np.asarray(worker) if hasattr(worker, "ndim") else list(islice(worker, most + 1))
+        items: Any = (
+            np.asarray(worker) if hasattr(worker, "ndim") else list(islice(worker, most + 1))
+        )
         if len(items) > most:
             raise ValueError(
                 f"ordering {self} does not end: an epoch may have at most {most:,} rows here. Cut "
                 "an endless sampler into epochs with itertools.islice."
             )
+        if len(items) and not _is_one_row(items[0]):
+            items = [self._only_column(item) for item in items]
         if not len(items) or _is_one_row(items[0]):
             return np.asarray(items)
         sizes = [workers * len(batch) for batch in items]
@@ -177,12 +184,12 @@ class SamplerOrdering(BlackBox):
 
 
 def from_sampler(make: Callable[[int], Any]) -> SamplerOrdering:
-    """An ordering from a sampler or batch sampler of PyTorch's kind, or any iterable of rows.
+    """An ordering from a sampler or a loader of PyTorch's kind, or any iterable of row numbers.
 
     Each replica calls `make` with a seed of its own, and then reads the sampler once for each
-    epoch, after `set_epoch` if it has one. So a list gives the same order in every epoch. An
-    iterator, which one epoch uses up, is made again with a new seed. The global generators of
-    Python, NumPy and PyTorch are seeded for each replica, and are put back afterwards.
+    epoch, after `set_epoch` on it and on whatever it wraps. An array, a list, a range or an
+    iterator is one epoch's order, so `make` is called again, with a new seed. The global generators
+    of Python, NumPy and PyTorch are seeded for each replica, and are put back afterwards.
 
     A batch sampler's batches must have `batch_size` rows, except an epoch's last. Workers draw from
     a global generator one after another, so those that must agree on a shuffle need the seed.

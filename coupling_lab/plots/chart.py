@@ -109,11 +109,18 @@ class Chart:
         level = tables.shared(self.table, "confidence")
         percent = f"{100 * level:g}% " if isinstance(level, float) else ""
         shared = {name: tables.shared(self.table, name) for name in _SETTINGS_STATED}
+        schedule = tables.shared(self.table, "schedule")
+        if has_schedule := "schedule" in self.table and self.table["schedule"].notna().any():
+            shared["step_size"] = None  # it is only the largest
         settings = [
             words.value_name(k, v, in_full=True) for k, v in shared.items() if v is not None
         ]
+        if has_schedule:
+            settings.append(f"step sizes {schedule}" if schedule else "several step size schedules")
         listed = f" ({', '.join(settings)})" if settings else ""
         self.note(f"bands and bars are {percent}confidence intervals{listed}")
+        if has_schedule and self.x in tables.STEP_AXES:
+            self.note("the axis shows a schedule's largest step")
 
     def note(self, text: str, curve: Curve | None = None) -> None:
         about = curve.label if curve else self.label

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 
-from coupling_lab.results import Result
+from coupling_lab.results import Result, schedule_column
 
 Source: TypeAlias = Result | pd.DataFrame
 STEP_AXES = ("step_size", "step_size_times_L")
@@ -28,6 +28,7 @@ def measured_rows(
         for name, value in source.settings.items():
             if name not in table and (isinstance(value, str | Real) or name in KINDS):
                 table[name] = [value] * len(table)
+        table = table.assign(**schedule_column(source.settings.get("step_size")))
     elif isinstance(source, pd.DataFrame):
         table = source
         if "confidence" in table.attrs and "confidence" not in table:

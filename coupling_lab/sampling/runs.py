@@ -1,10 +1,10 @@
 """Weighted samples of anything that whole runs give."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +14,18 @@ from coupling_lab.checks import Floats, Integers
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.parallel import map_in_order
 from coupling_lab.sampling import effort
+from coupling_lab.sampling.effort import Effort, Round
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.slots import fewest_slots_that_matter
 from coupling_lab.sampling.tilt import ReadAhead, Tilt, tilt_towards_each
 from coupling_lab.simulation.loop import State
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk, chunks
-from coupling_lab.statistics.intervals import Limits, Moments, tail_index
+from coupling_lab.statistics.intervals import Limits, Moments, RunningMean, is_heavy, tail_index
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
 Size = Callable[[Floats], Floats]  # from those rows: the one number each whose tail is checked
+Condense = Callable[[Floats, Floats], Floats]  # from a chunk's rows and weights: what is kept
 _MOST_RUNS_FOR_HITS = 2**13  # a user's ordering costs a call for each
 _MOST_NUMBERS_KEPT = 2**24  # of the iterates that runs share
 
@@ -45,13 +47,23 @@ class Sample:
 
     def with_its_tail(self, size: Size | None) -> "Sample":
         """It is measured from the median, so that a constant such as F* can't hide it. Forced runs
-        count too: they can show that a rare event has an end."""
+        count too: they can show that a rare event has an end.
+
+        Only the upper tail can be endless. Where the lower one looks heavy, as it does for a value
+        that is nearly constant, a run that was not seen may lie as low as zero.
+        """
         values = np.concatenate([self.values, self.forced])
         sizes = size(values) if size else values if values.ndim == 1 else row_norms(values)
         deviations = sizes - np.median(sizes)
         deviations *= np.abs(deviations) > 1e-12 * np.abs(sizes)  # not their rounding
-        index = tail_index(deviations, np.append(self.weights, np.ones(len(self.forced))))
-        return replace(self, tail_index=max(self.tail_index, float(index)))
+        weights = np.append(self.weights, np.ones(len(self.forced)))
+        above, below = (float(tail_index((side * deviations).clip(0), weights)) for side in (1, -1))
+        forced = self.forced
+        if sizes.min() < 0:  # zero is no floor here
+            above = max(above, below)
+        elif is_heavy(below, len(sizes)):
+            forced = np.concatenate([forced, 0 * values[:1]])
+        return replace(self, forced=forced, tail_index=max(self.tail_index, above))
 
     def limits(self, tail: float) -> Limits:
         unseen = self.forced.min(axis=0, initial=math.inf), self.forced.max(0, initial=-math.inf)
@@ -116,6 +128,10 @@ class _SharedEpochs:
         self._kept[key] = time, tuple(part.copy() for part in walk.state)
 
 
+def _whole(values: Floats, weights: Floats) -> Floats:
+    return values
+
+
 class _Draws:
     """The runs for one tilt: as many as its times need, weighted wherever a weight is exact."""
 
@@ -149,21 +165,21 @@ class _Draws:
                 wanted = each // 2 * int(np.count_nonzero(needed > self.count))
                 self.forced = int(min(wanted, max(count, affordable)))
 
-    def attempts(self, seed: int) -> Iterator[effort.Attempt]:
+    def effort(self, seed: int) -> Effort:
         time = self.tilt.epochs.stop * self.simulation.steps
         affordable = effort.affordable_runs(self.simulation, time, effort.WORK_FOR_A_TAIL)
         if not self.is_weighted:
             affordable = min(affordable, 4 * _MOST_RUNS_FOR_HITS)
-        return islice(
-            effort.attempts(self.count, affordable, seed), 1 if self.is_hopeless else None
-        )
+        return Effort(self.count, affordable, seed, self.count if self.is_hopeless else math.inf)
 
-    def sample(self, measure: Measure, count: int, seed: int) -> Sample:
-        draw = self._tilted if self.is_weighted else self._plain
-        parts = map_in_order(draw(measure, count, seed), chunks(self.simulation, count, self.extra))
-        values, weights = map(np.concatenate, zip(*parts, strict=True))
-        forced = self._forced(measure, seed) if self.forced else values[:0]
-        return Sample(values, weights, forced, math.inf if self.is_hopeless else 0.0)
+    def sample(self, measure: Measure, draw: Round, condense: Condense = _whole) -> Sample:
+        run = (self._tilted if self.is_weighted else self._plain)(measure, draw.size, draw.seed)
+        parts = map_in_order(run, chunks(self.simulation, draw.size, self.extra))
+        kept = ((condense(values, weights), weights) for values, weights in parts)
+        values, weights = map(np.concatenate, zip(*kept, strict=True))
+        forced = [condense(rows, np.zeros(len(rows))) for rows in self._forced(measure, draw.seed)]
+        index = math.inf if self.is_hopeless else 0.0
+        return Sample(values, weights, np.concatenate([values[:0], *forced]), index)
 
     def _plain(
         self, measure: Measure, count: int, seed: int
@@ -184,9 +200,11 @@ class _Draws:
 
         return run
 
-    def _forced(self, measure: Measure, seed: int) -> Floats:
+    def _forced(self, measure: Measure, seed: int) -> Iterable[Floats]:
         """Where the ordering's law is not known, no weight is exact. Runs with rows forced into
         place then stand for those that the sample missed."""
+        if not self.forced:
+            return []
         seed = seeds.derive(seed, "forced")
         both = self.tilt.placements(self.forced, np.random.default_rng(seed), share=1.0)
 
@@ -197,8 +215,7 @@ class _Draws:
 
             return measure(Walk(self.simulation, seed, chunk, on_orders=force))
 
-        parts = map_in_order(run, chunks(self.simulation, self.forced, self.extra))
-        return np.concatenate(list(parts))
+        return map_in_order(run, chunks(self.simulation, self.forced, self.extra))
 
 
 def _can_weigh(simulation: Simulation, last_epoch: int) -> bool:
@@ -211,11 +228,40 @@ def sample_runs(
 ) -> Sample:
     """`measure` must run as far as the tilt reaches. It holds `extra` numbers for each replica."""
     draws = _Draws(tilt, trial, count, extra)
-    for attempt in draws.attempts(seed):
-        sample = draws.sample(measure, attempt.size, attempt.seed).with_its_tail(None)
-        if sample.tail_index <= attempt.light:
-            break
-    return sample
+    return draws.effort(seed).draw_one(lambda draw: draws.sample(measure, draw).with_its_tail(None))
+
+
+class Squares(NamedTuple):
+    """Of a vector that each run gives: its squared length, and its squared distance from the
+    mean."""
+
+    lengths: Sample
+    deviations: Sample
+
+    @property
+    def tail_index(self) -> float:
+        return max(self.lengths.tail_index, self.deviations.tail_index)
+
+
+def sample_squares(
+    measure: Measure, tilt: Tilt, trial: TrialRun, count: int, seed: int, extra: int = 0
+) -> Squares:
+    """As `sample_runs`, for vectors. They are not kept, since they may be very long."""
+    draws = _Draws(tilt, trial, count, extra)
+
+    def one_round(draw: Round) -> Squares:
+        mean = RunningMean()
+
+        def condense(vectors: Floats, weights: Floats) -> Floats:
+            return np.c_[row_norms(vectors) ** 2, mean.squared_deviations(vectors, weights)]
+
+        sample = draws.sample(measure, draw, condense)
+        # The first run has no mean to deviate from. Where there are only two, they are the same.
+        later = slice(int(draw.size > 2), None)
+        rest = replace(sample, values=sample.values[later], weights=sample.weights[later])
+        return Squares(sample[0].with_its_tail(None), rest[1].with_its_tail(None))
+
+    return draws.effort(seed).draw_one(one_round)
 
 
 def sample_each_time(
@@ -250,11 +296,10 @@ def sample_each_time(
         for group in rare:
             yield group, draws(aim(group).from_a_late_epoch(), shared=shared)
 
+    def one_round(draws: _Draws, served: list[int], draw: Round) -> dict[int, Sample]:
+        sample = draws.sample(measure_at(np.array(served)), draw)
+        return {time: sample[k].with_its_tail(size) for k, time in enumerate(served)}
+
     for served, draws in groups():
-        for attempt in draws.attempts(seed):
-            sample = draws.sample(measure_at(served), attempt.size, attempt.seed)
-            samples |= {time: sample[k].with_its_tail(size) for k, time in enumerate(served)}
-            served = served[[samples[time].tail_index > attempt.light for time in served]]
-            if not len(served):
-                break
+        samples |= draws.effort(seed).draw(partial(one_round, draws), served.tolist())[0]
     return [samples[time] for time in times]

@@ -22,11 +22,11 @@ import numpy as np
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.kernels.editing import places_of, summed_scores
-from coupling_lab.orderings.base import Placements
+from coupling_lab.orderings.base import Ordering, Placements
 from coupling_lab.orderings.draws import Orders, swap_into
 from coupling_lab.sampling.slots import Times, epochs_until, slot_law, slots_in_each_column
 from coupling_lab.simulation.setup import Simulation
-from coupling_lab.simulation.walk import Walk
+from coupling_lab.simulation.walk import DrawOrders, Walk
 
 ReadAhead = Callable[[int], int]  # how many of the slots to come are looked at, at that time
 _FEW = 1 / 16  # of an epoch's slots; more would hold any given row often enough
@@ -215,7 +215,9 @@ class Tilt:
                     self.place_second(second, epoch, orders[:, column])
                     densities[:] += self.densities(epoch, orders[:, column])
 
-        draw = partial(self.simulation.ordering.draw_placed, placements=first)
+        def draw(ordering: Ordering) -> DrawOrders:
+            return partial(ordering.draw_placed, placements=first)
+
         return Walk(self.simulation, seed, replicas, draw=draw, on_orders=add), densities
 
 

@@ -23,6 +23,7 @@ from coupling_lab.results import Result
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
 from coupling_lab.simulation.walk import DrawOrders, Walk, chunks
+from coupling_lab.unmet import Unmet
 
 _DEFAULT_REPLICAS = 1024
 
@@ -35,6 +36,7 @@ class Run(Result):
     at: tuple[tuple[int, int], ...]
     largest_gradient: float | None  # the observed G, if it was observed
     replayed: Orders | None  # the orders, where the seed alone can't give them again
+    unmet: tuple[Unmet, ...] = ()
 
     def orders(self, replicas: range | None = None) -> Orders:
         """The orders of all replicas, or of a range of them: (replicas, epochs, slots).
@@ -176,7 +178,7 @@ def record(
         def keep(loaded: Integers, orders: Orders) -> None:
             kept[chunk.start : chunk.stop, loaded] = orders
 
-        draw, on_orders = _draw(source, settings), keep if keeps_orders else None
+        draw, on_orders = partial(_draw, settings=settings), keep if keeps_orders else None
         walk = Walk(simulation, seed, chunk, draw=draw, on_orders=on_orders)
         for index in np.argsort(times):
             iterates[chunk.start : chunk.stop, index] = walk.advance_to(times[index])
@@ -185,6 +187,7 @@ def record(
             walk.orders()
 
     with thread_limit(threads):
+        unmet = simulation.ordering_unmet
         list(map_in_order(run, chunks(simulation, replicas)))
     return Run(
         settings=settings,
@@ -193,4 +196,5 @@ def record(
         at=points,
         largest_gradient=simulation.largest_gradient if simulation.observing else None,
         replayed=kept if keeps_orders else None,
+        unmet=unmet,
     )

@@ -8,6 +8,7 @@ import numpy as np
 
 from coupling_lab import checks
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.results import schedule_column
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,36 @@ def decreasing(
 StepSize = float | Decreasing | Sequence[float] | Floats | Callable[[int, int], float]
 
 
+# A schedule and a rule of `convergence` are both functions of two counts. Their names tell which.
+_OF_A_SCHEDULE = {"epoch", "ep", "e", "k"}, {"position", "pos", "p", "i", "t", "step", "batch"}
+_OF_A_RULE = {"n", "N", "steps", "rows"}, {"K", "epochs"}
+
+
+def _is_named(function: Any, names: tuple[set[str], set[str]]) -> bool:
+    given = checks.argument_names(function)
+    return any(name in known for name, known in zip(given, names, strict=False))
+
+
+def is_named_as_a_schedule(function: Any) -> bool:
+    return _is_named(function, _OF_A_SCHEDULE)
+
+
+def is_named_as_a_rule(function: Any) -> bool:
+    return _is_named(function, _OF_A_RULE) and not is_named_as_a_schedule(function)
+
+
+def _require_epoch_then_position(function: Any) -> None:
+    names = checks.argument_names(function)
+    is_a_rule = is_named_as_a_rule(function)
+    if is_a_rule or names[1:2] == ["epoch"]:
+        raise TypeError(
+            "step_size, as a function, is called with (epoch, position), both counted from 0, but "
+            f"its arguments are ({', '.join(names)}). Write lambda epoch, position: …"
+            + ", or pass a function of n and K to convergence as rule="
+            * is_a_rule
+        )
+
+
 class Schedule:
     """A user's `step_size`, checked, for a run of `epochs` epochs of `steps` steps."""
 
@@ -45,6 +76,7 @@ class Schedule:
             return
         if callable(step_size):
             checks.takes("step_size, as a function,", step_size, "epoch", "position")
+            _require_epoch_then_position(step_size)
             advice = "Use a number, decreasing() or one step size for each epoch."
             checks.fits_in_memory("the table of step sizes", 48 * epochs * steps, advice)
             step_size = [[step_size(k, i) for i in range(steps)] for k in range(epochs)]
@@ -84,3 +116,8 @@ class Schedule:
             options = f"decay={rule.decay!r}, power={rule.power!r}, per={rule.per!r}"
             return f"decreasing({rule.initial!r}, {options})"
         return self.rule
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """As a table shows it."""
+        return {"step_size": self.largest, **schedule_column(self.setting)}

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from coupling_lab.simulation.accelerators import run_kernel
 from coupling_lab.simulation.guards import Guard
 from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps, run_steps
 from coupling_lab.simulation.schedules import Schedule, StepSize
+from coupling_lab.unmet import Unmet
 
 Start = ArrayLike | Callable[[np.random.Generator], ArrayLike] | None
 OrderingLike = str | Ordering | Callable[[np.random.Generator, int, int], ArrayLike] | object
@@ -103,6 +105,13 @@ class Simulation:
             "ordering": repr(self.ordering),
             **({"slots": self.slots} if self.slots != self.problem.n else {}),
         }
+
+    @cached_property
+    def ordering_unmet(self) -> tuple[Unmet, ...]:
+        """What the orders of a user's ordering show. It takes runs, which build on this class."""
+        from coupling_lab.simulation.inspection import inspect_orders
+
+        return inspect_orders(self)
 
     def work(self, time: int) -> float:
         """Roughly the numbers that one replica handles until then. A billion take half a second."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
 
 from coupling_lab import checks, seeds
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.orderings.base import Ordering
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.loop import Gradients, Logbook, Steps
@@ -47,10 +49,11 @@ def chunks(simulation: Simulation, replicas: int, extra: int = 0) -> list[range]
 
 
 class Walk:
-    """`draw` replaces the ordering's own. `on_orders(epochs, orders)` sees, and may edit, each
-    block of orders before it runs. `source` replaces the problem's gradients."""
+    """`draw(ordering)` replaces the ordering's own draw. `on_orders(epochs, orders)` sees, and may
+    edit, each block of orders before it runs. `source` replaces the problem's gradients."""
 
     source: Gradients | None = None
+    slots_in_a_block = _SLOTS_IN_A_BLOCK
     _orders: Orders
     _whole_runs: Orders | None = None
 
@@ -60,14 +63,15 @@ class Walk:
         seed: int,
         replicas: range,
         *,
-        draw: DrawOrders | None = None,
+        draw: Callable[[Ordering], DrawOrders] = attrgetter("draw"),
         on_orders: Callable[[Integers, Orders], object] | None = None,
     ) -> None:
         self.simulation, self.replicas, self.on_orders = simulation, replicas, on_orders
         self.state, self.time = simulation.initial_state(seed, replicas), 0
         self.logbook = Logbook()
         self.orders_seed, self._loaded = seeds.derive(seed, "orders"), range(0)
-        self._draw = partial(draw or simulation.ordering.draw, self.orders_seed, replicas)
+        self._ordering = simulation.ordering.for_new_runs()
+        self._draw = partial(draw(self._ordering), self.orders_seed, replicas)
         if simulation.ordering.sees_gradients:
             shape = len(replicas), simulation.slots, simulation.problem.d
             self.logbook.row_gradients = np.empty(shape)
@@ -95,7 +99,7 @@ class Walk:
         simulation, slots = self.simulation, self.simulation.slots
         epoch, gradients = self.time // simulation.steps, self.logbook.row_gradients
         if epoch not in self._loaded:
-            count = min(_SLOTS_IN_A_BLOCK // slots, simulation.epochs - epoch)
+            count = min(self.slots_in_a_block // slots, simulation.epochs - epoch)
             self._loaded = range(epoch, epoch + (max(count, 1) if gradients is None else 1))
             if gradients is not None and epoch:
                 for slot in range(simulation.edges[-1], slots):  # dropped rows, which no step met
@@ -103,7 +107,7 @@ class Walk:
                         self.x, self._orders[:, 0, slot]
                     )
                 last = self.orders_seed, self.replicas, epoch, self._orders[:, 0], gradients
-                self._orders = simulation.ordering.reorder(*last, simulation.problem.n)[:, None]
+                self._orders = self._ordering.reorder(*last, simulation.problem.n)[:, None]
             else:
                 self._orders = np.ascontiguousarray(self._drawn(np.array(self._loaded)))
             if self.on_orders:

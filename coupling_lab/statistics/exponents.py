@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 from coupling_lab import checks
 from coupling_lab.checks import Floats
 from coupling_lab.results import Estimate
+from coupling_lab.unmet import OTHER_OBJECTIVE, kinds_in
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,7 +66,12 @@ def small_step_limit(L: float | None, steps: float) -> float:
 
 
 def curve_exponent(rows: "pd.DataFrame", against: str, value: str) -> Estimate | None:
-    """The exponent of a table's column, or None without three or more points on log axes."""
+    """The exponent of a table's column, or None without three or more points on log axes.
+
+    A run that minimises another objective has none either.
+    """
+    if OTHER_OBJECTIVE in kinds_in(rows):
+        return None
     points = rows[[against, value, "lower", "upper"]].to_numpy(float)
     if len(points) < 3 or not np.isfinite(points).all() or not (points[:, :2] > 0).all():
         return None

@@ -154,6 +154,24 @@ class PowerSums:
         return Moments(self.count, mean, np.sqrt(variance), skewness, extreme)
 
 
+class RunningMean:
+    """Of weighted vectors that come a few at a time (Welford's method)."""
+
+    def __init__(self) -> None:
+        self.mass = 0.0
+        self.mean: Any = None
+
+    def squared_deviations(self, vectors: Floats, weights: Floats) -> Floats:
+        """Each one's squared distance from the mean of those before it, less what that mean's own
+        error adds. Their weighted sum is exactly that of the squares about the final mean."""
+        self.mean = vectors[0] if self.mean is None else self.mean
+        centred, masses = vectors - self.mean, self.mass + np.cumsum(weights)
+        means = np.cumsum(weights[:, None] * centred, axis=0) / masses[:, None]
+        self.mass, self.mean = masses[-1], self.mean + means[-1]
+        centred[1:] -= means[:-1]
+        return np.einsum("kj,kj->k", centred, centred) * (1 - weights / masses)
+
+
 def median_limits(samples: Floats, weights: Floats, tail: float) -> Limits:
     """The weighted median, between the quantiles that its rank's error reaches (Woodruff).
 

@@ -12,60 +12,64 @@ from coupling_lab.optimizers.adam import Adam
 from coupling_lab.optimizers.sgd import SGD
 from coupling_lab.problems.instances import PiecewiseQuadratic
 from coupling_lab.simulation.setup import Simulation
+from coupling_lab.unmet import Unmet
 
-Hypothesis = Callable[[Simulation, float], str | None]
+Hypothesis = Callable[[Simulation, float], Unmet | None]
 
 
-def convex(simulation: Simulation, step_size: float) -> str | None:
+def convex(simulation: Simulation, step_size: float) -> Unmet | None:
     if simulation.problem.convex is not False:
         return None
     if simulation.problem.constants_source == "given":
-        return "convexity: the problem is not declared convex"
-    return "convexity: some component is not convex"
+        return Unmet("convexity", "the problem is not declared convex")
+    return Unmet("convexity", "some component is not convex")
 
 
-def smooth(simulation: Simulation, step_size: float) -> str | None:
+def smooth(simulation: Simulation, step_size: float) -> Unmet | None:
     has_kinks = math.inf == simulation.problem.L
-    return "smoothness: the loss has a kink, so it is not smooth for any L" if has_kinks else None
+    reason = "the loss has a kink, so it is not smooth for any L"
+    return Unmet("smoothness", reason) if has_kinks else None
 
 
-def stable_step(simulation: Simulation, step_size: float) -> str | None:
+def stable_step(simulation: Simulation, step_size: float) -> Unmet | None:
     limit = simulation.problem.step_limit
     is_stable = step_size <= limit * (1 + 1e-12)
-    return None if is_stable else f"step size: {step_size:.6g} is above 2/L = {limit:.6g}"
+    return None if is_stable else Unmet("step size", f"{step_size:.6g} is above 2/L = {limit:.6g}")
 
 
-def uniform_order(simulation: Simulation, step_size: float) -> str | None:
+def uniform_order(simulation: Simulation, step_size: float) -> Unmet | None:
     cause = simulation.ordering.why_not_uniform(0, simulation.problem.n)
-    return cause and f"ordering: {cause}"
+    return Unmet("ordering", cause) if cause else None
 
 
-def without_replacement(simulation: Simulation, step_size: float) -> str | None:
-    replaces = simulation.ordering.replaces
-    return "ordering: the bound is for sampling without replacement" if replaces else None
+def without_replacement(simulation: Simulation, step_size: float) -> Unmet | None:
+    if not simulation.ordering.replaces:
+        return None
+    return Unmet("ordering", "the bound is for sampling without replacement")
 
 
-def reshuffling(simulation: Simulation, step_size: float) -> str | None:
+def reshuffling(simulation: Simulation, step_size: float) -> Unmet | None:
     is_met = simulation.ordering.reshuffles(simulation.problem.n)
-    return None if is_met else "ordering: the prediction is for reshuffling"
+    return None if is_met else Unmet("ordering", "the prediction is for reshuffling")
 
 
-def equal_batches(simulation: Simulation, step_size: float) -> str | None:
+def equal_batches(simulation: Simulation, step_size: float) -> Unmet | None:
     """The gradients at x* cancel over an epoch only if every row weighs the same."""
     if simulation.slots % simulation.batch_size == 0:
         return None
-    return f"equal batches: the last batch is {'dropped' if simulation.drop_last else 'short'}"
+    fault = "dropped" if simulation.drop_last else "short"
+    return Unmet("equal batches", f"the last batch is {fault}")
 
 
-def interior_optimum(simulation: Simulation, step_size: float) -> str | None:
+def interior_optimum(simulation: Simulation, step_size: float) -> Unmet | None:
     problem = simulation.problem
     is_met = math.inf == problem.L or problem.is_stationary(problem.minimizer())
-    return None if is_met else "interior optimum: ∇F(x*) is not zero"
+    return None if is_met else Unmet("interior optimum", "∇F(x*) is not zero")
 
 
-def smooth_hessian(simulation: Simulation, step_size: float) -> str | None:
+def smooth_hessian(simulation: Simulation, step_size: float) -> Unmet | None:
     jumps = isinstance(simulation.problem, PiecewiseQuadratic)
-    return "smoothness: the Hessian jumps at x*" if jumps else None
+    return Unmet("smoothness", "the Hessian jumps at x*") if jumps else None
 
 
 COUPLING = convex, smooth, stable_step  # the distance, the bias, and the convex and 1/K rates
@@ -78,9 +82,10 @@ OFFSET = smooth, interior_optimum, reshuffling, smooth_hessian, equal_batches
 
 def unmet(
     theorem: Sequence[Hypothesis], simulation: Simulation, step_size: float
-) -> tuple[str, ...]:
+) -> tuple[Unmet, ...]:
     if not simulation.is_plain:
-        return (f"optimiser: the bounds are proved for plain SGD, not for {simulation.optimizer}",)
+        reason = f"the bounds are proved for plain SGD, not for {simulation.optimizer}"
+        return (Unmet("optimiser", reason),)
     return tuple(filter(None, (hypothesis(simulation, step_size) for hypothesis in theorem)))
 
 

@@ -14,6 +14,7 @@ from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.theory import hypotheses
+from coupling_lab.unmet import Unmet
 
 GradientBound = float | Literal["observed"] | None
 
@@ -28,7 +29,7 @@ class BoundedResult(Result):
 
     G: float
     G_source: str
-    unmet: tuple[str, ...]
+    unmet: tuple[Unmet, ...]
     assumed: tuple[str, ...]
 
 
@@ -40,7 +41,7 @@ def verdict(lower: float, upper: float, bound: float) -> str:
     return "violated" if lower > bound else "inconclusive"
 
 
-def why_no_limit(*uppers: Any) -> tuple[str, ...]:
+def why_no_limit(*uppers: Any) -> tuple[Unmet, ...]:
     return (HEAVY_TAIL,) if any(np.isinf(upper).any() for upper in uppers) else ()
 
 
@@ -48,7 +49,7 @@ def why_no_limit(*uppers: Any) -> tuple[str, ...]:
 class Premises:
     G: float
     G_source: str
-    unmet: tuple[str, ...]
+    unmet: tuple[Unmet, ...]
     assumed: tuple[str, ...]
     has_bound: bool = True
 
@@ -57,7 +58,7 @@ class Premises:
         """NaN where the theorem is about another optimiser or ordering. Every bound is then NaN."""
         return self.G if self.has_bound else math.nan
 
-    def failing(self, *unmet: str) -> "Premises":
+    def failing(self, *unmet: Unmet) -> "Premises":
         return replace(self, unmet=tuple(dict.fromkeys(self.unmet + unmet)))
 
     def verdict(self, lower: float, upper: float, bound: float) -> str:
@@ -147,15 +148,17 @@ def premises(
         hypotheses.a_step_parts(simulation, *two, step_size) for two in pairwise(trial.points)
     )
     if assumed and not unmet and any(parted):
-        unmet.append(
-            "stability: a step drives iterates apart, so the loss is not convex or α > 2/L"
-        )
+        reason = "a step drives iterates apart, so the loss is not convex or α > 2/L"
+        unmet.append(Unmet("stability", reason))
     if not simulation.guard.typical_gradient and not simulation.random_start:
-        unmet.append("start: x0 is stationary for every component, so no gradient ever moves a run")
+        reason = "x0 is stationary for every component, so no gradient ever moves a run"
+        unmet.append(Unmet("start", reason))
     if observed > value * (1 + 1e-9):
-        unmet.append(f"gradient bound: a gradient has norm {observed:.6g}, above G = {value:.6g}")
+        reason = f"a gradient has norm {observed:.6g}, above G = {value:.6g}"
+        unmet.append(Unmet("gradient bound", reason))
     elif source == "given":
         assumed.append(f"gradient bound: no gradient is longer than the given G = {value:g}")
+    unmet += simulation.ordering_unmet
     assumed += sampling_assumptions(simulation)
     has_bound = hypotheses.is_about(theorem, simulation)
     return Premises(value, source, tuple(unmet), tuple(assumed), has_bound)

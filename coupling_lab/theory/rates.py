@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -13,7 +14,12 @@ from coupling_lab.checks import Floats
 from coupling_lab.problems.base import Problem
 from coupling_lab.problems.losses.features import FeatureProblem
 from coupling_lab.problems.losses.linear import LinearProblem
-from coupling_lab.simulation.schedules import Decreasing, StepSize
+from coupling_lab.simulation.schedules import (
+    Decreasing,
+    StepSize,
+    is_named_as_a_rule,
+    is_named_as_a_schedule,
+)
 from coupling_lab.simulation.setup import OrderingLike, Simulation, steps_in_an_epoch
 from coupling_lab.theory import hypotheses
 from coupling_lab.theory.bounds import smoothness
@@ -21,6 +27,7 @@ from coupling_lab.theory.bounds import smoothness
 Rule = str | float | Decreasing | Sequence[float] | Floats | Callable[[int, int], StepSize]
 # The exponent in K of each rule's guarantee, without its logarithms.
 EXPONENT_OF_RULE = {"convex": -0.5, "few_epochs": -1.0, "many_epochs": -2.0}
+_LATER = 1000  # an epoch and a position by which a schedule has changed
 
 
 def rules_out_mu(problem: Problem) -> bool:
@@ -29,9 +36,50 @@ def rules_out_mu(problem: Problem) -> bool:
     return isinstance(problem, FeatureProblem) and problem.intercept and not is_squared
 
 
+def _could_be_a_schedule(function: Callable[[int, int], Any]) -> bool:
+    """Whether it gives a step at (0, 0), where no run's n and K lie, and another one later."""
+    with suppress(Exception), np.errstate(all="ignore"):  # a rule may fail there in any way
+        first = float(function(0, 0))
+        return 0 < first < math.inf and float(function(_LATER, _LATER)) != first
+    return False
+
+
+def require_rule(function: Callable[[int, int], Any]) -> None:
+    checks.takes("rule, as a function,", function, "n", "epochs")
+    if is_named_as_a_rule(function):
+        return
+    if is_named_as_a_schedule(function) or _could_be_a_schedule(function):
+        raise TypeError(
+            "rule is called once for each run, with its steps in an epoch and its epochs, (n, K). "
+            f"This function's arguments, ({', '.join(checks.argument_names(function))}), look like "
+            "a schedule's. Call convergence(problem, step_size=lambda epoch, position: …), or name "
+            "them (n, K) if it is a rule."
+        )
+
+
+def for_every_length(step_size: Any, longest: int, name: str) -> Callable[[int, int], Any]:
+    """As a rule. A shorter run takes the first epochs of a table."""
+
+    def rule(steps: int, epochs: int) -> Any:
+        if not np.ndim(step_size):
+            is_schedule = callable(step_size) or isinstance(step_size, Decreasing)
+            return step_size if is_schedule else checks.positive(name, np.asarray(step_size).item())
+        table = checks.finite_array(name, step_size)
+        # A longer list may well have been meant step by step.
+        may_be_longer = name == "rule" and (steps == 1 or table.ndim > 1 or len(table) % steps)
+        if len(table) < longest or (len(table) > longest and not may_be_longer):
+            raise ValueError(
+                f"{name} as a table needs shape ({longest},), one for each epoch of the longest "
+                f"run, or ({longest}, {steps}), one for each of its steps, not {table.shape}"
+            )
+        return table[:epochs]
+
+    return rule
+
+
 @dataclass(frozen=True)
 class StepRule:
-    """A named rule, a step size or schedule, or a function of (steps in an epoch, epochs)."""
+    """A named rule, or a function of (steps in an epoch, epochs) that gives a `step_size`."""
 
     rule: Any
     l: float
@@ -55,19 +103,15 @@ class StepRule:
         G = self.G or problem.gradient_bound(x0, min(problem.step_limit, 1e300))
         if D is None or not G:
             raise ValueError(
-                "the convex rule needs D and G: give the problem a radius, or pass them, or pass a "
-                "step size as rule="
+                "the convex rule needs D and G: give the problem a radius, or pass them, or pass "
+                "step_size="
             )
         return D, G
 
     def step_size(self, problem: Problem, x0: Floats, steps: int, epochs: int) -> Any:
         if self.name == "own":
-            if callable(self.rule):
-                checks.takes("rule, as a function,", self.rule, "n", "epochs")
-            own = self.rule(steps, epochs) if callable(self.rule) else self.rule
-            if np.ndim(own):
-                return own[:epochs]  # one table serves runs of every length
-            is_schedule = callable(own) or isinstance(own, Decreasing)
+            own = self.rule(steps, epochs)
+            is_schedule = np.ndim(own) or callable(own) or isinstance(own, Decreasing)
             return own if is_schedule else checks.positive("the step size from rule", own)
         total = steps * epochs
         if self.name == "convex":
@@ -76,7 +120,7 @@ class StepRule:
         if not problem.mu:
             remedy = "set l2 or mu"
             if rules_out_mu(problem):
-                remedy = "the intercept is not penalised. Pass a step size as rule="
+                remedy = "the intercept is not penalised. Pass step_size="
             raise ValueError(
                 f'rule "{self.rule}" needs strong convexity, but mu is {problem.mu}: '
                 f'{remedy}, or use rule="convex"'

@@ -8,7 +8,7 @@ from coupling_lab.checks import Floats
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.setup import Simulation
 
-_SOLVERS_ERROR, _ROUGH_ERROR = 1e-10, 1e-6  # of a gradient's terms: in our x*, and in a given one
+_ROUGH_ERROR = 1e-6  # of a gradient's terms, in an x* that was given
 _TRIAL_STEPS = 16
 
 
@@ -21,14 +21,7 @@ def require_off_kinks(simulation: Simulation) -> None:
         )
 
 
-def gradient_at_start(simulation: Simulation) -> Floats:
-    """∇F(x0), but exactly zero where it is only a solver's error, which Adam would blow up."""
-    problem, x0 = simulation.problem, simulation.x0
-    gradient = problem.full_gradient(x0)
-    return gradient * (np.linalg.norm(gradient) > _SOLVERS_ERROR * problem.gradient_scale(x0))
-
-
-def steady_path(simulation: Simulation, gradient: Floats, step_sizes: Floats) -> Iterator[Floats]:
+def _steady_path(simulation: Simulation, gradient: Floats, step_sizes: Floats) -> Iterator[Floats]:
     """The iterate after each step, if the optimiser is fed this one gradient in all of them."""
     x = simulation.x0[None].copy()
     state = simulation.optimizer.init(x)
@@ -46,7 +39,7 @@ def require_rest_at_optimum(simulation: Simulation, advice: str = "Pass") -> Non
     gradient = problem.full_gradient(optimum)
     # Only a boundary leaves a gradient at x*. Anything else is the solver's error.
     gradient *= np.linalg.norm(gradient) > _ROUGH_ERROR * problem.gradient_scale(optimum)
-    path = steady_path(simulation, gradient, np.full(_TRIAL_STEPS, step_size))
+    path = _steady_path(simulation, gradient, np.full(_TRIAL_STEPS, step_size))
     move = max(float(np.linalg.norm(x - optimum)) for x in path)
     noise = 16 * rounding(float(np.linalg.norm(optimum)), _TRIAL_STEPS)
     if move > noise + _ROUGH_ERROR * _TRIAL_STEPS**2 * step_size * np.linalg.norm(gradient):

@@ -78,6 +78,18 @@ class _AllAtOnce(UserOrdering):
         return orders.reshape(len(replicas), len(epochs), -1).astype(np.int32)
 
 
+class _Kept:
+    """Each run repeats its first order."""
+
+    def __init__(self, draw):
+        self.draw = draw
+
+    def __call__(self, rng, epoch, n):
+        if not epoch:
+            self.order = self.draw(rng)[0]
+        return self.order
+
+
 @dataclass(frozen=True)
 class Setting:
     draw: object
@@ -107,7 +119,7 @@ class Setting:
         if self.draw is buffer:
             return cl.buffer_shuffle(_BUFFER)
         if self.is_kept:
-            return cl.from_sampler(lambda seed: self.draw(np.random.default_rng(seed), y, 1)[0])
+            return _Kept(partial(self.draw, y=y, count=1))
         return _AllAtOnce(lambda rng, epoch, n: self.draw(rng, y, 1)[0], partial(self.draw, y=y))
 
     def shares(self):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import truth
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from truth import ORDERINGS
 
@@ -185,3 +186,78 @@ def test_an_unequal_batch_voids_the_fast_rate(n, drop_last, cause):
     assert result.unmet == ((f"equal batches: the last batch is {cause}",) if cause else ())
     assert np.isnan(result.guaranteed_exponent) if cause else result.guaranteed_exponent == -2
     assert result.table["steps"][0] == 64 * (9 if cause == "short" else 8)
+
+
+def test_a_step_size_means_what_it_means_elsewhere():
+    """Called with (n, K), this schedule would leave an error of 0.138."""
+    how = {"epochs": [8, 16], "orderings": "reshuffle", "replicas": 512, "rng": 0}
+    schedules = (
+        lambda epoch, position: 0.5 / (1 + epoch),
+        cl.decreasing(0.5),
+        0.5 / np.arange(1, 17),
+    )
+    first, *others = (cl.convergence(cl.example(), step_size=x, **how).table for x in schedules)
+    assert 5e-6 < first["lower"][1] < 6.8e-6 < first["upper"][1] < 9e-6
+    assert all(table["suboptimality"].equals(first["suboptimality"]) for table in others)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"rule": lambda epoch, position: 0.5 / (1 + epoch)}, "step_size=lambda epoch, position"),
+        ({"rule": lambda k, i: 0.1 * k}, "look like a schedule's"),
+        ({"rule": lambda a, b: 0.5 / (1 + a)}, "look like a schedule's"),
+        ({"rule": lambda n, K: np.linspace(0.5, 0.1, n * K)}, "needs shape"),
+        ({"rule": np.linspace(0.5, 0.1, 12)}, "rule as a table needs shape"),
+        ({"step_size": lambda n, K: 1 / (1 + n * K)}, "convergence as rule="),
+        ({"step_size": lambda step, epoch: 1 / (1 + epoch)}, r"called with \(epoch, position\)"),
+        ({"step_size": [0.1] * 5}, "step_size as a table needs shape"),
+        ({"step_size": 0.1, "rule": "convex"}, "only one"),
+    ],
+)
+def test_a_step_size_that_could_be_read_as_another_is_refused(arguments, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        cl.convergence(SMALL, epochs=[2, 4], **arguments)
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda a, b: 1 / (a * b), lambda n, k: 1 / (1 + k), lambda *_: 0.1]
+)
+def test_a_rule_may_have_other_names(rule):
+    table = cl.convergence(SMALL, epochs=4, rule=rule, replicas=32).table
+    assert (table["step_size"] == rule(3, 4)).all()
+
+
+@pytest.mark.parametrize("name", ["rule", "step_size"])
+@pytest.mark.parametrize(
+    ("schedule", "words"),
+    [
+        (0.5, "0.5"),
+        (cl.decreasing(0.5), "decreasing(0.5,"),
+        ([0.1, 0.3, 0.5], "[0.1, 0.3, 0.5] by"),
+    ],
+)
+def test_the_schedule_is_recorded_printed_and_captioned(name, schedule, words, tmp_path):
+    how = {"epochs": [1, 2, 3], "replicas": 32, name: schedule}
+    cl.convergence(SMALL, **how).save(tmp_path / "result")
+    result, swept = cl.load(tmp_path / "result"), cl.sweep(cl.convergence, SMALL, grid={}, **how)
+    assert f"step_size={words}" in repr(result)
+    for source in result, swept[swept["epochs"] == 3]:
+        caption = cl.plots.caption(cl.plots.convergence(source, Figure().gca()))
+        assert words in caption and ("α = 0.5" in caption) == (schedule == 0.5)
+
+
+@pytest.mark.parametrize(
+    ("measure", "plot", "options"),
+    [
+        (cl.coupling_distance, cl.plots.distance, {"position": 2, "component": 0}),
+        (cl.iterate_bias, cl.plots.bias, {"position": 2}),
+        (cl.drift, cl.plots.drift, {}),
+        (cl.variance_reduction, cl.plots.epoch_error, {}),
+        (cl.loss_curve, cl.plots.loss_curve, {}),
+    ],
+)
+def test_every_result_shows_its_schedule(measure, plot, options):
+    result = measure(SMALL, lambda epoch, position: 0.1 * (1 + position), replicas=32, **options)
+    for text in repr(result), cl.plots.caption(plot(result, Figure().gca())):
+        assert "[0.1, 0.2, 0.3] by step" in text

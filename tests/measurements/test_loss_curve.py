@@ -61,6 +61,14 @@ class LongestFirst:
         return rows[np.argsort(-np.linalg.norm(gradients, axis=1))]
 
 
+class Kept:
+    def __init__(self, order):
+        self.order = order
+
+    def __iter__(self):
+        return iter(self.order)
+
+
 def two_epochs(singles):
     return np.array([[first, second] for first in singles for second in singles])
 
@@ -78,7 +86,7 @@ def with_its_orders(name):
         return name, truth.all_orders(3, 2, name)
     some = np.array([[0, 1, 2, 0], [2, 2, 1, 1], [0, 2, 0, 1]])
     if name == "kept and long":
-        return cl.from_sampler(lambda seed: some[seed % 3]), np.stack([some, some], axis=1)
+        return cl.from_sampler(lambda seed: Kept(some[seed % 3])), np.stack([some, some], axis=1)
     return lambda rng, epoch, n: some[rng.integers(3), :2], two_epochs(some[:, :2])
 
 

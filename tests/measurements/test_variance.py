@@ -1,6 +1,7 @@
 """The epoch error and the drift, against enumeration and closed forms."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import truth
 from numpy.testing import assert_allclose
@@ -27,17 +28,20 @@ def holds(table, exact):
     return ((table["lower"] <= exact) & (exact <= table["upper"])).to_numpy()
 
 
-def exact_errors(batch_size):
+def exact_errors(batch_size, centred=False):
     errors = []
     for name in ("sgdo", "sgd", "svrg", "saga"):
         orders = truth.all_orders(5, 1, "reshuffle" if name == "sgdo" else "replacement")
         _, used = truth.sgd(MODEL, 0.3, orders, START, batch_size, name.replace("sgdo", "sgd"))
         batches = np.bincount(np.arange(5) // batch_size)
-        misses = np.repeat(1 / batches / len(batches), batches) @ used - MODEL.gradients(
-            START
-        ).mean(axis=0)
+        means = np.repeat(1 / batches / len(batches), batches) @ used
+        misses = means - (means if centred else MODEL.gradients(START)).mean(axis=0)
         errors.append(np.mean((misses**2).sum(axis=1)))
     return np.array(errors)
+
+
+def variances(table):
+    return table[["variance_lower", "variance_upper"]].set_axis(["lower", "upper"], axis=1)
 
 
 @pytest.mark.parametrize("batch_size", [1, 2])
@@ -46,7 +50,9 @@ def test_all_four_methods_match_enumeration(batch_size):
     table = by_method(cl.variance_reduction(SMALL, 0.3, **options, **SURE))
     assert list(table.index) == ["sgdo", "sgd", "svrg", "saga"]
     assert holds(table, exact_errors(batch_size)).all()
+    assert holds(variances(table), exact_errors(batch_size, centred=True)).all()
     assert (table["upper"] < 1.15 * table["lower"]).all()
+    assert (table["variance_upper"] < 1.15 * table["variance_lower"]).all()
     assert list(table["verdict"]) == ["holds", "no bound", "no bound", "no bound"]
 
 
@@ -54,6 +60,9 @@ def test_epoch_error_intervals_with_the_fewest_replicas():
     exact, options = exact_errors(1), {"x0": START, "replicas": 32}
     tables = [cl.variance_reduction(SMALL, 0.3, rng=s, **options).table for s in range(150)]
     for hits in np.transpose([holds(table, exact) for table in tables]):
+        truth.assert_covers(hits)
+    exact = exact_errors(1, centred=True)
+    for hits in np.transpose([holds(variances(table), exact) for table in tables]):
         truth.assert_covers(hits)
 
 
@@ -178,12 +187,7 @@ def test_the_bound_holds_where_only_the_floor_is_left():
 def test_the_optimiser_and_the_ordering_reach_the_epoch_error():
     rule, options = truth.heavy_ball(0.8), {"optimizer": cl.sgd(0.8), "x0": START, **SURE}
     path = truth.sgd(MODEL, 0.3, truth.all_orders(5, 2, "cyclic"), START, rule=rule)[0][0]
-    steady, velocity = [START], 0.0
-    for _ in range(10):
-        velocity = 0.8 * velocity + MODEL.gradients(START).mean(axis=0)
-        x = steady[-1] - 0.3 * velocity
-        steady.append(x / max(np.linalg.norm(x) / 3, 1))
-    exact = np.sum((path[10] - path[5] - (steady[10] - steady[5])) ** 2) / 1.5**2
+    exact = np.sum((path[10] - path[5]) ** 2) / 1.5**2
     result = cl.variance_reduction(SMALL, 0.3, ordering="cyclic", **options)
     table = by_method(result)
     assert table["error"]["sgdo"] == pytest.approx(exact)
@@ -243,3 +247,61 @@ def test_momentum_rests_on_a_boundary_but_adam_does_not():
     assert len(cl.drift(problem, 0.01, optimizer=cl.sgd(0.9), replicas=32, rng=0).table)
     with pytest.raises(ValueError, match="x0="):
         cl.drift(problem, 0.01, optimizer=cl.adam(), replicas=32, rng=0)
+
+
+def second_moves(problem, x0, orders, weight_decay):
+    """Of Adam at 1e-3 with batches of 16, on the logistic loss with l2 = 0.01."""
+    x, first, second, signs = (
+        np.tile(x0, (len(orders), 1)),
+        0.0,
+        0.0,
+        np.where(problem.y > 0, 1, -1),
+    )
+    for t, rows in enumerate(orders.reshape(len(orders), 70, 16).swapaxes(0, 1), start=1):
+        if t == 36:
+            start = x
+        signed = problem.X[rows] * signs[rows][..., None]
+        slopes = 1 / (1 + np.exp(np.einsum("kbj,kj->kb", signed, x)))
+        gradient = 0.01 * x - np.einsum("kb,kbj->kj", slopes, signed) / 16
+        first, second = 0.9 * first + 0.1 * gradient, 0.999 * second + 0.001 * gradient**2
+        step = first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.999**t)) + 1e-8)
+        x = (1 - 1e-3 * weight_decay) * x - 1e-3 * step
+    return (x - start) / 35e-3
+
+
+@pytest.mark.parametrize("decimals, weight_decay", [(6, 0.0), (3, 0.0), (16, 0.01)])
+def test_adam_keeps_its_reduction_from_a_rounded_optimum(example, decimals, weight_decay):
+    problem = cl.logistic(example.X[:560], example.y[:560], l2=0.01)
+    x0, random = problem.minimizer().round(decimals), np.random.default_rng(0)
+    how = {"optimizer": cl.adam(weight_decay=weight_decay), "x0": x0, "batch_size": 16, **SURE}
+    result = cl.variance_reduction(problem, 1e-3, methods=["sgdo", "sgd"], **how)
+    orders = random.random((2000, 2, 560)).argsort(), random.integers(560, size=(2000, 2, 560))
+    moves = np.array([second_moves(problem, x0, each, weight_decay) for each in orders])
+    errors, spreads = np.sum(moves**2, axis=2).mean(axis=1), moves.var(axis=1).sum(axis=1)
+    assert holds(result.table, errors).all() and holds(variances(result.table), spreads).all()
+    assert 3.5 < result.reduction.lower < 4.9 < result.reduction.upper < 7.5
+    assert "heading elsewhere" not in repr(result)
+
+
+def test_a_run_that_is_heading_elsewhere_is_judged_by_its_variance(example):
+    how = {"optimizer": cl.sgd(0.5), "x0": np.zeros(30), "methods": ["sgdo", "sgd"], "rng": 0}
+    result = cl.variance_reduction(example, 1e-5, replicas=128, **how)
+    assert result.table["error"][1] < 1.1 * result.table["error"][0] and result.reduction.lower > 20
+    assert "error of sgdo, sgd is the mean move" in repr(result)
+    assert f"with replacement is {result.reduction:.3g} times" in repr(result)
+
+
+def test_adams_first_step_has_a_limit_though_it_hardly_varies(example):
+    batches = np.random.default_rng(0).random((20_000, 569)).argsort()[:, :32]
+    model = truth.linear("logistic", example.X, np.where(example.y > 0, 1, -1), 0.01)
+    sizes = np.abs(model.gradients(example.minimizer())[batches].mean(axis=1))
+    exact = 1e-6 * np.sum((sizes / (sizes + 1e-8)) ** 2, axis=1).mean()
+    how = {"optimizer": cl.adam(), "batch_size": 32, "positions": [1]}
+    table = pd.concat(cl.drift(example, 1e-3, rng=seed, **how).table for seed in range(40))
+    truth.assert_covers(holds(table, exact))
+    assert (table["upper"] < 1.01 * 30e-6).all() and (table["replicas"] == 1024).all()
+
+
+def test_the_drifts_table_is_its_frame(example):
+    result = cl.drift(example, cl.decreasing(0.1, per="step"), replicas=32, rng=0)
+    pd.testing.assert_frame_equal(result.table, result.to_frame())

@@ -64,11 +64,19 @@ def padded_blocks(rng, epoch, n):
     return np.resize(blocks(rng, epoch, n), n + 1)
 
 
+class KeptBlocks:
+    def __init__(self, seed):
+        self.order = padded_blocks(np.random.default_rng(seed), 0, 5)
+
+    def __iter__(self):
+        return iter(self.order)
+
+
 @pytest.mark.parametrize("batch_size, position, component", [(1, 1, 2), (2, 1, 3), (4, 1, 0)])
 @pytest.mark.parametrize("is_kept", [False, True])
 def test_any_ordering_has_its_conditional_law(is_kept, batch_size, position, component):
     """A sampler that keeps its order is conditioned in all epochs, and a function in one."""
-    kept = cl.from_sampler(lambda seed: padded_blocks(np.random.default_rng(seed), 0, 5))
+    kept = cl.from_sampler(KeptBlocks)
     how = {"ordering": kept if is_kept else padded_blocks, "batch_size": batch_size}
     how |= {"epochs": 2, "replicas": 400, "rng": 0}
     run = cl.record(SMALL, 0.1, given=(1, position, component), **how)

@@ -6,6 +6,7 @@ import itertools
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import truth
 from numpy.testing import assert_allclose, assert_array_equal
@@ -61,11 +62,26 @@ def test_a_sampler_is_read_as_a_loop_reads_it_however_long_the_run():
     assert_array_equal(orders, [list(sampler) for _ in range(40)])
 
 
-@pytest.mark.parametrize("kind, is_fresh", [(list, False), (np.array, False), (iter, True)])
-def test_a_list_is_repeated_and_an_iterator_made_again(kind, is_fresh):
-    orders = orders_of(lambda seed: kind(np.random.default_rng(seed).permutation(569)))
-    assert (np.sort(orders) == np.arange(569)).all() and (orders[0] != orders[1]).any()
-    assert ((orders[:, 0] != orders[:, 2]).any(axis=1) == is_fresh).all()
+def two_workers(order):
+    return [order[:284], order[284:-1]]
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, pd.Series, iter, two_workers])
+def test_plain_rows_are_one_epoch_and_are_made_again(kind):
+    orders = orders_of(
+        lambda seed: kind(np.random.default_rng(seed).permutation(569)), batch_size=2
+    )
+    assert all(len(set(order)) == len(order) for order in orders.reshape(15, -1))
+    assert len(np.unique(orders.reshape(15, -1), axis=0)) == 15
+
+
+def test_a_returned_permutation_has_the_error_of_reshuffling():
+    """Read as shuffle-once, it would give 2.2e-5."""
+    returned = cl.from_sampler(lambda seed: np.random.default_rng(seed).permutation(569))
+    how = {"epochs": 32, "step_size": 0.03, "confidence": 0.9999, "rng": 0}
+    result = cl.convergence(cl.example(), orderings=[returned], **how)
+    assert 2e-6 < result.table["lower"][0] < 4.7e-6 < result.table["upper"][0] < 1e-5
+    assert result.unmet == ()
 
 
 @pytest.mark.parametrize(

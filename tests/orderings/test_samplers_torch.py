@@ -90,6 +90,8 @@ def test_a_run_replays_a_real_loop(name, drop_last):
         torch.set_rng_state(state)
         assert_allclose(end, train(SAMPLERS[name](seed), drop_last), rtol=1e-12)
     assert len(np.unique(run.iterates, axis=0)) == (1 if name == "sequential" else 3)
+    is_biased = name.startswith(("weighted", "subset"))
+    assert is_biased == ("objective" in [entry.kind for entry in run.unmet])
 
 
 def test_threads_share_the_global_generator_and_leave_it_alone():
@@ -108,8 +110,8 @@ def test_threads_share_the_global_generator_and_leave_it_alone():
 
 def test_a_seed_that_does_not_reach_the_sampler_is_pointed_out():
     forgotten = cl.from_sampler(lambda seed: distributed(0))
-    with pytest.warns(UserWarning, match="ignores its seed"):
-        cl.record(PROBLEM, 0.1, ordering=forgotten, batch_size=3, replicas=2)
+    run = cl.record(PROBLEM, 0.1, epochs=8, ordering=forgotten, batch_size=3, replicas=2)
+    assert [entry.kind for entry in run.unmet] == ["same orders"]
     outside = own(0)
     shared = cl.from_sampler(lambda seed: data.RandomSampler(ROWS, generator=outside))
     with pytest.raises(ValueError, match="two orders for one seed"):
@@ -119,3 +121,38 @@ def test_a_seed_that_does_not_reach_the_sampler_is_pointed_out():
 def test_a_batch_sampler_must_agree_with_the_batch_size():
     with pytest.raises(ValueError, match="Pass batch_size=6"):
         cl.record(PROBLEM, 0.1, ordering=cl.from_sampler(SAMPLERS["distributed batches"]))
+
+
+def orders_of(make, batch_size=BATCH):
+    how = {"epochs": 3, "replicas": 2, "batch_size": batch_size, "rng": 0}
+    return cl.record(PROBLEM, 0.1, ordering=cl.from_sampler(make), **how).orders().reshape(6, N)
+
+
+def assert_fresh_shuffles(orders):
+    assert (np.sort(orders) == np.arange(N)).all() and len(np.unique(orders, axis=0)) == len(orders)
+
+
+@pytest.mark.parametrize("batch_size", [1, 7])  # each has a last batch of one row
+@pytest.mark.parametrize("rows", [range(N), data.TensorDataset(torch.arange(N))])
+def test_a_loader_over_the_rows_numbers(rows, batch_size):
+    assert_fresh_shuffles(orders_of(lambda _: data.DataLoader(rows, batch_size, True), batch_size))
+
+
+def test_a_loader_over_the_data_itself_is_refused():
+    with pytest.raises(ValueError, match=r"2 columns.*TensorDataset\(torch.arange"):
+        orders_of(lambda seed: data.DataLoader(ROWS, BATCH))
+
+
+def test_a_loader_over_a_stream_is_told_the_epoch():
+    stream = pytest.importorskip("datasets").Dataset.from_dict({"row": range(N)})
+    stream, seeds = stream.to_iterable_dataset(num_shards=2), []
+
+    def make(seed):
+        seeds.append(seed)
+        return data.DataLoader(stream.shuffle(seed=seed, buffer_size=20), BATCH)
+
+    orders = orders_of(make)
+    assert_fresh_shuffles(orders)
+    loader = make(seeds[-1])
+    loader.dataset.set_epoch(2)
+    assert_array_equal(torch.cat([batch["row"] for batch in loader]), orders[-1])

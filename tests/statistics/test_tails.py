@@ -1,5 +1,7 @@
 """Means that rare runs carry: the tail's index, the second draw, and what a result then says."""
 
+from types import SimpleNamespace
+
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
@@ -8,7 +10,13 @@ from calibration_suite import rare_runs
 from calibration_suite.truths import matrices
 
 import coupling_lab as cl
+from coupling_lab.coupling.bracket import Jumps
+from coupling_lab.coupling.families import Families
+from coupling_lab.coupling.pairs import Place
+from coupling_lab.coupling.worst import Search
 from coupling_lab.sampling import runs
+from coupling_lab.sampling.effort import Effort
+from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.statistics import intervals
 
@@ -20,7 +28,7 @@ SHRINKING = RANDOM.uniform(0.05, 1, 400)
 
 
 def says_why(result):
-    return any(words.startswith("rare runs") for words in result.unmet)
+    return any(entry.kind == "rare runs" for entry in result.unmet)
 
 
 @pytest.mark.parametrize("index", [0.3, 0.8])
@@ -153,3 +161,54 @@ def test_the_report_copes(tmp_path):
     report = cl.analyze(NOISELESS, tmp_path, step_sizes=[0.01, STEP], quick=True)
     assert any("rare runs" in note for note in report.notes)
     assert "inf" not in repr(report).replace("infinite", "").replace(str(tmp_path), "")
+
+
+def test_a_result_gives_the_runs_that_it_really_drew(rates):
+    assert rates.table["replicas"].max() == 32 * 128 and rates.settings["replicas"] == 128
+    assert "4096 drawn)" in repr(rates)
+
+
+@pytest.mark.parametrize("replicas, most, drawn", [(64, 200, 136), (64, 100, 64), (None, 40, 40)])
+def test_max_replicas_holds_without_rtol_too(replicas, most, drawn):
+    problem = cl.least_squares(SHRINKING[:, None], 0 * SHRINKING)
+    how = {"position": 80, "component": 3, "x0": [1.0], "replicas": replicas, "rng": 0}
+    assert cl.coupling_distance(problem, 1.0, max_replicas=most, **how).replicas == drawn
+
+
+@pytest.mark.parametrize(
+    "indices, rtol, sizes",
+    [
+        ([0.5], None, [100]),
+        ([0.9, 0.4], None, [100, 400]),
+        ([0.9, 0.5, 0.9], None, [100, 400, 3200]),
+        ([0.5, 0.5], 1.0, [100, 100]),
+        ([0.9, 0.5, 0.4], 1.0, [100, 400, 3200]),
+    ],
+)
+def test_after_a_heavy_round_only_a_clearly_light_one_is_kept(indices, rtol, sizes):
+    rounds = []
+
+    def one_round(draw):
+        rounds.append(draw)
+        return SimpleNamespace(tail_index=indices[len(rounds) - 1], error_ratio=0.1)
+
+    Effort(100, 10**6, 0, 10**5, rtol).draw_one(one_round)
+    assert [draw.size for draw in rounds] == sizes and len({x.seed for x in rounds}) == len(sizes)
+    assert rtol is None or sum(draw.share for draw in rounds[1:]) <= 1
+
+
+def test_a_rival_of_the_worst_row_with_a_heavy_tail_keeps_no_limit_of_its_own():
+    problem = cl.least_squares(SHRINKING[:100, None], np.zeros(100))
+    place = Place.checked(problem, 1.0, 0, 80, x0=[1.0])
+    trial = TrialRun(place.simulation, 80, 0)
+    search = Search(Families(place, trial), 2, np.full(100, 7.0), Jumps.at(place, trial))
+    assert search.worst_row(1024, 0.025, 0).rival_upper == 7.0
+
+
+def test_a_running_mean_gives_the_squares_about_the_final_one():
+    random, mean = np.random.default_rng(0), intervals.RunningMean()
+    vectors, weights = 1e6 + random.normal(size=(20, 3)), random.random(20)
+    parts = (slice(0, 1), slice(1, 9), slice(9, 20))
+    squares = np.concatenate([mean.squared_deviations(vectors[k], weights[k]) for k in parts])
+    exact = np.trace(np.cov(vectors.T, aweights=weights, bias=True))
+    assert np.average(squares, weights=weights) == pytest.approx(exact, rel=1e-8)

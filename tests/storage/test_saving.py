@@ -22,7 +22,7 @@ FIXTURE = Path(__file__).parents[1] / "reference" / "saved_run_v1.zip"
 RELEASED = FIXTURE.parent
 EXPECTED = {
     f"{folder}/{name}": expected
-    for folder in ("saved-v1", "saved-0.2.0", "saved-0.3.0")
+    for folder in ("saved-v1", "saved-0.2.0", "saved-0.3.0", "saved-0.4.0")
     for name, expected in json.loads((RELEASED / folder / "expected.json").read_bytes()).items()
 }
 RESULTS = {
@@ -242,6 +242,7 @@ def test_what_an_earlier_release_saved_opens_whole(name, tmp_path):
         assert result.iterates.tolist() == expected["iterates"]
         assert result.orders().tolist() == expected["orders"]
     assert all(hasattr(result, field) for field in stored_fields(RELEASED / name))
+    assert all(entry.startswith(f"{entry.kind}: ") for entry in getattr(result, "unmet", ()))
     assert type(result).__name__ in repr(result)
     assert "runs" in expected or "<table" in result._repr_html_()
     result.save(tmp_path / "again")
