@@ -12,7 +12,7 @@ from coupling_lab import checks, seeds
 from coupling_lab.arguments import lists_arguments
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.data.batches import FEWEST_ROWS, read_columns
+from coupling_lab.data.batches import FEWEST_ROWS, called, read_columns
 from coupling_lab.kernels.stretches import squared_sum_of_labels, squared_sum_of_rows
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.orderings.base import Ordering
@@ -34,7 +34,7 @@ _MOST_REPLICAS, _NUMBERS_IN_ALL = 256, 2**27  # by default; a few seconds
 class ShuffleQuality(TableResult):
     """For each `span`, the `ratio` of the noise in so many consecutive rows to a full shuffle's.
 
-    A full shuffle stays below `limit` at all spans together, about 99 times in 100. With an
+    A full shuffle stays below `limit` at all spans together, at least 99 times in 100. With an
     ordering, `lower` and `upper` are the limits of the mean ratio. With several columns of values,
     `column` names each. `read_as` says what each was taken for.
     """
@@ -87,8 +87,8 @@ def _verdict(rows: pd.DataFrame, n: int) -> str:
     worth = n / (1 + ratio * (n - span) / span)
     return (
         f"are poorly mixed. That first shows over {poor['span'].min():,} consecutive rows. It is "
-        f"worst over {span:,.0f}, whose mean varies {ratio:,.{int(ratio < 100)}f} times as much as "
-        f"in a full shuffle: as much as that of {worth:,.{int(worth < 10)}f} shuffled rows."
+        f"worst over {span:,.0f}, whose mean has {ratio:,.{int(ratio < 100)}f} times the variance "
+        f"that a full shuffle gives. They are worth {worth:,.{int(worth < 10)}f} shuffled rows."
     )
 
 
@@ -115,6 +115,8 @@ class _Numbers:
     def __init__(self, rows: Floats) -> None:
         self.rows, (n, width) = rows, rows.shape
         self.kind = "numbers" if width == 1 else f"vectors of {width:,} numbers"
+        if width == 1 and (rows == rows.round()).all():
+            self.kind += " (if they are classes, pass integers)"
         # Measured from the first row, so that equal rows have a variance of exactly 0.
         self.mean = rows[0].astype(np.float64)
         self.mean += sum((rows[block] - self.mean).sum(axis=0) for block in blocks(n, width)) / n
@@ -217,11 +219,10 @@ def shuffle_quality(
 
     tables, read_as = [], {}
     for name, column in columns.items():
-        where = f"the column {name!r} of values" if name else "values"
-        centred = _centred(column, where)
+        centred = _centred(column, called(name))
         table = {"column": name, "span": spans} if name else {"span": spans}
         if fitted:
-            table |= _mean_ratios(column, f"an epoch of {where}", fitted, spans, options)
+            table |= _mean_ratios(column, f"an epoch of {called(name)}", fitted, spans, options)
         else:
             table["ratio"] = _ratios(centred, spans, n)
         tables.append(pd.DataFrame(table | {"limit": _limits(centred, spans, slots, len(columns))}))

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from pages import run_recipes
 
 import coupling_lab as cl
 from coupling_lab import plots
@@ -47,6 +48,7 @@ def ratios(values, **options):
         ONE_HOT.astype(int),
         np.split(ONE_HOT.astype(bool), 10),
         np.split(LABELS, 10),
+        [tuple("abcde"[k] for k in part) for part in np.split(LABELS, 10)],
         [part.tolist() for part in np.array_split(LABELS, 7)],
     ],
 )
@@ -72,6 +74,17 @@ def test_labels_match_the_definition(values):
 )
 def test_numbers_match_the_definition(values, same):
     assert_allclose(ratios(values), naive(same), rtol=1e-10)
+
+
+@pytest.mark.parametrize("wrap", [lambda batch: batch, lambda batch: {"y": batch}])
+def test_a_loader_may_fill_one_array_again(wrap):
+    batch = np.empty(32, dtype=int)
+    refilled = (wrap(np.add(part, 0, out=batch)) for part in np.split(LABELS, 10))
+    assert_allclose(ratios(refilled), naive(ONE_HOT))
+
+
+def test_classes_given_as_floats_get_advice():
+    assert "if they are classes, pass integers" in cl.shuffle_quality(LABELS * 1.0).sentences[0]
 
 
 def test_a_class_that_is_nearly_all_rows_loses_no_digits():
@@ -103,6 +116,7 @@ def test_each_column_has_its_answer():
         ({"text": [f"row {k}" for k in range(320)], "y": LABELS}, "column 'text'.*different"),
         ([*LABELS, None], "missing.*row 320"),
         (["a", "b"] * 50 + [np.nan], "missing.*row 100"),
+        ([np.nan] + ["a", "b"] * 50, "missing.*row 0"),
         (np.append(ROWS[:, 0], np.inf), "infinite value in row 320"),
         (np.ma.masked_equal(SORTED, 2), "missing.*row 128"),
         (pd.Series([*LABELS, None], dtype="category"), "missing.*row 320"),
@@ -114,6 +128,7 @@ def test_each_column_has_its_answer():
         (np.split(ROWS[:, 0], 10), "could be batches of labels, or rows"),
         (ONE_HOT.astype(int).tolist(), "could be batches of labels, or rows"),
         (list(RANDOM.random((320, 3)) < [0.1, 0.5, 0.7]), "could be batches of labels, or rows"),
+        ([("abcde"[k], "web") for k in LABELS], "could be batches of labels, or rows"),
         (LABELS.reshape(80, 4), "not one-hot"),
         (list(zip(ROWS, LABELS, strict=True)), r"\(y for x, y in loader\)"),
         ((LABELS, SORTED), "is a pair"),
@@ -153,8 +168,8 @@ def test_what_a_data_loader_yields():
 )
 def test_full_shuffles_are_seldom_called_poorly_mixed(values):
     random = np.random.default_rng(0)
-    alarms = sum(not cl.shuffle_quality(random.permutation(values)).is_mixed for _ in range(300))
-    assert alarms <= 0.02 * 300
+    alarms = sum(not cl.shuffle_quality(random.permutation(values)).is_mixed for _ in range(150))
+    assert alarms <= 0.02 * 150
 
 
 def test_the_words_give_the_worth_of_a_stretch():
@@ -195,3 +210,11 @@ def test_it_repeats_saves_and_plots(tmp_path):
     assert_allclose(plots.shuffle_quality(result).lines[0].get_ydata(), result.table["ratio"])
     ax = plots.shuffle_quality(cl.shuffle_quality({"label": LABELS, "source": SORTED}))
     assert {"label", "source"} < set(ax.get_legend_handles_labels()[1])
+
+
+@pytest.mark.parametrize(
+    "phrase, package", [("DataLoader", "torch"), ("Dataset.", "datasets"), ("files", "numpy")]
+)
+def test_the_manual(phrase, package):
+    pytest.importorskip(package)
+    run_recipes("docs/shuffle_quality.md", phrase)

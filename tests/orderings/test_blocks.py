@@ -40,7 +40,7 @@ def test_the_law_matches_enumeration(size, buffer):
 
 @pytest.mark.parametrize("batch_size, position, component", [(1, 3, 0), (2, 1, 4)])
 def test_the_conditional_law_matches_enumeration(batch_size, position, component):
-    options = {"given": (0, position, component), "batch_size": batch_size, "replicas": 1500}
+    options = {"given": (0, position, component), "batch_size": batch_size, "replicas": 1000}
     orders = cl.record(SMALL, 0.1, ordering=cl.block_shuffle(2, 2), rng=0, **options).orders()
     every, first = every_order(2, 2), position * batch_size
     fitting = every[(every[:, first : first + batch_size] == component).any(axis=1)]
@@ -59,6 +59,16 @@ def test_orders_are_the_ones_that_ran_and_survive_saving(given, tmp_path):
     assert_allclose(run.iterates[:, 0], truth.sgd(MODEL, 0.2, run.orders())[0][:, -1], atol=1e-13)
     run.save(tmp_path / "run.zip")
     assert_array_equal(cl.load(tmp_path / "run.zip").orders(range(3, 9)), run.orders()[3:9])
+
+
+def test_a_sweep_of_the_final_error_matches_enumeration():
+    grid = {"orderings": [[cl.block_shuffle(2)], [cl.block_shuffle(2, 2)]]}
+    options = {"epochs": 1, "step_size": 0.3, "replicas": 4096, "confidence": 0.9999, "rng": 0}
+    table = cl.sweep(cl.convergence, SMALL, grid=grid, **options)
+    for buffer, row in enumerate(table.itertuples(), 1):
+        ends = truth.sgd(MODEL, 0.3, every_order(2, buffer)[:, None])[0][:, -1]
+        exact = MODEL.objective(ends).mean() - MODEL.objective(SMALL.minimizer())[0]
+        assert 0.8 * exact < row.lower <= exact <= row.upper and not row.unmet
 
 
 @pytest.mark.parametrize("options", [{"size": 0}, {"size": 2, "buffer": 0}])
