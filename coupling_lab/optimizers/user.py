@@ -59,15 +59,17 @@ class UserOptimizer:
         # Small and large gradients, so that a clip by the norm of the whole array shows.
         gradients = np.sin(np.arange(1.0, len(x0) + 1)) * np.array([[1e-3], [1.0], [1e3]])
 
-        def final(rows: slice) -> Floats:
+        def final(rows: slice, is_disturbed: bool = False) -> Floats:
             x = np.tile(x0, (3, 1))[rows]
             state = self.init(x)
             for sign in (1.0, -0.5, 0.7):
                 x, state = self.step(x, sign * gradients[rows], state, step_size)
+                if is_disturbed:  # by another run, which shows a state on self that init resets
+                    self.step(x.copy(), -gradients[rows], self.init(x), step_size)
             return x - x0
 
         with np.errstate(all="ignore"):
-            together, alone = final(slice(3))[1:2], final(slice(1, 2))
+            together, alone = final(slice(3))[1:2], final(slice(1, 2), is_disturbed=True)
         if np.abs(together - alone).max() > 1e-9 * np.abs(alone).max() + 1e-14 * np.abs(x0).max():
             raise ValueError(
                 f"optimizer {self.name} moves a replica differently alone than beside others. It "

@@ -84,6 +84,10 @@ class SamplerOrdering(BlackBox):
         batched.batch_size = batch_size
         return BlackBox.fitted(batched, n, batch_size)  # type: ignore[return-value]
 
+    def count_workers(self) -> int:
+        with _seeded_globally(0):
+            return len(self._workers(self.make(0)))
+
     def orders_of(self, seed: int, replica: int, epochs: Integers, n: int) -> list[Integers]:
         # A sampler may keep a generator or a permutation, so the earlier epochs are read too.
         own_seeds = np.random.default_rng(seeds.derive(seed, replica))

@@ -111,6 +111,20 @@ def _sameness(simulation: Simulation, digests: Integers) -> Unmet | None:
     return None
 
 
+def _overlap(simulation: Simulation, ordering: SamplerOrdering) -> Unmet | None:
+    """Workers that each shuffle their rows, but have not split them among each other."""
+    order, workers = next(_epochs(simulation, range(1), 1))[0], ordering.count_workers()
+    repeats = len(order) - len(np.unique(order))
+    within = sum(len(own) - len(np.unique(own)) for own in order.reshape(-1, workers).T)
+    if within or repeats < max(workers, simulation.batch_size):  # with replacement, or padding
+        return None
+    reason = (
+        f"{repeats:,} of the {len(order):,} rows in an epoch of {ordering} come again on another "
+        "worker. To split one shuffle, the workers need the same seed and a rank each"
+    )
+    return Unmet("workers", reason)
+
+
 def inspect_orders(simulation: Simulation) -> tuple[Unmet, ...]:
     """Nothing for a built-in ordering, whose law is known."""
     ordering = simulation.ordering
@@ -121,6 +135,8 @@ def inspect_orders(simulation: Simulation) -> tuple[Unmet, ...]:
     epochs = max(simulation.epochs, 2 if isinstance(ordering, SamplerOrdering) else 1)
     seen = _look(simulation, epochs)
     found = [_sameness(simulation, seen.digests[:, : simulation.epochs])]
+    if isinstance(ordering, SamplerOrdering):
+        found.append(_overlap(simulation, ordering))
     if _favours_rows(seen):
         reason = (
             f"{ordering} uses some rows more often than others, and that does not average away. "

@@ -190,3 +190,17 @@ def test_a_faulty_optimiser_is_named(optimizer, words):
 def test_bad_arguments_are_named(call, words):
     with pytest.raises((ValueError, TypeError), match=words):
         call()
+
+
+def test_a_count_on_self_is_refused_though_init_resets_it():
+    class Counts:
+        def init(self, x):
+            self.steps = 0
+            return ()
+
+        def step(self, x, gradient, state, step_size):
+            self.steps += 1
+            return x - step_size * gradient / self.steps, state
+
+    with pytest.raises(ValueError, match="rather than on self"):
+        cl.record(SMALL, 0.1, optimizer=Counts())

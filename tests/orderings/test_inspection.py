@@ -136,7 +136,15 @@ def test_only_rows_that_are_favoured_for_good_make_another_objective(name, epoch
     [
         (cl.from_sampler(lambda seed: range(N)), ["same orders"]),
         (cl.from_sampler(lambda seed: np.resize(range(N), N + 2)), ["same orders"]),
-        (cl.from_sampler(lambda seed: [range(N // 2)] * 2), ["same orders", "objective"]),
+        (
+            cl.from_sampler(lambda seed: [range(N // 2)] * 2),
+            ["same orders", "workers", "objective"],
+        ),
+        (
+            cl.from_sampler(lambda seed: [Sampler(FAIR["a fresh half"], seed + k) for k in (0, 1)]),
+            ["workers"],
+        ),
+        (cl.from_sampler(lambda seed: [Sampler(FAIR["with replacement"], seed)] * 2), []),
         (sampler(FAIR["with replacement"], seed=0), ["same orders"]),
         (sampler(BIASED["balanced classes"], seed=0), ["same orders", "objective"]),
         (lambda rng, epoch, n: rng.integers(n // 4 if epoch < 8 else n, size=n), []),

@@ -91,7 +91,8 @@ def test_a_run_replays_a_real_loop(name, drop_last):
         assert_allclose(end, train(SAMPLERS[name](seed), drop_last), rtol=1e-12)
     assert len(np.unique(run.iterates, axis=0)) == (1 if name == "sequential" else 3)
     is_biased = name.startswith(("weighted", "subset"))
-    assert is_biased == ("objective" in [entry.kind for entry in run.unmet])
+    expected = ["objective"] * is_biased + ["same orders"] * (name == "sequential")
+    assert [entry.kind for entry in run.unmet] == expected
 
 
 def test_threads_share_the_global_generator_and_leave_it_alone():

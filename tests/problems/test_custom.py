@@ -1,5 +1,7 @@
 """A user's own functions: the gradient check, the minimiser and the derived quantities."""
 
+import time
+
 import numpy as np
 import pytest
 import truth
@@ -180,3 +182,16 @@ def test_a_minibatch_gradient_alone_suffices(batch_size):
     assert_allclose(problem.minimizer(), built_in.minimizer(), atol=1e-13)
     assert problem.has_losses
     assert not custom(model).has_losses
+
+
+def test_functions_that_share_a_model_take_turns():
+    model = {}
+
+    def gradient(x, rows):
+        model["x"] = x
+        time.sleep(1e-4)  # which lets another thread in
+        return model["x"] - rows[:, None]
+
+    problem, how = cl.custom(gradient, n=8, d=4096), {"replicas": 256, "rng": 0}
+    alone, together = (cl.record(problem, 0.1, threads=k, **how).iterates for k in (1, 4))
+    assert np.array_equal(alone, together)

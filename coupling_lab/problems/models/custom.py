@@ -4,7 +4,9 @@ No formula gives its constants, so they are *declared*: taken on the user's word
 PyTorch and JAX declare theirs in the same way.
 """
 
+import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +21,8 @@ from coupling_lab.problems.calculus import gradient_mismatch
 from coupling_lab.problems.tiles import check_minibatches, each_in_tiles, mean_of_rows, row_by_row
 
 Function = Callable[..., Any]
+# A function that keeps a model or a buffer would mix up the runs of two threads, with no error.
+_one_at_a_time = threading.RLock()
 
 
 def declared_constants(L: Any, G: Any, mu: Any, convex: Any) -> dict[str, Any]:
@@ -68,8 +72,9 @@ class CustomProblem(DeclaredProblem):
         functions: dict[str, Any],
         constants: dict[str, Any],
         minimizer: Any,
+        thread_safe: bool,
     ) -> None:
-        self.functions = functions
+        self.functions, self.thread_safe = functions, thread_safe
         super().__init__(n, d, constants, minimizer)
 
     def call(self, role: str, x: Floats, *components: Integers) -> Floats:
@@ -77,7 +82,8 @@ class CustomProblem(DeclaredProblem):
         if role == "gradient" and self.functions[role] is None:
             return self.call("batch_gradient", x, components[0][:, None])
         arguments = (np.array(c, dtype=np.int64, order="C") for c in components)
-        answer = np.asarray(self.functions[role](np.array(x, dtype=np.float64), *arguments))
+        with nullcontext() if self.thread_safe else _one_at_a_time:
+            answer = np.array(self.functions[role](np.array(x, dtype=np.float64), *arguments))
         expected = x.shape[:1] if role == "value" else x.shape
         if answer.shape != expected:
             raise ValueError(
@@ -88,7 +94,7 @@ class CustomProblem(DeclaredProblem):
                 f"{role} must return float64, not {answer.dtype}: the distances measured here "
                 "are far below single precision"
             )
-        return answer.astype(np.float64)
+        return answer.astype(np.float64, copy=False)
 
     def _finite(self, role: str, x: Floats, *components: Integers) -> Floats:
         answer = self.call(role, x, *components)
@@ -166,6 +172,7 @@ def custom(
     convex: bool | None = None,
     project: Function | None = None,
     minimizer: Any = None,
+    thread_safe: bool = False,
 ) -> CustomProblem:
     """A problem from your own functions, each batched over m replicas, in float64.
 
@@ -182,11 +189,13 @@ def custom(
     L: bounds each component's smoothness. Without it, α ≤ 2/L is not checked, and the verdicts
         that need L are "no bound".
     G: bounds the gradients' length, and is checked against the runs. Without it, G is observed.
-    mu: F's strong convexity, for the step-size rules. Without it, pass your own `rule`, and
-        `epochs` to `settled_offset`.
+    mu: F's strong convexity, for the step-size rules. Without it, pass `step_size` to
+        `convergence`, and `epochs` to `settled_offset`.
     convex: whether every component is; assumed unless given. If False, x* is not searched for.
     project: x -> (m, d), onto the feasible set, after each step.
     minimizer: x*, which is checked. Without it, x* is found from gradients, which fails at kinks.
+    thread_safe: whether several threads may call the functions at once, which is faster for large
+        arrays. It is right if they write to nothing that outlives a call.
 
     >>> centres = np.array([[1.0], [2.0], [6.0]])
     >>> custom(batch_gradient=lambda x, rows: x - centres[rows].mean(axis=1), n=3, d=1).minimizer()
@@ -200,7 +209,11 @@ def custom(
         if function is not None and not callable(function):
             raise TypeError(f"{role} must be a function, not {function!r}")
     n, d = checks.integer("n", n, 1), checks.integer("d", d, 1)
-    problem = CustomProblem(n, d, functions, declared_constants(L, G, mu, convex), minimizer)
+    constants, thread_safe = (
+        declared_constants(L, G, mu, convex),
+        checks.flag("thread_safe", thread_safe),
+    )
+    problem = CustomProblem(n, d, functions, constants, minimizer, thread_safe)
     # Not square, so that a function that mixes the two axes fails here.
     probe = problem.project(np.zeros((3 if d == 2 else 2, d)))
     with np.errstate(all="ignore"):
