@@ -9,7 +9,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _MARKER = "    <shared arguments>"
 _SHARED = {
     "problem": "from logistic, custom, from_torch or the like",
-    "step_size": "a number, decreasing(), a table by epoch or step, or a function of the two",
+    "step_size": "a number, decreasing(), a table by epoch or step, or f(epoch, position)",
     "position": "the steps already taken in the epoch, or a fraction of it below 1",
     "component": "the row that comes next",
     "epoch": "counted from 0",

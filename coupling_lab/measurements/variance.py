@@ -14,7 +14,7 @@ Every epoch error is a variance plus a squared mean. The variance is what shuffl
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -139,8 +139,10 @@ def _without_rounding(squares: Squares, noise: float, options: SampleOptions) ->
         return Estimate(0.0, 0.0, found.upper) if found.value <= noise**2 else found
 
     error, variance = map(mean, squares)
-    if math.isinf(variance.upper):  # it is a part of the error, whose tail may be light
-        variance = replace(variance, upper=max(error.upper, variance.value))
+    # The variance is a part of the error, whose tail may be light where its own is not.
+    value = min(variance.value, error.value)
+    upper = error.upper if math.isinf(variance.upper) else variance.upper
+    variance = Estimate(value, min(variance.lower, value), upper)
     return _Found(error, variance, len(squares.lengths.values))
 
 

@@ -28,7 +28,7 @@ RUNS_FOR_ONE_ROW, RUNS_FOR_TWO_ROWS = 256, 8192
 WORK_FOR_HITS, WORK_FOR_A_TAIL = 1e9, 2e10  # about a second, and about ten
 _SLOWER_WITHOUT_A_KERNEL = 20
 _MOST_RUNS = 2**17
-_SECOND_DRAW, _THIRD_DRAW = 4, 32  # times the first, for a tail that looks heavy
+_SECOND_DRAW, THIRD_DRAW = 4, 32  # times the first, for a tail that looks heavy
 _FIRST_SHARE = 0.8  # of the tail, for a precision; each later round gets this share of what is left
 _OVERSHOOT = 2  # a round goes this far past the size that looks enough, so that it is the last
 HEAVY_TAIL = Unmet(
@@ -77,7 +77,7 @@ class Effort:
         if heavy_rounds == 1:
             return _SECOND_DRAW * self.count
         is_worth_it = heavy_rounds == 2 and self.affordable >= 2 * _SECOND_DRAW * self.count
-        return min(_THIRD_DRAW * self.count, self.affordable) if is_worth_it else 0
+        return min(THIRD_DRAW * self.count, self.affordable) if is_worth_it else 0
 
     def draw(
         self, one_round: Callable[[list[Part], Round], Mapping[Part, Found]], parts: Sequence[Part]

@@ -148,7 +148,7 @@ class _Draws:
         self.simulation, self.extra, self.shared = simulation, extra, shared
         self.tilt = tilt.sharpened() if trial.some_step_expands else tilt
         self.is_weighted = _can_weigh(simulation, tilt.epochs[-1])
-        self.count, self.forced = count, 0
+        self.asked, self.count, self.forced = count, count, 0
         self.is_hopeless = ordering.is_random and trial.expansions_compound(ordering.replaces)
         if not ordering.is_random:
             self.count = count if simulation.random_start else 2
@@ -168,6 +168,8 @@ class _Draws:
     def effort(self, seed: int) -> Effort:
         time = self.tilt.epochs.stop * self.simulation.steps
         affordable = effort.affordable_runs(self.simulation, time, effort.WORK_FOR_A_TAIL)
+        # A sample that was raised for its hits is large already.
+        affordable = min(affordable, effort.THIRD_DRAW * self.asked)
         if not self.is_weighted:
             affordable = min(affordable, 4 * _MOST_RUNS_FOR_HITS)
         return Effort(self.count, affordable, seed, self.count if self.is_hopeless else math.inf)

@@ -101,10 +101,15 @@ def convergence(setting, seed):
 
 
 def epoch_error(setting, seed):
+    """On ones, the variance from any start is the whole error from x*."""
     setting = replace(setting, ordering="reshuffle")
     how = {"methods": ["sgdo", "sgd"], **setting.options(seed)}
-    table = cl.variance_reduction(setting.data.problem, setting.table[:1], **how).table
-    for row, ordering in zip(table.itertuples(), ("reshuffle", "replacement"), strict=True):
+    near, far = (
+        cl.variance_reduction(setting.data.problem, setting.table[:1], x0=x0, **how).table
+        for x0 in (None, [30.0])
+    )
+    orderings = "reshuffle", "replacement"
+    for row, other, ordering in zip(near.itertuples(), far.itertuples(), orderings, strict=True):
         own, quantity = replace(setting, ordering=ordering), "epoch_error"
         if setting.momentum:  # its first epoch's steps, twice
             first = [(time, size) for time, size in setting.steps if time < setting.per_epoch]
@@ -112,6 +117,7 @@ def epoch_error(setting, seed):
             own, quantity = replace(own, steps=steps, epoch=1), "error_of_the_move"
         truth = exact(own, quantity, from_optimum=True)
         yield Check(row.method, row.lower, row.upper, truth)
+        yield Check(f"{row.method}, variance", other.variance_lower, other.variance_upper, truth)
 
 
 def loss_curve(setting, seed):

@@ -223,11 +223,7 @@ def test_the_closed_forms_on_ones_match_enumeration(ordering, size, steps):
     batches = np.bincount(np.arange(min(size * steps, 4)) // size)
     mean = used[:, : batches.sum(), 0] @ np.repeat(sizes[0] / batches, batches) / sizes[0].sum()
     assert exact.epoch_error() == pytest.approx(np.mean((mean - 0.3 + y.mean()) ** 2))
-    velocity, steady = 0.0, 0.0
-    for time_, step_size in enumerate(sizes.ravel()):
-        velocity = 0.5 * velocity + 0.3 - y.mean()
-        steady -= step_size * velocity * (time_ >= steps)
-    moves = (path[:, -1] - path[:, steps] - steady) / sizes[1].sum()
+    moves = (path[:, -1] - path[:, steps]) / sizes[1].sum()
     assert exact.error_of_the_move() == pytest.approx(np.mean(moves**2))
     if ordering != "replacement":
         given = x[(coming == 0).any(axis=1)]

@@ -61,12 +61,10 @@ class Ones:
         return self._mean_square(*coefficients, self.x0 - self.y.mean())
 
     def error_of_the_move(self):
-        """Of the second epoch. The same optimiser, fed ∇F(x0) throughout, has the steady move."""
+        """Of the second epoch."""
         steps = self.step_sizes.shape[1]
-        speeds = np.cumsum(self.momentum ** np.arange(2 * steps))[steps:]
-        steady = -(self.x0 - self.y.mean()) * (self.step_sizes[1] @ speeds)
         end, start = self._iterate(2 * steps), self._iterate(steps)
-        square = self._mean_square(end[0] - start[0], end[1] - start[1], steady)
+        square = self._mean_square(end[0] - start[0], end[1] - start[1], 0.0)
         return square / self.step_sizes[1].sum() ** 2
 
     def _swap_effects(self, time):
