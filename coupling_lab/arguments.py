@@ -1,6 +1,7 @@
 """The arguments that many public functions share, described once for all of their docstrings."""
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -28,9 +29,14 @@ _SHARED = {
 
 
 def lists_arguments(function: Function) -> Function:
-    """At the docstring's marker, list each shared argument that it has not described itself."""
-    text = inspect.cleandoc(function.__doc__ or "")
-    names = [name for name in inspect.signature(function).parameters if f"    {name}: " not in text]
-    lines = (f"    {name}: {_SHARED[name]}" for name in names if name in _SHARED)
-    function.__doc__ = text.replace(_MARKER, "\n".join(lines))
+    """List the docstring's own arguments and the shared ones, in the signature's order."""
+    before, heading, rest = inspect.cleandoc(function.__doc__ or "").partition("Args:\n")
+    own, marker, after = rest.partition(_MARKER)
+    if marker:
+        entries = re.findall(r"^(    (\w+).*(?:\n {8}.*)*)", own, re.MULTILINE)
+        shared = {name: f"    {name}: {words}" for name, words in _SHARED.items()}
+        described = {name: entry for entry, name in entries}
+        names = dict.fromkeys([*inspect.signature(function).parameters, *described])
+        listed = filter(None, map((shared | described).get, names))
+        function.__doc__ = before + heading + "\n".join(listed) + after
     return function

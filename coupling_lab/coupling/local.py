@@ -25,6 +25,7 @@ from coupling_lab.theory.bounds import smoothness, swap_factors
 _STEPS_SAMPLED = 32
 _MOST_RUNS_FOR_A_ROW, _RUNS_FOR_ALL_ROWS = 256, 16
 _TAIL_OVER_USUAL = 0.04  # it is read as a ceiling, and where it is tight, 1 miss in 40 would show
+_PAIRS_FOR_A_RUN = 32  # so that the bound costs little beside the distance
 _ROUNDING = 1e-9
 
 # From the sampled steps, the iterates before them (steps, runs, d), the runs' orders, and the rows
@@ -88,7 +89,7 @@ class LocalBound:
             found = row_norms(own - self.problem.gradient(x, displaced.ravel()))
             return found.reshape(*displaced.shape, 1)
 
-        runs = min(max(pairs // 32, _STEPS_SAMPLED), _MOST_RUNS_FOR_A_ROW)
+        runs = min(max(pairs // _PAIRS_FOR_A_RUN, _STEPS_SAMPLED), _MOST_RUNS_FOR_A_ROW)
         return float(self._limit(component, runs, differences)[0])
 
     def of_all_rows(self) -> Floats:

@@ -34,6 +34,13 @@ _CHEAP_WORK = 4e8  # within this, every row that is in doubt gets families
 _MOST_WORK, _MOST_WORK_WITHOUT_A_KERNEL = 3e11, 2e10  # for the rows far above the leader
 _MOST_STEPS_WITHOUT_BOUND = 6e9
 _TRIAL_ROWS, _TRIAL_FAMILIES = 16, 2  # that show how soon twins rejoin
+# The search's effort follows the leader's pairs. For so many of them it tries one more row, however
+# dear, and gives its finalists one more family.
+_PAIRS_FOR_A_ROW, _PAIRS_FOR_A_FAMILY = 64, 16
+_FEWEST_IN_THE_LAST_ROUND = 256  # families; fewer leave a rival's limit above the leader's
+_LEAST_GAIN = 2  # the factor by which trying a part of the far rows must lower the upper end
+_LATER_ROUNDS = 4  # about; they share the cheap work
+_MOST_CAUTION = 16  # a cost's margin lowers it by at most this factor, so that one row still leads
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,7 @@ class Search:
 
     def _cheap_rows(self, pairs: int) -> int:
         work = FEWEST_REPLICAS * self.place.simulation.work(self.place.time)
-        return max(int(_CHEAP_WORK / work), pairs // 64)
+        return max(int(_CHEAP_WORK / work), pairs // _PAIRS_FOR_A_ROW)
 
     def _rows_to_try(self, uppers: Floats, leading: float, pairs: int, seed: int) -> int:
         """All that are cheap, and all that lie far above the leader, if those can be afforded."""
@@ -132,7 +139,8 @@ class Search:
         if affordable >= far:
             return far
         # The first row that is left out sets the upper end, so a part may gain nothing.
-        return affordable if 2 * uppers[ranked[affordable]] < uppers[ranked[cheap]] else cheap
+        gains = _LEAST_GAIN * uppers[ranked[affordable]] < uppers[ranked[cheap]]
+        return affordable if gains else cheap
 
     def worst_row(self, pairs: int, tail: float, seed: int) -> WorstRow:
         """Its effort grows with the `pairs` that the leader will be measured with."""
@@ -141,13 +149,13 @@ class Search:
         is_tried = np.zeros(n, dtype=bool)
         # The first round only finds a leader, whose cost rules most rows out.
         counts = [FEWEST_REPLICAS, FEWEST_REPLICAS]
-        while counts[-1] < (most := max(pairs // 16, 256)):
+        while counts[-1] < (most := max(pairs // _PAIRS_FOR_A_FAMILY, _FEWEST_IN_THE_LAST_ROUND)):
             counts.append(min(_MORE_FAMILIES * counts[-1], most))
         for index, count in enumerate(counts):
             ranked = np.lexsort((-self.families.tilt.rows, -uppers))[: max(size, _FINALISTS)]
             if index > 1:  # rows near the leader get only what is cheap
                 far = is_tried[ranked] & (uppers[ranked] > _FAR_ONCE_TRIED * leading)
-                near = self._cheap_rows(pairs) * FEWEST_REPLICAS // (4 * count)
+                near = self._cheap_rows(pairs) * FEWEST_REPLICAS // (_LATER_ROUNDS * count)
                 ranked = ranked[far | (np.arange(len(ranked)) < near)]
             rows = np.union1d(ranked[uppers[ranked] >= leading], [leader])
             if index and len(rows) == 1:
@@ -161,7 +169,8 @@ class Search:
             lowers[rows], uppers[rows] = lower, np.minimum(uppers[rows], upper)
             is_tried[rows] = True
             # The largest of many costs is mostly luck, so the lead goes by a cautious figure.
-            cautious = np.maximum(costs - (upper - costs) / 2, costs / 16).clip(max=uppers[rows])
+            cautious = np.maximum(costs - (upper - costs) / 2, costs / _MOST_CAUTION)
+            cautious = cautious.clip(max=uppers[rows])
             leader, leading = int(rows[cautious.argmax()]), float(cautious.max())
             if index == 0:
                 size = all_tried = min(self._rows_to_try(uppers, leading, pairs, seed), n)

@@ -27,7 +27,7 @@ from coupling_lab.sampling.effort import Round
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.tilt import TILTED, draw_from
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Start
+from coupling_lab.simulation.setup import OrderingLike, Start, run_options
 from coupling_lab.statistics.intervals import Moments, PowerSums, estimate
 from coupling_lab.theory import bounds, hypotheses
 from coupling_lab.theory.premises import (
@@ -264,6 +264,7 @@ def iterate_bias(
     Args:
         replicas: how many independent base runs, each with up to 8 twins. By default as many as
             make 8,192 pairs: 1,024 once 32 steps have been taken.
+        ordering: "reshuffle", "shuffle_once", "flip_flop" or "replacement"
         <shared arguments>
 
     >>> import coupling_lab as cl
@@ -271,8 +272,7 @@ def iterate_bias(
     >>> 0 < bias.value_lower < bias.value_upper < bias.value_bound
     True
     """
-    parts = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    place = Place.checked(problem, step_size, epoch, position, x0=x0, drop_last=drop_last, **parts)
+    place = Place.checked(problem, step_size, epoch, position, **run_options(locals()))
     simulation = place.simulation
     simulation.guard.require_curvature_resolved()
     replicas = usual_families(place) if replicas is None else replicas

@@ -24,7 +24,13 @@ from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import Estimate, TableResult, table_lines
 from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, steps_in_an_epoch
+from coupling_lab.simulation.setup import (
+    OrderingLike,
+    Simulation,
+    Start,
+    run_options,
+    steps_in_an_epoch,
+)
 from coupling_lab.statistics.exponents import fit_exponent
 from coupling_lab.theory import bounds, hypotheses, rates
 from coupling_lab.theory.premises import GradientBound, Premises, checked_G, premises
@@ -226,6 +232,7 @@ def convergence(
     >>> list(result.table["ordering"])
     ['small buffer', 'all']
     """
+    parts = run_options(locals())
     problems: list[Any] = list(problem) if isinstance(problem, Sequence) and problem else [problem]
     for each in problems:
         require_problem(each)
@@ -261,16 +268,8 @@ def convergence(
     exponent = rates.EXPONENT_OF_RULE.get(step_rule.name, math.nan)
     for (label, ordering), each, count in product(labelled.items(), problems, counts):
         start = each.start(None if callable(x0) else x0)
-        simulation = Simulation(
-            each,
-            step_rule.step_size(each, start, steps[label, each.n], count),
-            epochs=count,
-            x0=x0,
-            optimizer=optimizer,
-            ordering=ordering,
-            batch_size=batch_size,
-            drop_last=drop_last,
-        )
+        sizes = step_rule.step_size(each, start, steps[label, each.n], count)
+        simulation = Simulation(each, sizes, epochs=count, ordering=ordering, **parts)
         own = replace(options, seed=seeds.derive(options.seed, label, each.n, count))
         row, given = _row(simulation, step_rule, output, quantity, G, own)
         rows.append({"ordering": label, **row})

@@ -26,7 +26,7 @@ from coupling_lab.results import caveat_columns, schedule_column
 from coupling_lab.sampling.effort import Round
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Start
+from coupling_lab.simulation.setup import OrderingLike, Start, run_options
 from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
@@ -216,8 +216,7 @@ def coupling_distances(
     ps = [checks.one_of("p", each, (1, 2)) for each in np.ravel(p).tolist()]
     if not ps:
         raise ValueError("p must list 1, 2 or both")
-    parts = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    place = Place.checked(problem, step_size, epoch, position, x0=x0, drop_last=drop_last, **parts)
+    place = Place.checked(problem, step_size, epoch, position, **run_options(locals()))
     simulation, observed, row = place.simulation, observable_name(observe), None
     if isinstance(component, str):
         checks.one_of("component", component, [WORST])
@@ -307,9 +306,10 @@ def coupling_distance(
     G: GradientBound = None,
     rng: seeds.Rng = None,
 ) -> CouplingDistance:
-    """Bracket W_p(law(x), law(x | `component` comes next)) at a position of an epoch.
+    """Measure how far the iterate's law moves when you learn that `component` comes next.
 
-    Nagaraj, Jain and Netrapalli (arXiv 1903.01463) bound it by about αG.
+    The answer is an interval for the Wasserstein distance between the two laws, at one position of
+    an epoch. Nagaraj, Jain and Netrapalli's argument (arXiv 1903.01463) bounds it by 2αG.
 
     The order must be uniform. With replacement, and at position 0 of a fresh order, the distance is
     exactly zero and nothing is sampled. The bounds for `observe="loss"` are G times those for x,
@@ -328,6 +328,7 @@ def coupling_distance(
         rtol: go on sampling until the sampling error is at most rtol × estimate
         max_replicas: the most to spend on the row in all, for `rtol` or for a heavy tail. With
             `rtol`, by default 64 times the default of `replicas`.
+        ordering: "reshuffle", "shuffle_once", "flip_flop" or "replacement"
         <shared arguments>
 
     >>> import coupling_lab as cl

@@ -21,7 +21,7 @@ from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import Measure, sample_each_time
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start, run_options
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import square_estimate
 from coupling_lab.theory import bounds, hypotheses, predictions
@@ -73,10 +73,8 @@ def drift(
     5.3e-08 holds
     """
     options = SampleOptions.checked(replicas, confidence, rng, _POSITIONS)
-    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(
-        problem, step_size, drop_last=drop_last, x0=AT_OPTIMUM if x0 is None else x0, **parts
-    )
+    run = run_options(locals()) | {"x0": AT_OPTIMUM if x0 is None else x0}
+    simulation = Simulation(problem, step_size, **run)
     if positions is None:
         positions = np.linspace(1, simulation.steps, _POSITIONS).round().astype(int)
     stops, G = np.unique(simulation.positions(positions, or_end=True)), checked_G(simulation, G)

@@ -5,7 +5,6 @@ It shares neither the kernels nor the pairs with `coupling_distance`, so that ea
 
 import math
 from itertools import combinations, product
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from coupling_lab.progress import tracked
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.loop import Logbook, Steps, run_steps, take
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, run_options
 from coupling_lab.transport.solver import distinct_rows, wasserstein
 
 MOST_ORDERS = 8_000
@@ -169,9 +168,8 @@ def exact_laws(
     >>> x.ravel(), x_weights, y.ravel(), y_weights
     (array([0., 1.]), array([0.25, 0.75]), array([1.]), array([1.]))
     """
-    run: dict[str, Any] = {"x0": x0, "optimizer": optimizer, "ordering": ordering}
-    run |= {"batch_size": batch_size, "drop_last": drop_last}
-    x, y = _outcomes(Place.checked(problem, step_size, epoch, position, **run), component)
+    place = Place.checked(problem, step_size, epoch, position, **run_options(locals()))
+    x, y = _outcomes(place, component)
     return *_law(x), *_law(y)
 
 
@@ -203,11 +201,7 @@ def exact_distance(
     >>> round(cl.exact_distance(cl.example("linear"), 0.5, position=2, component=0, p=1), 9)
     0.25
     """
-    run: dict[str, Any] = {"x0": x0, "optimizer": optimizer, "ordering": ordering}
-    run |= {"batch_size": batch_size, "drop_last": drop_last}
-    p, place = (
-        checks.one_of("p", p, (1, 2)),
-        Place.checked(problem, step_size, epoch, position, **run),
-    )
+    p = checks.one_of("p", p, (1, 2))
+    place = Place.checked(problem, step_size, epoch, position, **run_options(locals()))
     checks.integer("component", component, 0, problem.n - 1)
     return wasserstein(*_outcomes(place, component), p=p) if place.q else 0.0

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -28,7 +27,7 @@ from coupling_lab.results import TableResult, table_lines
 from coupling_lab.sampling.rows import TrialRun, law_of, squared
 from coupling_lab.sampling.runs import Sample, sample_each_time
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, run_options
 from coupling_lab.statistics.intervals import estimate
 from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
 
@@ -96,8 +95,7 @@ def loss_curve(
     >>> [bool(lower > 0) for lower in curve.table["bias_lower"]]
     [False, True]
     """
-    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(problem, step_size, drop_last=drop_last, epochs=epochs, x0=x0, **parts)
+    simulation = Simulation(problem, step_size, epochs=epochs, **run_options(locals()))
     steps = simulation.steps
     if at is None:
         grid = np.unique(np.linspace(0, steps - 1, _POSITIONS_IN_AN_EPOCH).round().astype(int))

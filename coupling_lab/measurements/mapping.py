@@ -21,7 +21,7 @@ from coupling_lab.sampling.effort import WORK_FOR_A_TAIL, Effort, Round, afforda
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import share_runs
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import Simulation, Start
+from coupling_lab.simulation.setup import Simulation, Start, run_options
 from coupling_lab.theory import hypotheses
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 
@@ -182,12 +182,7 @@ def coupling_map(
     0
     """
     p, epoch = checks.one_of("p", p, (1, 2)), checks.integer("epoch", epoch, 0)
-    parts: dict[str, Any] = {
-        "optimizer": optimizer,
-        "batch_size": batch_size,
-        "drop_last": drop_last,
-    }
-    simulation = Simulation(problem, step_size, epochs=epoch + 1, x0=x0, **parts)
+    simulation = Simulation(problem, step_size, epochs=epoch + 1, **run_options(locals()))
     options = SampleOptions.checked(checks.integer("replicas", replicas, 64), confidence, rng)
     G = checked_G(simulation, G)
     steps = simulation.steps

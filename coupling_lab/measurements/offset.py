@@ -19,7 +19,13 @@ from coupling_lab.sampling.runs import sample_runs
 from coupling_lab.sampling.slots import slot_law
 from coupling_lab.sampling.tilt import Tilt
 from coupling_lab.simulation.guards import rounding
-from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, steps_in_an_epoch
+from coupling_lab.simulation.setup import (
+    AT_OPTIMUM,
+    OrderingLike,
+    Simulation,
+    run_options,
+    steps_in_an_epoch,
+)
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import estimate
 from coupling_lab.theory import hypotheses, predictions
@@ -106,8 +112,8 @@ def settled_offset(
     if epochs is None:
         epochs = _default_epochs(problem, step_size, rate, options.replicas)
     epochs = checks.integer("epochs", epochs, 2)
-    parts: dict[str, Any] = {"ordering": ordering, "batch_size": batch_size, "drop_last": drop_last}
-    simulation = Simulation(problem, step_size, epochs=epochs, x0=AT_OPTIMUM, **parts)
+    run = run_options(locals())
+    simulation = Simulation(problem, step_size, epochs=epochs, x0=AT_OPTIMUM, **run)
     ends = range((epochs // 2 + 1) * steps, epochs * steps + 1, steps)
 
     def mean_offsets(walk: Walk) -> Floats:

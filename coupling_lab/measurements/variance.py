@@ -35,7 +35,7 @@ from coupling_lab.sampling.runs import Sample, Squares, sample_squares
 from coupling_lab.sampling.tilt import tilt_towards
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, run_options
 from coupling_lab.simulation.stored_gradients import StoredGradients
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import square_estimate
@@ -242,9 +242,8 @@ def variance_reduction(
     options = SampleOptions.checked(replicas, confidence, rng)
     if callable(x0):
         raise TypeError("x0 must be one point here, since the error is measured against ∇F(x0)")
-    run: dict[str, Any] = {"x0": AT_OPTIMUM if x0 is None else x0}
-    run |= {"batch_size": batch_size, "drop_last": drop_last}
-    simulation = Simulation(problem, step_size, optimizer=optimizer, ordering=ordering, **run)
+    run = run_options(locals()) | {"x0": AT_OPTIMUM if x0 is None else x0}
+    simulation = Simulation(problem, step_size, **run)
     G = checked_G(simulation, G)
     simulation.guard.require_curvature_resolved()
     require_off_kinks(simulation)
@@ -257,8 +256,9 @@ def variance_reduction(
         own = {**run, "ordering": ordering if method == "sgdo" else replacement}
         if method in ("sgdo", "sgd") and not simulation.is_plain:
             twice = np.tile(simulation.schedule.of_epoch(0), (2, 1))
-            warmed = Simulation(problem, twice, epochs=2, optimizer=optimizer, **own)
+            warmed = Simulation(problem, twice, epochs=2, **own)
             return _error_of_the_move(warmed, method, trial, options)
+        own["optimizer"] = PLAIN_SGD
         plain = simulation if method == "sgdo" else Simulation(problem, step_size, **own)
         return _error_of_gradients(plain, method, trial, options)
 

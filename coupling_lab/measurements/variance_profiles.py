@@ -12,10 +12,9 @@ from coupling_lab.measurements.registry import measurement
 from coupling_lab.measurements.variance import VarianceReduction, variance_reduction
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.simulation.recording import record
-from coupling_lab.simulation.setup import Simulation
+from coupling_lab.simulation.setup import Simulation, run_options
 from coupling_lab.theory.starts import require_rest_at_optimum
 
-_OF_A_RUN = "optimizer", "ordering", "batch_size", "drop_last"
 _REPLICAS = 256  # a profile has many starts, and spans orders of magnitude
 
 
@@ -121,7 +120,7 @@ def variance_along_run(
         x0=x0,
         at=[(epoch, 0) for epoch in epochs],
         rng=seed,
-        **{name: options[name] for name in _OF_A_RUN if name in options},
+        **run_options(options),
     )
     settings = {"epochs": epochs, "x0": run.settings["x0"]}
     return _from_each(problem, step_size, run.iterates[0], seed, options, settings)

@@ -26,8 +26,8 @@ ENOUGH_HITS = 16  # with 3, the drift on lognormal data covers in 90%
 # and both of two placements do so once in 128.
 RUNS_FOR_ONE_ROW, RUNS_FOR_TWO_ROWS = 256, 8192
 WORK_FOR_HITS, WORK_FOR_A_TAIL = 1e9, 2e10  # about a second, and about ten
-_SLOWER_WITHOUT_A_KERNEL = 20
-_MOST_RUNS = 2**17
+_SLOWER_WITHOUT_A_KERNEL = 20  # the NumPy loop, against a compiled one
+_MOST_RUNS = 2**17  # for short runs, whose cost is mostly not their steps
 _SECOND_DRAW, THIRD_DRAW = 4, 32  # times the first, for a tail that looks heavy
 _FIRST_SHARE = 0.8  # of the tail, for a precision; each later round gets this share of what is left
 _OVERSHOOT = 2  # a round goes this far past the size that looks enough, so that it is the last

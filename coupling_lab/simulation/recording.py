@@ -21,7 +21,7 @@ from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.progress import tracked
 from coupling_lab.results import Result
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, run_options
 from coupling_lab.simulation.walk import DrawOrders, Walk, chunks
 from coupling_lab.unmet import Unmet
 
@@ -146,16 +146,8 @@ def record(
             raise ValueError(f"ordering holds (replicas, epochs) = {shape}, not {replicas, epochs}")
         replicas, epochs = shape
     replicas = checks.integer("replicas", _DEFAULT_REPLICAS if replicas is None else replicas, 1)
-    simulation = Simulation(
-        problem,
-        step_size,
-        epochs=1 if epochs is None else epochs,
-        x0=x0,
-        optimizer=optimizer,
-        ordering=ordering,
-        batch_size=batch_size,
-        drop_last=drop_last,
-    )
+    epochs = 1 if epochs is None else epochs
+    simulation = Simulation(problem, step_size, epochs=epochs, **run_options(locals()))
     if simulation.known_G is None:
         simulation.observe_gradients()
     simulation.observing |= bool(observe_G)

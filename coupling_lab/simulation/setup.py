@@ -1,7 +1,7 @@
 """The set-up that every run and measurement shares: its arguments, checked once."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -28,6 +28,12 @@ Start = ArrayLike | Callable[[np.random.Generator], ArrayLike] | None
 OrderingLike = str | Ordering | Callable[[np.random.Generator, int, int], ArrayLike] | object
 _WORK_OF_AN_EMPTY_ROW = 20
 AT_OPTIMUM: Any = object()  # as x0: x*, which is sought only once the other arguments are checked
+
+
+def run_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a measurement's arguments that say how its runs go, as keywords for Simulation."""
+    names = "x0", "optimizer", "ordering", "batch_size", "drop_last"
+    return {name: arguments[name] for name in names if name in arguments}
 
 
 def steps_in_an_epoch(ordering: OrderingLike, n: int, batch_size: Any, drop_last: Any) -> int:

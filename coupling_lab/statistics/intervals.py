@@ -21,7 +21,9 @@ Span = tuple[Any, Any]  # the least and the most that something can be
 NOTHING_KNOWN: Span = (math.inf, -math.inf)
 # Of `tail_index`. Above ½ the variance that Student's limits rest on is gone.
 CLEARLY_LIGHT, NO_VARIANCE = 0.45, 0.5
+# The largest draws whose own index caps the result, times a factor that their noise seldom reaches.
 _TOP_FEW, _CROWDED = 8, 2.5
+_MOST_INDEX_FOR_A_REACH = 0.9  # at 1, a power law's mean beyond a point has no end
 
 
 def unseen_share(count: int, tail: float) -> float:
@@ -111,7 +113,10 @@ class Moments:
         a power law's mean beyond a point exceeds that point."""
         error = self.deviation / math.sqrt(self.count - 1)
         student, skew = -stdtrit(self.count - 1, tail), skew_term(self.skewness, self.count, tail)
-        share, index = unseen_share(self.count, tail), np.minimum(self.tail_index, 0.9)
+        share, index = (
+            unseen_share(self.count, tail),
+            np.minimum(self.tail_index, _MOST_INDEX_FOR_A_REACH),
+        )
         beyond = self.extreme / np.where(index > CLEARLY_LIGHT, 1 - index, 1.0)
 
         def margin(side: int, furthest: Any) -> Any:

@@ -7,7 +7,7 @@ import inspect
 import re
 import textwrap
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import Any, get_args, get_origin
 
 from sphinx.application import Sphinx
 
@@ -29,6 +29,9 @@ TITLES = {
     "storage": "Saving",
     "other": "Results, errors and helpers",
 }
+_KINDS = {"float": "a number", "DataFrame": "a pandas table", "Axes": "the axes"}
+_KINDS |= {"Ordering": "an ordering", "SGD": "an optimiser", "Adam": "an optimiser"}
+_KINDS |= {"Decreasing": "a step size", "Table": "a table", "Prepared": "the prepared data"}
 _ARGUMENT = re.compile(r"(\w+(?:, \w+)*)(?:: +| {2,})(\S.*)", re.DOTALL)
 
 
@@ -76,12 +79,34 @@ def as_rst(docstring: str) -> str:
     return "\n\n".join(map(_paragraph, filter(None, docstring.strip("\n").split("\n\n"))))
 
 
+def _returns(function: Any) -> str:
+    """From the annotation: a class of the reference by its link, and any other in words."""
+    kind = inspect.signature(function).return_annotation
+    if is_list := get_origin(kind) is list:
+        (kind,) = get_args(kind)
+    for base in getattr(kind, "__mro__", []):
+        is_public = getattr(cl, base.__name__, None) is base
+        if (
+            words := f":class:`~coupling_lab.{base.__name__}`"
+            if is_public
+            else _KINDS.get(base.__name__)
+        ):
+            return f"**Returns** {'a list of ' * is_list}{words}."
+    return ""
+
+
 def setup(app: Sphinx) -> None:
     def convert(app: Sphinx, kind: str, name: str, value: Any, _: Any, lines: list[str]) -> None:
         text = "\n".join(lines).rstrip()
         if kind == "class" and is_dataclass(value):
             names = [f"`{each.name}`" for each in fields(value) if not each.name.startswith("_")]
             text += f"\n\nIts fields are {', '.join(names)}." if text and names else ""
-        lines[:] = [*as_rst(text).splitlines(), ""]
+        text, prompt, example = text.partition(">>>")
+        parts = (
+            as_rst(text),
+            _returns(value) if kind == "function" else "",
+            as_rst(prompt + example),
+        )
+        lines[:] = [*"\n\n".join(filter(None, parts)).splitlines(), ""]
 
     app.connect("autodoc-process-docstring", convert)

@@ -8,10 +8,14 @@ from scipy import stats
 
 import coupling_lab as cl
 from coupling_lab.coupling import families as families_module
+from coupling_lab.coupling.bracket import Jumps
 from coupling_lab.coupling.families import Families
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.coupling.upper import pair_costs
+from coupling_lab.coupling.worst import Search
+from coupling_lab.sampling.effort import Round
 from coupling_lab.sampling.rows import TrialRun
+from coupling_lab.statistics.intervals import Moments
 
 Y = np.random.default_rng(0).normal(size=1000)
 ONES = cl.least_squares(np.ones((len(Y), 1)), Y)
@@ -108,3 +112,27 @@ def test_the_last_position_has_no_runs_to_share():
     where = {"position": 59, "component": "worst", "p": 1, "replicas": 64}
     results = [cl.coupling_distance(problem, 0.3, rng=seed, **where) for seed in range(20)]
     truth.assert_covers([each.lower <= worst <= each.upper for each in results])
+
+
+def test_the_search_weighs_its_families():
+    """The tilt puts the outlier into late slots far more often than chance does."""
+    y = np.append(300.0, Y[1:200])
+    place = Place.checked(cl.least_squares(np.ones((200, 1)), y), 0.5, 0, 100)
+    trial, exact = TrialRun(place.simulation, 100, 0), Ones(y, np.full((1, 200), 0.5))
+    search = Search(Families(place, trial), 2, np.full(200, np.nan), Jumps.at(place, trial))
+    for row, cost in search._costs(1e-4, 0.0, [1, 2], Round(8192, 0, 1.0)).items():
+        assert cost.lower < exact.shift_and_cost(100, row, 2)[1] < cost.upper < 1.5 * cost.lower
+
+
+def test_the_worst_rows_limits_share_one_chance_of_failing(monkeypatch):
+    tails, limits = [], Moments.limits
+
+    def noted(self, tail, unseen=None):
+        if unseen is not None:  # an upper limit on the pairs' cost
+            tails.append(tail)
+        return limits(self, tail) if unseen is None else limits(self, tail, unseen)
+
+    monkeypatch.setattr(Moments, "limits", noted)
+    where = {"position": 59, "component": "worst", "p": 1, "replicas": 64, "rng": 0}
+    cl.coupling_distance(cl.least_squares(np.ones((60, 1)), Y[:60]), 0.3, **where)
+    assert len(tails) > 2 and sum(tails) <= 0.025

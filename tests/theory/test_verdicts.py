@@ -132,3 +132,11 @@ def test_that_twins_stay_close_is_assumed_of_momentum_and_adam(optimizer):
         cl.coupling_map(cl.example(), 0.01, positions=[5], components=[0], **how),
     ):
         assert any("no jumps" in words for words in result.assumed) == (optimizer != cl.sgd())
+
+
+@pytest.mark.parametrize("batch_size, factor", [(1, 1 + 2 * 2), (3, 1 / 3 + 2 * 2 / 2)])
+def test_each_earlier_epoch_of_a_reused_order_adds_two_swaps_to_the_bound(batch_size, factor):
+    """Of 8 rows in batches of 3, the last batch has 2, and a swap there counts most."""
+    where = {"epoch": 2, "position": 1, "component": 0, "batch_size": batch_size, "replicas": 32}
+    result = cl.coupling_distance(cl.example("linear"), 0.1, ordering="shuffle_once", **where)
+    assert result.bound == pytest.approx(2 * 0.1 * result.G * factor)
