@@ -93,7 +93,7 @@ def _batch(item: Any, name: str) -> np.ndarray:
     # A DataLoader yields a list with a tensor for each part of a row, and words as tuples.
     if isinstance(item, tuple) and all(isinstance(each, str) for each in item):
         item = list(item)
-    has_parts = isinstance(item, list) and item and getattr(item[0], "ndim", 0)
+    has_parts = isinstance(item, list) and any(getattr(part, "ndim", 0) for part in item[:1])
     if has_parts or isinstance(item, tuple):
         if len(item) != 1:
             raise TypeError(
