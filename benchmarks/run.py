@@ -8,7 +8,16 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-PARTS = ("steps", "optimizers", "models", "measurements", "processes", "watching", "reading")
+PARTS = (
+    "steps",
+    "optimizers",
+    "models",
+    "measurements",
+    "processes",
+    "watching",
+    "reading",
+    "shuffles",
+)
 
 
 def run_part(part: str, w8a: Path | None) -> Any:

@@ -24,6 +24,8 @@ from .measurements.mapping import CouplingMap as CouplingMap
 from .measurements.mapping import coupling_map as coupling_map
 from .measurements.offset import SettledOffset as SettledOffset
 from .measurements.offset import settled_offset as settled_offset
+from .measurements.shuffle_quality import ShuffleQuality as ShuffleQuality
+from .measurements.shuffle_quality import shuffle_quality as shuffle_quality
 from .measurements.shuffling_variance import ShufflingVariance as ShufflingVariance
 from .measurements.shuffling_variance import (
     plug_in_shuffling_variance as plug_in_shuffling_variance,
@@ -35,6 +37,7 @@ from .measurements.variance_profiles import variance_along_run as variance_along
 from .measurements.variance_profiles import variance_by_distance as variance_by_distance
 from .optimizers.adam import adam as adam
 from .optimizers.sgd import sgd as sgd
+from .orderings.blocks import block_shuffle as block_shuffle
 from .orderings.buffer import buffer_shuffle as buffer_shuffle
 from .orderings.grab import grab as grab
 from .orderings.sampler import from_sampler as from_sampler

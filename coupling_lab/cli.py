@@ -15,7 +15,7 @@ _ANALYZE_KEYWORDS = (
     *("step_sizes", "position", "component", "batch_size", "drop_last"),
     *("replicas", "seed", "quick", "store", "scheduler"),
 )
-_FORMATS = "LIBSVM, CSV, TSV, Excel, Parquet, JSON lines, ARFF, .mat or .npz"
+_FORMATS = "LIBSVM, CSV, TSV, Excel, .ods, Parquet, JSON, ARFF, .mat or .npz"
 
 
 class _Parser(argparse.ArgumentParser):

@@ -14,7 +14,7 @@ from pages import run_page, run_recipes
 import coupling_lab as cl
 
 # Other tests run these, example by example, since some need optional packages.
-RECIPES = {"custom.md", "own_loop.md", "watching.md"}
+RECIPES = {"custom.md", "own_loop.md", "shuffle_quality.md", "watching.md"}
 
 
 def idea(names):

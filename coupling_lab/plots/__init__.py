@@ -18,6 +18,7 @@ from coupling_lab.plots.biases import bias, loss_curve, settled_offset
 from coupling_lab.plots.cloud import clouds
 from coupling_lab.plots.coupling import coupling_map, distance, intervals, ladder, top_rows
 from coupling_lab.plots.figures import PAPER, panels, save
+from coupling_lab.plots.mixing import shuffle_quality
 from coupling_lab.plots.rates import buffer_sizes, convergence
 from coupling_lab.plots.variance import drift, epoch_error, shuffling_variance
 from coupling_lab.plots.watching import watched
@@ -40,6 +41,7 @@ __all__ = [
     "panels",
     "save",
     "settled_offset",
+    "shuffle_quality",
     "shuffling_variance",
     "top_rows",
     "watched",

@@ -19,6 +19,7 @@ from . import (
     samplers,
     schedules,
     shared_orders,
+    shuffles,
     watching,
 )
 from .checks import Case
@@ -166,6 +167,7 @@ def cases():
         samplers.cases,
         schedules.cases,
         shared_orders.cases,
+        shuffles.cases,
         watching.cases,
     )
     return {case.name: case for group in groups for case in group()}

@@ -126,6 +126,7 @@ def examples():
         "ladder": (three_problems(), relative),
         "loss_curve": (losses(), {"show": "bias"}),
         "settled_offset": (swept(cl.settled_offset, grid={"step_size": [0.3, 1.0, 3.0]}), {}),
+        "shuffle_quality": (cl.shuffle_quality(np.arange(400) // 40, ordering="cyclic"), {}),
         "shuffling_variance": (swept(cl.shuffling_variance), {"L": 1.0}),
         "top_rows": (cells, {}),
         "watched": (watched_run(), {}),

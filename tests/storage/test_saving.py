@@ -37,6 +37,7 @@ RESULTS = {
     "Drift": lambda: cl.drift(PROBLEM, 0.1, replicas=64),
     "LossCurve": lambda: cl.loss_curve(PROBLEM, 0.1, optimizer=cl.adam(), replicas=64),
     "SettledOffset": lambda: cl.settled_offset(PROBLEM, 0.5, epochs=8),
+    "ShuffleQuality": lambda: cl.shuffle_quality({"y": [0, 1] * 40}, ordering="reshuffle"),
     "ShufflingVariance": lambda: cl.shuffling_variance(PROBLEM, 0.1),
     "WatchedRun": lambda: watched(0),
     "WatchedCurve": lambda: cl.mean_curve(map(watched, range(8))),
