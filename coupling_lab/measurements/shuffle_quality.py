@@ -16,13 +16,16 @@ from coupling_lab.data.batches import FEWEST_ROWS, called, read_columns
 from coupling_lab.kernels.stretches import squared_sum_of_labels, squared_sum_of_rows
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.orderings.base import Ordering
+from coupling_lab.orderings.black_box import BlackBox
 from coupling_lab.orderings.draws import FIRST_EPOCH
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.parallel import map_in_order, serial_blas
 from coupling_lab.progress import tracked
 from coupling_lab.results import TableResult
+from coupling_lab.simulation.inspection import same_orders
 from coupling_lab.simulation.setup import OrderingLike
 from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Moments
+from coupling_lab.unmet import Unmet
 
 _HARMLESS = 1.25  # a smaller ratio is not worth a warning, however sure it is
 _FALSE_ALARMS = 0.01
@@ -71,7 +74,8 @@ class ShuffleQuality(TableResult):
         ]
 
     def _caveats(self) -> list[str]:
-        return [line for each in self.sentences for line in textwrap.wrap(each, 96)]
+        said = [line for each in self.sentences for line in textwrap.wrap(each, 96)]
+        return said + super()._caveats()
 
 
 def _verdict(rows: pd.DataFrame, n: int) -> str:
@@ -228,15 +232,29 @@ def shuffle_quality(
         tables.append(pd.DataFrame(table | {"limit": _limits(centred, spans, slots, len(columns))}))
         read_as[name] = centred.kind
     table = pd.concat(tables, ignore_index=True)
-    return ShuffleQuality(settings=settings, seed=options.seed, table=table, read_as=read_as)
+    unmet = _same_first_orders(fitted, n, options) if isinstance(fitted, BlackBox) else ()
+    return ShuffleQuality(
+        settings=settings, seed=options.seed, table=table, read_as=read_as, unmet=unmet
+    )
+
+
+def _first_order(ordering: Ordering, n: int, seed: int, replica: int) -> Integers:
+    return ordering.draw(seed, range(replica, replica + 1), FIRST_EPOCH, n)[0, 0]
+
+
+def _same_first_orders(ordering: Ordering, n: int, options: SampleOptions) -> tuple[Unmet, ...]:
+    orders = (_first_order(ordering, n, options.seed, k) for k in range(options.replicas))
+    first = next(orders)
+    are_same = all(np.array_equal(first, order) for order in orders)
+    return (same_orders(ordering, " in the first epoch"),) * are_same
 
 
 def _mean_ratios(
     column: np.ndarray, where: str, ordering: Ordering, spans: Integers, options: SampleOptions
 ) -> dict[str, Floats]:
     def one(replica: int) -> Floats:
-        order = ordering.draw(options.seed, range(replica, replica + 1), FIRST_EPOCH, len(column))
-        return _ratios(_centred(column[order[0, 0]], where), spans, order.size)
+        order = _first_order(ordering, len(column), options.seed, replica)
+        return _ratios(_centred(column[order], where), spans, order.size)
 
     if not ordering.is_random:
         return dict.fromkeys(("ratio", "lower", "upper"), one(0))

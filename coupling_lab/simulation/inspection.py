@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from coupling_lab.checks import Floats, Integers
+from coupling_lab.orderings.base import Ordering
 from coupling_lab.orderings.black_box import BlackBox
 from coupling_lab.orderings.draws import Orders
 from coupling_lab.orderings.sampler import SamplerOrdering
@@ -99,12 +100,15 @@ def _favours_rows(seen: _Seen) -> bool:
     return _is_beyond_chance(between_runs, _ALL_PAIRS) or _is_beyond_chance(within_runs, _SEPARATE)
 
 
+def same_orders(ordering: Ordering, when: str) -> Unmet:
+    reason = f"{ordering} gave every run the same orders{when}, so the result is about those alone"
+    return Unmet("same orders", reason)
+
+
 def _sameness(simulation: Simulation, digests: Integers) -> Unmet | None:
     ordering, is_shared = simulation.ordering, (digests == digests[0]).all(axis=0)
     if is_shared[min(1, simulation.epochs - 1) :].all():
-        when = "" if is_shared[0] else " after the first epoch"
-        reason = f"{ordering} gave every run the same orders{when}"
-        return Unmet("same orders", f"{reason}, so the result is about those alone")
+        return same_orders(ordering, "" if is_shared[0] else " after the first epoch")
     if simulation.epochs > 1 and (digests == digests[:, :1]).all():
         reason = f"{ordering} repeats a run's first order in every epoch, as shuffle_once does"
         return Unmet("repeated order", reason)

@@ -186,7 +186,7 @@ def test_the_mean_over_an_ordering_matches_enumeration():
     exact = np.mean([naive(np.vstack(each)) for each in itertools.permutations(stored)], axis=0)
     result = cl.shuffle_quality(SORTED, ordering=cl.block_shuffle(80), confidence=0.999, rng=0)
     assert (result.table["lower"] < exact).all() and (exact < result.table["upper"]).all()
-    assert (result.table["upper"] < 1.1 * exact).all() and not result.is_mixed
+    assert (result.table["upper"] < 1.1 * exact).all() and not result.is_mixed and not result.unmet
     assert_allclose(ratios(LABELS, ordering="cyclic"), naive(ONE_HOT))
 
 
@@ -195,6 +195,7 @@ def test_an_epoch_of_other_length_is_judged_on_its_own_rows():
     result = cl.shuffle_quality(LABELS, ordering=half, batch_size=16, replicas=32)
     assert_allclose(result.table["ratio"], naive(ONE_HOT[::2], (4, 16)))
     assert "An epoch has 160 rows, and the data 320" in result.sentences[1]
+    assert [entry.kind for entry in result.unmet] == ["same orders"] and "unmet" in repr(result)
     with pytest.raises(ValueError, match="an epoch of values has a single class"):
         cl.shuffle_quality(SORTED, ordering=cl.from_sampler(lambda seed: range(64)))
     with pytest.raises(ValueError, match="needs gradients"):
