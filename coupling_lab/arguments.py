@@ -19,7 +19,7 @@ _SHARED = {
     "replicas": "how many independent runs",
     "x0": "the start, or a function of a generator that draws one; by default zero",
     "optimizer": "sgd(), adam(), or an object with init and step",
-    "ordering": 'a name such as "reshuffle", from_sampler(), block_shuffle() or the like, or your own',
+    "ordering": 'a name such as "reshuffle", block_shuffle(), from_sampler(), or your own',
     "batch_size": "the rows in a step; a short last batch steps along its own mean",
     "drop_last": "skip a short last batch instead, as PyTorch's DataLoader does",
     "confidence": "the chance with which an interval holds the truth",
