@@ -14,10 +14,9 @@ from coupling_lab.measurements.final_error import Quantity, final_error
 from coupling_lab.measurements.methods import Method, Metric, Shape, as_quantity, named_methods
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.measurements.registry import measurement
-from coupling_lab.measurements.tuning import DIVERGED, Tuning
+from coupling_lab.measurements.tuning import Tuning
 from coupling_lab.optimizers.base import Optimizer
 from coupling_lab.optimizers.sgd import PLAIN_SGD
-from coupling_lab.orderings.base import Ordering
 from coupling_lab.orderings.reshuffle import Reshuffle
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.results import UNKNOWN, Estimate, TableResult
@@ -32,6 +31,7 @@ from coupling_lab.unmet import Unmet, as_cell, restored
 _WORK_OF_A_FIRST_LOOK, _WORK_OF_A_LAST_LOOK = 5e8, 1e10  # about a quarter of a second, and five
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT = 64, 1024
 _GROWTH, _MOST_LOOKS = 4, 4  # each look halves the margins
+_DIVERGED = Estimate(math.inf, math.inf, math.inf)
 _RUNS_OFF = Unmet(
     "best step", "the error still falls where the range of step sizes ends, so none is the best"
 )
@@ -96,9 +96,11 @@ class _Entry:
 
     def look(self, options: SampleOptions) -> None:
         method, tuning = self.method, self.tuning
-        self.error = self.at_best = DIVERGED
+        self.error = self.at_best = _DIVERGED
         self.step_size, self.replicas, self.unmet = math.nan, 0, tuple[Unmet, ...]()
-        while (floor := tuning.refine(options) if tuning else math.inf) is not None:
+        while (
+            slack := tuning.refine(options.replicas, options.confidence) if tuning else 0.0
+        ) is not None:
             step_size = 2.0**tuning.best if tuning else method.step_size
             simulation = method.at(step_size)
             is_number = isinstance(step_size, Real)
@@ -112,8 +114,10 @@ class _Entry:
                 tuning.lose(tuning.best)
                 continue
             self.error, self.replicas = found.mean, found.replicas
-            floor = max(floor, 0.0) if self.error.lower >= 0 else floor
-            self.at_best = replace(self.error, lower=min(self.error.lower, floor))
+            lower = self.error.value - math.hypot(self.error.value - self.error.lower, slack)
+            self.at_best = replace(
+                self.error, lower=max(lower, 0.0) if self.error.lower >= 0 else lower
+            )
             self.unmet = restored(why_no_limit(self.error.upper))
             self.unmet += (_RUNS_OFF,) if tuning and tuning.runs_off else ()
             return
@@ -129,8 +133,8 @@ def _verdict(relative: Estimate, within: float | None) -> str:
 
 
 def _against(own: Estimate, base: Estimate, within: float | None) -> dict[str, Any]:
-    if DIVERGED in (own, base):
-        verdict = "unclear" if own == base else "worse" if own == DIVERGED else "better"
+    if _DIVERGED in (own, base):
+        verdict = "unclear" if own == base else "worse" if own == _DIVERGED else "better"
         ratio = difference = UNKNOWN
     else:
         ratio, difference = ratios.ratio(own, base), ratios.difference(own, base)
@@ -245,12 +249,12 @@ def compare(
             break
 
     tried = [
-        (name, 2.0**level, each.error.value, each.replicas)
+        (name, 2.0**level, *each)
         for name, entry in entries.items()
         for level, each in sorted(entry.tuning.tried.items() if entry.tuning else [])
     ]
     parts = tuple(method.settings for method in named.values())
-    settings = {"problem": repr(problem), "methods": tuple(named), "parts": parts}
+    settings: dict[str, Any] = {"problem": repr(problem), "methods": tuple(named), "parts": parts}
     settings |= {"epochs": epochs, "metric": metric_name, "within": within}
     settings |= {key: part for key, part in parts[0].items() if all(p[key] == part for p in parts)}
     settings |= {"x0": None if x0 is None else first.settings["x0"], **options.settings}

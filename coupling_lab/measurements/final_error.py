@@ -1,6 +1,5 @@
 """The error of a run's output after its last epoch: one row of `convergence` or `compare`."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -97,7 +96,7 @@ def _rounding_of(errors: Errors, trial: TrialRun) -> float:
     return float(np.abs(nearby - at_end).max() + rounding(abs(at_end), problem.n))
 
 
-def _errors(simulation: Simulation, quantity: Quantity) -> Errors:
+def errors_of(simulation: Simulation, quantity: Quantity) -> Errors:
     def checked(x: Floats) -> Floats:
         with np.errstate(over="ignore", invalid="ignore"):
             if callable(quantity):
@@ -114,7 +113,7 @@ def _errors(simulation: Simulation, quantity: Quantity) -> Errors:
 def _with_rounding(limits: Limits, trial: TrialRun, quantity: Quantity, signed: bool) -> Estimate:
     """An error that is no larger than its own rounding is zero."""
     if callable(quantity):
-        root_noise, noise = 0.0, _rounding_of(_errors(trial.simulation, quantity), trial)
+        root_noise, noise = 0.0, _rounding_of(errors_of(trial.simulation, quantity), trial)
     elif quantity == "suboptimality":
         _, root_noise, noise = _suboptimality(trial.simulation)
     else:
@@ -127,30 +126,41 @@ def _with_rounding(limits: Limits, trial: TrialRun, quantity: Quantity, signed: 
     return Estimate(error.value, max(error.lower - noise, 0.0), error.upper + noise)
 
 
-def plain_errors(
-    simulation: Simulation, output: str, quantity: Quantity, replicas: int, seed: int
-) -> Floats:
-    """Of each run, with no tilt and no check of the tail. They can guide a search, and no more."""
-    errors, (output_of, _) = _errors(simulation, quantity), _output(simulation, output)
-
-    def run(chunk: range) -> Floats:
-        return errors(output_of(Walk(simulation, seed, chunk)))
-
-    return np.concatenate(list(map_in_order(run, chunks(simulation, replicas))))
-
-
-def final_error(
+def rough_errors(
     simulation: Simulation,
     output: str,
     quantity: Quantity,
-    options: SampleOptions,
-    nearby: TrialRun | None = None,
+    count: int,
+    seed: int,
+    rows: Floats | None = None,
+) -> Floats:
+    """One number for each of just `count` runs. Their mean can guide a search, but is no result,
+    since its tail is not checked.
+
+    The runs are tilted if a law of the `rows` is given, and the ordering allows it.
+    """
+    errors, (output_of, times) = errors_of(simulation, quantity), _output(simulation, output)
+    tilt = None
+    if rows is not None and simulation.ordering.can_place(simulation.epochs - 1, len(rows)):
+        tilt = tilt_towards(simulation, rows, times)
+        first, second = tilt.placements(count, np.random.default_rng(seed))
+
+    def run(chunk: range) -> tuple[Floats, Floats]:
+        if tilt is None:
+            return errors(output_of(Walk(simulation, seed, chunk))), np.ones(len(chunk))
+        walk, densities = tilt.walk(seed, chunk, first.of(chunk), second.of(chunk))
+        return errors(output_of(walk)), tilt.weights(densities)
+
+    values, weights = np.hstack(list(map_in_order(run, chunks(simulation, count))))
+    mean = np.average(values, weights=weights)
+    return mean + (values - mean) * weights / weights.mean()
+
+
+def final_error(
+    simulation: Simulation, output: str, quantity: Quantity, options: SampleOptions
 ) -> FinalError:
-    """A trial run only guides the sampling, so one at a `nearby` step size can serve again."""
-    errors = _errors(simulation, quantity)  # without an x*, this refuses before any run
-    end = simulation.epochs * simulation.steps
-    trial = copy.copy(nearby) if nearby else TrialRun(simulation, end, options.seed)
-    trial.simulation = simulation
+    errors = errors_of(simulation, quantity)  # without an x*, this refuses before any run
+    trial = TrialRun(simulation, simulation.epochs * simulation.steps, options.seed)
     output_of, times = _output(simulation, output)
     tilt = tilt_towards(simulation, trial.row_law, times)
     effort = options.replicas, options.seed

@@ -55,7 +55,7 @@ class Method:
 
     def __init__(self, problem: Problem, epochs: int, x0: Start, parts: Mapping[str, Any]) -> None:
         run = {name: parts[name] for name in ("optimizer", "ordering", "batch_size", "drop_last")}
-        self._simulation = partial(Simulation, problem, epochs=epochs, x0=x0, **run)
+        self._simulation = lambda size: Simulation(problem, size, epochs=epochs, x0=x0, **run)
         self.settings = {name: _setting(part) for name, part in parts.items()}
         self.output = checks.one_of("output", parts["output"], OUTPUTS)
         self.step_size = given = parts["step_size"]
