@@ -24,8 +24,8 @@ from coupling_lab.sampling import effort
 from coupling_lab.simulation.schedules import StepSize
 from coupling_lab.simulation.setup import OrderingLike, Start
 from coupling_lab.statistics import ratios
-from coupling_lab.theory.premises import why_no_limit
-from coupling_lab.unmet import Unmet, as_cell, restored
+from coupling_lab.theory.premises import sampling_assumptions, why_no_limit
+from coupling_lab.unmet import Unmet, as_cell
 
 # A look is one sample of each method. A refinement costs about ten such samples more.
 _WORK_OF_A_FIRST_LOOK, _WORK_OF_A_LAST_LOOK = 5e8, 1e10  # about a quarter of a second, and five
@@ -108,6 +108,7 @@ class _Entry:
             fresh = replace(options, seed=seeds.derive(self.seed, "fresh", options.replicas))
             try:
                 found = final_error(simulation, method.output, self.quantity, fresh)
+                of_the_orders = simulation.ordering_unmet
             except DivergenceError:
                 if not tuning:
                     return
@@ -118,7 +119,7 @@ class _Entry:
             self.at_best = replace(
                 self.error, lower=max(lower, 0.0) if self.error.lower >= 0 else lower
             )
-            self.unmet = restored(why_no_limit(self.error.upper))
+            self.unmet = of_the_orders + why_no_limit(self.error.upper)
             self.unmet += (_RUNS_OFF,) if tuning and tuning.runs_off else ()
             return
 
@@ -253,6 +254,7 @@ def compare(
         for name, entry in entries.items()
         for level, each in sorted(entry.tuning.tried.items() if entry.tuning else [])
     ]
+    assumed = (each for method in named.values() for each in sampling_assumptions(method.example))
     parts = tuple(method.settings for method in named.values())
     settings: dict[str, Any] = {"problem": repr(problem), "methods": tuple(named), "parts": parts}
     settings |= {"epochs": epochs, "metric": metric_name, "within": within}
@@ -268,5 +270,5 @@ def compare(
             for name, entry in entries.items()
             for each in entry.unmet
         ),
-        assumed=tuple({a: None for each in named.values() for a in each.example.ordering.assumed}),
+        assumed=tuple(dict.fromkeys(assumed)),
     )

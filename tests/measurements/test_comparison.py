@@ -144,7 +144,7 @@ def test_a_plateau_is_crossed():
 @pytest.mark.parametrize("direction", ["down", "up"])
 def test_a_best_step_off_the_range_is_said_and_the_method_is_not_called_worse(direction):
     if direction == "down":
-        problem, how = ONES, {"x0": [1.0]}
+        problem, how = ONES, {"x0": [1.0], "ordering": "replacement"}
     else:  # the further x goes, the better
         problem = cl.quadratic(np.zeros((4, 1, 1)), np.ones((4, 1)))
         how = {"metric": lambda x: 1 / (1 + np.abs(x[:, 0]))}
@@ -209,6 +209,16 @@ def test_each_method_has_its_own_batches_and_length_of_an_epoch():
     assert is_near(shared, exact_error(Y, "reshuffle", shared.step_size, 7) + 0.5)
     means = [Y[start : min(start + 7, 50)].mean() for start in range(0, 50, 7)] * EPOCHS
     assert halved.value == pytest.approx(ONES.value([descend(means, [halved.step_size] * 48)]))
+
+
+def test_what_a_sampler_does_wrong_is_passed_on():
+    def favouring(rng, epoch, n):
+        return rng.integers(n // 2, size=n)
+
+    methods = {"fixed": lambda rng, epoch, n: np.arange(n), "favouring": favouring}
+    result = compared(methods, step_size=0.01, replicas=32)
+    assert [entry.kind for entry in result.unmet] == ["same orders", "objective"]
+    assert result.table["unmet"][1].startswith("objective: favouring uses some rows")
 
 
 def test_a_random_start_makes_the_stored_order_random():
