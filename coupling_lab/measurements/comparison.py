@@ -31,18 +31,20 @@ from coupling_lab.unmet import Unmet, as_cell
 _WORK_OF_A_FIRST_LOOK, _WORK_OF_A_LAST_LOOK = 5e8, 1e10  # about a quarter of a second, and five
 _FEWEST_BY_DEFAULT, _MOST_BY_DEFAULT = 64, 1024
 _GROWTH, _MOST_LOOKS = 4, 4  # each look halves the margins
+_DIGITS_OF_A_VALUE, _DIGITS_OF_A_RATIO = 7, 12  # at most; a verdict may rest on the last of them
 _DIVERGED = Estimate(math.inf, math.inf, math.inf)
 _RUNS_OFF = Unmet(
     "best step", "the error still falls where the range of step sizes ends, so none is the best"
 )
 
 
-def _with_limits(value: float, lower: float, upper: float) -> str:
+def _with_limits(estimate: Estimate, most_digits: int, unit: str = "") -> str:
     """With the digits that tell the limits apart, which for a loss may be many."""
-    width = (upper - lower) / abs(value) if value and upper > lower else 1.0
-    digits = 3 if not width < 1 else min(max(2 - math.floor(math.log10(width)), 3), 12)
-    shown = [f"{number:.{digits}g}".replace("inf", "∞") for number in (value, lower, upper)]
-    return "{} ({} to {})".format(*shown)
+    width = (estimate.upper - estimate.lower) / abs(estimate.value) if estimate.value else 1.0
+    digits = 3 if width >= 1 else 2 - math.floor(math.log10(width or 1e-16))
+    digits = min(digits, most_digits)
+    value, lower, upper = (f"{end:.{digits}g}".replace("inf", "∞") for end in astuple(estimate))
+    return value + unit + f" ({lower} to {upper})" * (lower != upper)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -76,10 +78,10 @@ class Comparison(TableResult):
             where = "At every step size tried," if row.tuned else where
             return f"{claim} {where} it diverges."
         if row is baseline or not 0 < row.ratio < math.inf:
-            amount = _with_limits(row.value, row.lower, row.upper)
+            amount = _with_limits(Estimate(row.value, row.lower, row.upper), _DIGITS_OF_A_VALUE)
         else:
-            limits = _with_limits(row.ratio, row.ratio_lower, row.ratio_upper)
-            amount = limits.replace(" (", " times the baseline's (")
+            ratio = Estimate(row.ratio, row.ratio_lower, row.ratio_upper)
+            amount = _with_limits(ratio, _DIGITS_OF_A_RATIO, " times the baseline's")
         return f"{claim} {where} its {metric} is {amount}."
 
     def _lines(self) -> list[str]:

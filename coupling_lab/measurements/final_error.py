@@ -91,8 +91,9 @@ def _rounding_of(errors: Errors, trial: TrialRun) -> float:
     """For a function with no formula: how far it moves when the iterate moves by its rounding."""
     end, problem = trial.points[-1], trial.simulation.problem
     moves = np.random.default_rng(0).normal(size=(_ROUNDING_PROBES, problem.d))
-    moves *= rounding(trial.largest_norm, trial.time) / math.sqrt(problem.d)
-    at_end, *nearby = errors(np.vstack([end, end + moves]))
+    # A weight of exactly zero stays so, or an error rate would jump at a tie.
+    moves *= end * rounding(1.0, trial.time)
+    at_end, *nearby = errors(np.vstack([end, problem.project(end + moves)]))
     return float(np.abs(nearby - at_end).max() + rounding(abs(at_end), problem.n))
 
 
@@ -137,11 +138,11 @@ def rough_errors(
     """One number for each of just `count` runs. Their mean can guide a search, but is no result,
     since its tail is not checked.
 
-    The runs are tilted if a law of the `rows` is given, and the ordering allows it.
+    The runs are tilted if a law of the `rows` is given.
     """
     errors, (output_of, times) = errors_of(simulation, quantity), _output(simulation, output)
     tilt = None
-    if rows is not None and simulation.ordering.can_place(simulation.epochs - 1, len(rows)):
+    if rows is not None:
         tilt = tilt_towards(simulation, rows, times)
         first, second = tilt.placements(count, np.random.default_rng(seed))
 

@@ -56,13 +56,15 @@ class Method:
     def __init__(self, problem: Problem, epochs: int, x0: Start, parts: Mapping[str, Any]) -> None:
         run = {name: parts[name] for name in ("optimizer", "ordering", "batch_size", "drop_last")}
         self._simulation = lambda size: Simulation(problem, size, epochs=epochs, x0=x0, **run)
-        self.settings = {name: _setting(part) for name, part in parts.items()}
         self.output = checks.one_of("output", parts["output"], OUTPUTS)
         self.step_size = given = parts["step_size"]
         # Where a search begins: small enough to be stable, and near enough to be quick.
         guess = problem.step_limit / np.sqrt(epochs * problem.n)
         self.first_guess = float(guess) if np.isfinite(guess) else _USUAL_STEP
         self.example = self._simulation(self.first_guess if given is None else given)
+        self.settings = {name: _setting(part) for name, part in parts.items()}
+        if given is not None:  # a table, in a few words
+            self.settings["step_size"] = [*self.example.schedule.columns.values()][-1]
         self._factors = _factors(parts["schedule"], epochs, self.example.steps)
         if np.ndim(self._factors) and not (given is None or isinstance(given, Real)):
             raise ValueError("step_size must be a number to go with a schedule")

@@ -19,8 +19,9 @@ from coupling_lab.measurements.final_error import Quantity, errors_of, rough_err
 from coupling_lab.measurements.methods import Method
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.sampling.rows import TrialRun
-from coupling_lab.statistics.intervals import FEWEST_REPLICAS, mean_estimate
+from coupling_lab.statistics.intervals import mean_estimate
 
+_RUNS_OF_A_SCAN = 16  # enough to tell apart steps a factor of 2 from each other
 _REACH = 40  # levels on either side of the first guess: a factor of 10¹²
 _FURTHEST = 8  # levels that a scan goes past its best, on a curve that stays low
 _MOST_DIPS = 4  # on a plateau they are many, and all alike
@@ -44,12 +45,13 @@ class Tuning:
         self._too_small: float = self.best - _REACH
         self._too_large: float = self.best + _REACH
         self._rows: Floats | None = None
-        self._count = FEWEST_REPLICAS if method.is_random else 2
+        self._count = _RUNS_OF_A_SCAN if method.is_random else 2  # the fewest with a spread
         self._samples: dict[float, Floats] = {}  # all of that count, so that their runs pair up
         # One run's curve has narrow dips, which a mean over runs smooths away.
         self._spacing = 1.0 if method.is_random else 0.5
         self._scan()
-        if method.example.ordering.is_random:
+        run = method.example
+        if run.ordering.is_random and run.ordering.can_place(run.epochs - 1, run.problem.n):
             with suppress(DivergenceError, ResolutionError):
                 run = method.at(2.0**self.best)
                 self._rows = TrialRun(run, run.epochs * run.steps, options.seed).row_law

@@ -19,6 +19,15 @@ def _top(curve: pd.DataFrame, step_size: float) -> float:
     return near.groupby(near["step_size"] < step_size)["value"].max().min()
 
 
+def _zoom(ax: Axes, points: pd.DataFrame, low: float, high: float) -> None:
+    step_sizes = points.loc[points["value"] <= high, "step_size"].astype(float)
+    ax.set_xlim(step_sizes.min() / 2, 2 * step_sizes.max())
+    if 0 < 10 * low < high:
+        ax.set(yscale="log", ylim=(low / 2, 2 * high))
+    elif low < high:
+        ax.set_ylim(low - (high - low) / 10, high + (high - low) / 10)
+
+
 def comparison(source: Comparison, ax: Axes | None = None, **options: Unpack[Options]) -> Axes:
     """A curve through the steps that were tried, and a star at the one chosen, for each method.
 
@@ -53,10 +62,6 @@ def comparison(source: Comparison, ax: Axes | None = None, **options: Unpack[Opt
     )
     ax.set_xscale("log")
     if shown := [end for end in ends if np.isfinite(end)]:
-        low, high = min(shown), max(shown)
-        if 0 < 10 * low < high:
-            ax.set(yscale="log", ylim=(low / 2, 2 * high))
-        elif low < high:
-            ax.set_ylim(low - (high - low) / 10, high + (high - low) / 10)
+        _zoom(ax, pd.concat([tried, table]), min(shown), max(shown))
     labels = words.axis_name("step_size"), words.as_text(source.settings["metric"])
     return figures.label_axes(ax, *labels, legend=options.get("legend", True))
