@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, replace
 from numbers import Real
 from typing import Any
@@ -97,33 +98,31 @@ class _Entry:
         self.tuning = Tuning(method, quantity, own) if method.step_size is None else None
 
     def look(self, options: SampleOptions) -> None:
-        method, tuning = self.method, self.tuning
         self.error = self.at_best = _DIVERGED
         self.step_size, self.replicas, self.unmet = math.nan, 0, tuple[Unmet, ...]()
-        while (
-            slack := tuning.refine(options.replicas, options.confidence) if tuning else 0.0
-        ) is not None:
-            step_size = 2.0**tuning.best if tuning else method.step_size
-            simulation = method.at(step_size)
-            is_number = isinstance(step_size, Real)
-            self.step_size = float(step_size) if is_number else simulation.schedule.largest
-            fresh = replace(options, seed=seeds.derive(self.seed, "fresh", options.replicas))
-            try:
-                found = final_error(simulation, method.output, self.quantity, fresh)
-                of_the_orders = simulation.ordering_unmet
-            except DivergenceError:
-                if not tuning:
-                    return
-                tuning.lose(tuning.best)
-                continue
-            self.error, self.replicas = found.mean, found.replicas
-            lower = self.error.value - math.hypot(self.error.value - self.error.lower, slack)
-            self.at_best = replace(
-                self.error, lower=max(lower, 0.0) if self.error.lower >= 0 else lower
-            )
-            self.unmet = of_the_orders + why_no_limit(self.error.upper)
-            self.unmet += (_RUNS_OFF,) if tuning and tuning.runs_off else ()
+        if self.tuning is None:
+            with suppress(DivergenceError):
+                self._measure(self.method.step_size, 0.0, options)
             return
+        while (slack := self.tuning.refine(options)) is not None:
+            try:
+                self._measure(2.0**self.tuning.best, slack, options)
+                self.unmet += (_RUNS_OFF,) * self.tuning.runs_off
+                return
+            except DivergenceError:
+                self.tuning.lose(self.tuning.best)
+        self.step_size = math.nan
+
+    def _measure(self, step_size: Any, slack: float, options: SampleOptions) -> None:
+        simulation = self.method.at(step_size)
+        is_number = isinstance(step_size, Real)
+        self.step_size = float(step_size) if is_number else simulation.schedule.largest
+        fresh = replace(options, seed=seeds.derive(self.seed, "fresh", options.replicas))
+        error, _, _, replicas = final_error(simulation, self.method.output, self.quantity, fresh)
+        self.unmet = simulation.ordering_unmet + why_no_limit(error.upper)
+        lower = error.value - math.hypot(error.value - error.lower, slack)
+        self.at_best = replace(error, lower=max(lower, 0.0) if error.lower >= 0 else lower)
+        self.error, self.replicas = error, replicas
 
 
 def _verdict(relative: Estimate, within: float | None) -> str:

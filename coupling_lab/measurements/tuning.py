@@ -23,7 +23,7 @@ from coupling_lab.statistics.intervals import mean_estimate
 
 _RUNS_OF_A_SCAN = 16  # enough to tell apart steps a factor of 2 from each other
 _REACH = 40  # levels on either side of the first guess: a factor of 10¹²
-_FURTHEST = 8  # levels that a scan goes past its best, on a curve that stays low
+_NEAREST, _FURTHEST = 2, 8  # levels that a scan goes past its best: at least, and on a plateau
 _MOST_DIPS = 4  # on a plateau they are many, and all alike
 # The error falls off a cliff as the step grows. Strides of ½ alone end 20% to 30% above the least.
 _STRIDES, _FINE_ENOUGH = [2.0**-k for k in range(1, 8)], 1 / 8
@@ -45,7 +45,7 @@ class Tuning:
         self._too_small: float = self.best - _REACH
         self._too_large: float = self.best + _REACH
         self._rows: Floats | None = None
-        self._count = _RUNS_OF_A_SCAN if method.is_random else 2  # the fewest with a spread
+        self._count = _RUNS_OF_A_SCAN if method.is_random else 2  # one would have no margin
         self._samples: dict[float, Floats] = {}  # all of that count, so that their runs pair up
         # One run's curve has narrow dips, which a mean over runs smooths away.
         self._spacing = 1.0 if method.is_random else 0.5
@@ -66,10 +66,9 @@ class Tuning:
         if level not in self._samples and self._too_small < level < self._too_large:
             try:
                 run = self.method.at(2.0**level), self.method.output, self.quantity
-                self._samples[level] = rough_errors(
-                    *run, self._count, self.options.seed, self._rows
-                )
-                self.tried[level] = Tried(float(self._samples[level].mean()), self._count)
+                runs = rough_errors(*run, self._count, self.options.seed, self._rows)
+                self._samples[level] = runs
+                self.tried[level] = Tried(float(runs.mean()), self._count)
             except DivergenceError:
                 self.lose(level)
             except ResolutionError:
@@ -99,10 +98,9 @@ class Tuning:
                 self.best = self._lowest(self.best, level)
                 if self.best in self._samples:
                     least = self._error(self.best)
-                    is_high = self._error(level) > max(
-                        (least + at_start) / 2, least + self._margin()
-                    )
-                    if abs(level - self.best) >= (2 if is_high else _FURTHEST):
+                    high = max((least + at_start) / 2, least + self._margin())
+                    enough = _NEAREST if self._error(level) > high else _FURTHEST
+                    if abs(level - self.best) >= enough:
                         break
 
     def _dips(self) -> list[float]:
@@ -137,21 +135,19 @@ class Tuning:
             if level not in self._samples:
                 return math.inf
             self.best, hidden = self._lowest(self.best, level), self._hidden(level, stride)
-            if level != self.best:
-                if self._error(level) - hidden >= self._error(self.best):
-                    break
+            if level != self.best and self._error(level) - hidden >= self._error(self.best):
+                break
             # Where divergence begins is partly luck, so finer strides would learn nothing there.
-            elif stride <= _FINE_ENOUGH and (
-                hidden <= self._margin() / 2 or level + stride >= self._too_large
-            ):
+            is_settled = hidden <= self._margin() / 2 or level + stride >= self._too_large
+            if level == self.best and stride <= _FINE_ENOUGH and is_settled:
                 break
         return self._error(level) - hidden
 
-    def refine(self, replicas: int, confidence: float) -> float | None:
-        """Choose `best` with that many runs a step. Return the slack, or None if all diverge."""
+    def refine(self, look: SampleOptions) -> float | None:
+        """Choose `best` with samples of that size. Return the slack, or None if all diverge."""
         dips = self._dips()[:_MOST_DIPS] or [self.best]
         if self.method.is_random:
-            self._count, self._samples = replicas, {}
+            self._count, self._samples = look.replicas, {}
         lowest_possible = min(self._descend(level) for level in dips)
         if self.best not in self._samples:
             return None
@@ -160,7 +156,7 @@ class Tuning:
         least, best = self._error(self.best), self._samples[self.best]
         # A step that is clearly worse may have a huge run, which would only widen the limits.
         rivals = (runs for runs in self._samples.values() if runs.mean() <= least + self._margin())
-        by_chance = max(mean_estimate(best - runs, confidence).upper for runs in rivals)
+        by_chance = max(mean_estimate(best - runs, look.confidence).upper for runs in rivals)
         return by_chance + max(least - lowest_possible, 0.0)
 
     @property

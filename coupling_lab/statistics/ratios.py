@@ -6,6 +6,8 @@ they keep each estimate's skewness. The method is Zou and Donner's.
 
 import math
 
+import numpy as np
+
 from coupling_lab.results import UNKNOWN, Estimate
 
 
@@ -32,4 +34,5 @@ def ratio(a: Estimate, b: Estimate) -> Estimate:
         least = a.lower / b.upper if b.upper else math.inf
         return Estimate(math.inf, least if a.lower > 0 else 0.0, math.inf)
     logs = difference(_logarithm(a), _logarithm(b))
-    return Estimate(a.value / b.value, math.exp(logs.lower), math.exp(logs.upper))
+    with np.errstate(over="ignore"):
+        return Estimate(a.value / b.value, *np.exp([logs.lower, logs.upper]).tolist())

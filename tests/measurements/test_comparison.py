@@ -85,7 +85,7 @@ def test_within_samples_more_only_while_it_is_unclear():
     methods = {"one": {}, "same": {}, "worse": "replacement"}
     one, same, worse = rows(methods, within=0.3, replicas=64)
     assert (same.verdict, worse.verdict) == ("as good", "worse")
-    assert 1 / 1.3 <= same.ratio_lower and same.ratio_upper <= 1.3
+    assert 1 / 1.3 <= same.ratio_lower < same.ratio_upper <= 1.3
     assert worse.replicas < same.replicas == one.replicas
 
 
