@@ -1,15 +1,18 @@
-"""How does the next row's bias run along an epoch, if the order is used again?
+"""What happens to the next row's bias, and to the final error, if the order is used again?
 
 Setting: four epochs at α = 0.002 under reshuffling, shuffle-once and flip-flop. The rows are
 ½‖x − a_r‖² for 500 points a_r, whose bias has a closed form, and then 500 breast-cancer rows.
-Method: `iterate_bias`, from x*.
-Output: the value bias along the run, beside the closed forms.
+Method: `iterate_bias`, from x*. Then `compare` on the breast-cancer rows, from zero, with more
+orderings and for three lengths of the run.
+Output: the value bias along the run, beside the closed forms; and F − F* against the step size.
 """
 
 import numpy as np
+import pandas as pd
 from harness import LEVEL, options, panels, publish, shared, show
 
 import coupling_lab as cl
+from coupling_lab import plots
 
 args = options(__doc__)
 
@@ -48,11 +51,21 @@ tables = {
 quadratic = tables["quadratic"]
 quadratic["closed_form"] = quadratic[list(where)].apply(lambda row: closed_form(*row), axis=1)
 covered = quadratic["closed_form"].between(quadratic["value_lower"], quadratic["value_upper"])
+methods = orderings + ([] if args.quick else ["cyclic", "replacement", cl.grab()])
+comparisons = cl.sweep_results(
+    cl.compare,
+    problems["logistic"],
+    grid={"epochs": [4] if args.quick else [4, 16, 64]},
+    methods=methods,
+    metric="suboptimality",
+    replicas=32 if args.quick else 128,
+    **shared(args),
+)
 
 # Output
-figure, axes = panels(3, 2)
+figure, axes = panels(3, 3)
 time = np.arange(epochs * n)
-for (name, table), row in zip(tables.items(), (axes[:3], axes[3:]), strict=True):
+for (name, table), row in zip(tables.items(), (axes[:3], axes[3:6]), strict=True):
     for ax, ordering in zip(row, orderings, strict=True):
         rows = table[table["ordering"] == ordering]
         elapsed, bias = rows["epoch"] + rows["position"] / n, rows["value_bias"]
@@ -71,5 +84,12 @@ for (name, table), row in zip(tables.items(), (axes[:3], axes[3:]), strict=True)
         ax.autoscale()
     show(table.filter([*where, "closed_form", "value_bias", "value_lower", "value_upper"]))
 axes[0].legend()
-publish(args, "orderings", figure, **tables)
+ranking = pd.concat(
+    cell.result.table.assign(epochs=cell.result.settings["epochs"]) for cell in comparisons
+)
+for ax, cell in zip(axes[6:], comparisons, strict=False):
+    plots.comparison(cell.result, ax, legend=ax is axes[6])
+    ax.set_title(f"logistic, {cell.result.settings['epochs']} epochs", loc="left")
+    print(cell.result, end="\n\n")
+publish(args, "orderings", figure, ranking=ranking, **tables)
 print(f"{covered.sum()} of {len(covered)} intervals hold the closed form")

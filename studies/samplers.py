@@ -4,20 +4,19 @@ Setting: logistic regression with l2 = 0.01 on a data file with two classes, pre
 would, or on the breast-cancer example. The rows keep their stored order, and batches have 16. A
 row's "length" is its loss at x*, as when long texts are the hard ones. The last two samplers aim at
 the F in which both classes weigh the same.
-Method: `loss_curve` at α = 1; the epoch error from x* at α = 0.01, against sampling with
-replacement; and F − F* after many epochs at α = 1/(1 + epoch).
-Output: the bias's composition and dependence, the variance reduction, and F − F*.
+Method: `compare` with a cosine schedule; `loss_curve` at α = 1; and the epoch error from x* at
+α = 0.01, against sampling with replacement.
+Output: F − F* at each sampler's best step size, the variance reduction, and the bias's causes.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from harness import options, panels, publish, shared, show
 from sklearn.utils import compute_sample_weight
-from torch.utils.data import DistributedSampler, RandomSampler, WeightedRandomSampler
+from torch.utils.data import DistributedSampler, WeightedRandomSampler
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
 import coupling_lab as cl
@@ -31,47 +30,47 @@ data: Any = cl.prepare(cl.read_table(args.data)) if args.data else cl.example("b
 class_weights = compute_sample_weight("balanced", data.y)
 plain = cl.logistic(data.X, data.y, l2=0.01)
 balanced = cl.logistic(data.X, data.y, l2=0.01, sample_weight=class_weights)
-rows, lengths = range(plain.n), plain.all_losses(plain.minimizer()[None])[0].tolist()
-batch_size, workers, shards, buffer_size = 16, 4, 16, 64
-epochs, replicas = (4, 32) if args.quick else (32, 128)
-
-
-@dataclass
-class Shards:
-    """Stream the shards in a random order through a shuffle buffer."""
-
-    stored: np.ndarray
-    random: np.random.Generator
-
-    def __iter__(self) -> Iterator[int]:
-        parts = np.array_split(self.stored, shards)
-        stream = np.concatenate([parts[k] for k in self.random.permutation(shards)]).tolist()
-        buffer, later = stream[:buffer_size], stream[buffer_size:]
-        places = self.random.integers(buffer_size, size=len(later)).tolist()
-        for row, place in zip(later, places, strict=True):
-            yield buffer[place]
-            buffer[place] = row
-        yield from self.random.permutation(buffer).tolist()
-
-
 by_label = np.argsort(data.y, kind="stable")
-samplers: dict[str, Callable[[int], Any]] = {
-    "plain shuffle": lambda seed: RandomSampler(rows),
-    "DistributedSampler": lambda seed: [
-        DistributedSampler(rows, workers, rank, seed=seed) for rank in range(workers)
-    ],
-    "length grouping": lambda seed: LengthGroupedSampler(batch_size, lengths=lengths),
-    "shards, as stored": lambda seed: Shards(np.array(rows), np.random.default_rng(seed)),
-    "shards, sorted by label": lambda seed: Shards(by_label, np.random.default_rng(seed)),
-    "weighted sampler": lambda seed: WeightedRandomSampler(class_weights, plain.n),
-    "weighted loss": lambda seed: RandomSampler(rows),
+sorted_by_label = cl.logistic(data.X[by_label], data.y[by_label], l2=0.01)
+rows, lengths = range(plain.n), plain.all_losses(plain.minimizer()[None])[0].tolist()
+batch_size, workers = 16, 4
+epochs, replicas = (2, 32) if args.quick else (16, 128)
+
+shards = cl.block_shuffle(-(-plain.n // 16), buffer=64)
+samplers: dict[str, tuple[cl.Problem, Any]] = {
+    "plain shuffle": (plain, "reshuffle"),
+    "DistributedSampler": (
+        plain,
+        cl.from_sampler(
+            lambda seed: [DistributedSampler(rows, workers, k, seed=seed) for k in range(workers)]
+        ),
+    ),
+    "length grouping": (
+        plain,
+        cl.from_sampler(lambda seed: LengthGroupedSampler(batch_size, lengths=lengths)),
+    ),
+    "shards, as stored": (plain, shards),
+    "shards, sorted by label": (sorted_by_label, shards),
+    "weighted sampler": (
+        plain,
+        cl.from_sampler(lambda seed: WeightedRandomSampler(class_weights, plain.n)),
+    ),
+    "weighted loss": (balanced, "reshuffle"),
 }
 
 
 # Method
+def ranking(*names: str, metric: Any = "suboptimality") -> pd.DataFrame:
+    """They train on the last one's problem. A plain shuffle does not mind how that is stored."""
+    methods = {name: samplers[name][1] for name in names}
+    how = {"schedule": "cosine", "batch_size": batch_size, "replicas": replicas, **shared(args)}
+    problem, grid = samplers[names[-1]][0], {"epochs": [epochs]}
+    return cl.sweep(cl.compare, problem, grid=grid, methods=methods, metric=metric, **how)
+
+
 def run(sampler: str, rng: int) -> dict[str, Any]:
-    how = {"ordering": cl.from_sampler(samplers[sampler]), "batch_size": batch_size, "rng": rng}
-    return {"problem": balanced if sampler == "weighted loss" else plain, **how}
+    problem, ordering = samplers[sampler]
+    return {"problem": problem, "ordering": ordering, "batch_size": batch_size, "rng": rng}
 
 
 def aim(sampler: str) -> cl.Problem:
@@ -98,29 +97,29 @@ def reduction(_: cl.Problem, sampler: str, *, rng: int) -> cl.Estimate:
     return cl.Estimate(other.value / own.value, other.lower / own.upper, other.upper / own.lower)
 
 
-def final_error(_: cl.Problem, sampler: str, *, rng: int) -> cl.Estimate:
-    ends = cl.record(
-        step_size=cl.decreasing(1.0), epochs=epochs, replicas=replicas, **run(sampler, rng)
-    )
-    return mean_estimate(aim(sampler).suboptimality(ends.iterates[:, 0]), confidence=0.95)
-
-
 def measure(function: Callable[..., Any]) -> pd.DataFrame:
     table = cl.sweep(function, plain, grid={"sampler": list(samplers)}, **shared(args))
     return table.assign(confidence=0.95)
 
 
-curves, reductions, errors = map(measure, (causes, reduction, final_error))
+curves, reductions = map(measure, (causes, reduction))
+rankings = [
+    ranking("plain shuffle", "DistributedSampler", "length grouping", "shards, as stored"),
+    ranking("plain shuffle", "shards, sorted by label").tail(1),
+    ranking("weighted sampler", metric=balanced.suboptimality),
+    ranking("weighted loss"),
+]
+errors = pd.concat(rankings).rename(columns={"method": "sampler"})
 
 # Output
 figure, axes = panels(2, 2)
-for ax, cause in zip(axes, ("composition", "dependence"), strict=False):
+for ax, cause in zip(axes[2:], ("composition", "dependence"), strict=True):
     plots.loss_curve(curves, ax, show=cause, hue="sampler", marker="", legend=False)
     ax.set_title(cause, loc="left")
-labels = "epoch error, with replacement / this sampler", f"$F - F^*$ after {epochs} epochs"
-for ax, table, label in zip(axes[2:], (reductions, errors), labels, strict=True):
-    # These panels' names and colours are the key to the curves above.
-    for row, line in zip(table.itertuples(), axes[0].lines, strict=False):
+labels = "$F - F^*$, each at its best step size", "epoch error, with replacement / this sampler"
+for ax, table, label in zip(axes[:2], (errors, reductions), labels, strict=True):
+    # These panels' names and colours are the key to the curves below.
+    for row, line in zip(table.itertuples(), axes[2].lines, strict=False):
         reach = [[row.value - row.lower], [row.upper - row.value]]
         ax.errorbar(row.value, row.sampler, xerr=reach, fmt="o", color=line.get_color())
     ax.set(xscale="log", xlabel=label)
@@ -129,6 +128,7 @@ publish(args, "samplers", figure, curves=curves, reductions=reductions, errors=e
 middle = curves[curves["position"] == curves["position"].median()]
 for cause in ("composition", "dependence"):
     show(middle, "sampler", "position", cause, f"{cause}_lower", f"{cause}_upper")
-for title, table in zip(labels, (reductions, errors), strict=True):
-    print(title.replace("$", ""))
-    show(table, "sampler", "value", "lower", "upper")
+print(labels[1])
+show(reductions, "sampler", "value", "lower", "upper")
+print(labels[0].replace("$", ""))
+show(errors.loc[:, "sampler":"verdict"])

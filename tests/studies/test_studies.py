@@ -35,7 +35,9 @@ def test_clouds(study):
 
 
 def test_orderings(study):
-    table = study("orderings")["quadratic"]
+    tables = study("orderings")
+    assert list(tables["ranking"]["method"]) == ["reshuffle", "shuffle_once", "flip_flop"]
+    table = tables["quadratic"]
     width = table["value_upper"] - table["value_lower"]
     assert ((table["value_bias"] - table["closed_form"]).abs() <= width).all()
     starts = table.query("epoch == 1 and position == 0").set_index("ordering")
@@ -71,6 +73,8 @@ def test_samplers(study, tmp_path):
     curves = tables["curves"][tables["curves"]["position"] > 0].groupby("sampler").first()
     grouped = curves.loc["length grouping"]
     assert abs(grouped["composition"]) > 5 * abs(grouped["dependence"])
+    errors = tables["errors"].set_index("sampler")
+    assert errors["verdict"]["shards, sorted by label"] == "worse"
     reductions = tables["reductions"].set_index("sampler")
     assert reductions["lower"]["plain shuffle"] > reductions["upper"]["shards, sorted by label"]
     assert reductions["lower"]["weighted loss"] > 10 * reductions["upper"]["weighted sampler"]
@@ -107,9 +111,9 @@ def test_sawtooth(study):
 
 
 def test_buffer_sizes(study):
-    table = study("buffer_sizes")["table"].set_index("ordering")
-    assert table["upper"]["grab"] < table["lower"]["reshuffle"]
-    assert table["upper"]["reshuffle"] < table["lower"]["buffer_shuffle(128)"]
+    table = study("buffer_sizes")["table"].set_index("method")
+    assert table["verdict"]["buffer_shuffle(128)"] == "worse"
+    assert table["upper"]["block_shuffle(36, buffer=1)"] < table["lower"]["buffer_shuffle(1)"]
 
 
 def test_network(study):
