@@ -1,6 +1,7 @@
 """The arguments that many public functions share, described once for all of their docstrings."""
 
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,7 +19,7 @@ _SHARED = {
     "replicas": "how many independent runs",
     "x0": "the start, or a function of a generator that draws one; by default zero",
     "optimizer": "sgd(), adam(), or an object with init and step",
-    "ordering": 'a name such as "reshuffle", from_sampler(), buffer_shuffle(), grab(), or your own',
+    "ordering": 'a name such as "reshuffle", from_sampler(), block_shuffle() or the like, or your own',
     "batch_size": "the rows in a step; a short last batch steps along its own mean",
     "drop_last": "skip a short last batch instead, as PyTorch's DataLoader does",
     "confidence": "the chance with which an interval holds the truth",
@@ -28,9 +29,14 @@ _SHARED = {
 
 
 def lists_arguments(function: Function) -> Function:
-    """At the docstring's marker, list each shared argument that it has not described itself."""
-    text = inspect.cleandoc(function.__doc__ or "")
-    names = [name for name in inspect.signature(function).parameters if f"    {name}: " not in text]
-    lines = (f"    {name}: {_SHARED[name]}" for name in names if name in _SHARED)
-    function.__doc__ = text.replace(_MARKER, "\n".join(lines))
+    """List the docstring's own arguments and the shared ones, in the signature's order."""
+    before, heading, rest = inspect.cleandoc(function.__doc__ or "").partition("Args:\n")
+    own, marker, after = rest.partition(_MARKER)
+    if marker:
+        entries = re.findall(r"^(    (\w+).*(?:\n {8}.*)*)", own, re.MULTILINE)
+        shared = {name: f"    {name}: {words}" for name, words in _SHARED.items()}
+        described = {name: entry for entry, name in entries}
+        names = dict.fromkeys([*inspect.signature(function).parameters, *described])
+        listed = filter(None, map((shared | described).get, names))
+        function.__doc__ = before + heading + "\n".join(listed) + after
     return function
