@@ -9,6 +9,8 @@ from .errors import ResolutionError as ResolutionError
 from .errors import TooLargeError as TooLargeError
 from .measurements.bias import IterateBias as IterateBias
 from .measurements.bias import iterate_bias as iterate_bias
+from .measurements.comparison import Comparison as Comparison
+from .measurements.comparison import compare as compare
 from .measurements.convergence import Convergence as Convergence
 from .measurements.convergence import convergence as convergence
 from .measurements.distance import CouplingDistance as CouplingDistance

@@ -37,8 +37,11 @@ def derivation(names):
 
 
 def samplers(names):
-    shuffle, shards = names["final"].table.itertuples()
-    assert 2 * shuffle.upper < shards.lower and names["row"]["dependence_upper"] < 0
+    assert names["final"].table["ratio_lower"][1] > 2 and names["row"]["dependence_upper"] < 0
+
+
+def compare(names):
+    assert list(names["cheap"].table["verdict"]) == ["baseline", "worse", "worse", "as good"]
 
 
 def data(names):
@@ -63,7 +66,18 @@ def contributing(names):
     assert first_step(names["SignDescent"]()) == pytest.approx(-0.5)
 
 
-CLAIMS = idea, tutorial, intervals, derivation, samplers, data, figures, parts, contributing
+CLAIMS = (
+    idea,
+    tutorial,
+    intervals,
+    derivation,
+    samplers,
+    compare,
+    data,
+    figures,
+    parts,
+    contributing,
+)
 
 
 @pytest.fixture(autouse=True)

@@ -16,6 +16,7 @@ unless you set `legend.loc`.
 
 from coupling_lab.plots.biases import bias, loss_curve, settled_offset
 from coupling_lab.plots.cloud import clouds
+from coupling_lab.plots.comparison import comparison
 from coupling_lab.plots.coupling import coupling_map, distance, intervals, ladder, top_rows
 from coupling_lab.plots.figures import PAPER, panels, save
 from coupling_lab.plots.mixing import shuffle_quality
@@ -30,6 +31,7 @@ __all__ = [
     "buffer_sizes",
     "caption",
     "clouds",
+    "comparison",
     "convergence",
     "coupling_map",
     "distance",

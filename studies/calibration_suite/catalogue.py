@@ -8,6 +8,7 @@ from functools import partial
 from itertools import product
 
 from . import (
+    comparisons,
     distances,
     hidden,
     jumps,
@@ -160,6 +161,7 @@ def cases():
         _convergence,
         _twins,
         _other_training,
+        comparisons.cases,
         distances.cases,
         jumps.cases,
         own_bias.cases,

@@ -117,6 +117,7 @@ def examples():
     return {
         "bias": (swept(cl.iterate_bias, position=12), {"kind": "gradient", "L": 1.0}),
         "buffer_sizes": (buffers(), {}),
+        "comparison": (cl.compare(PROBLEM, orderings[:3], epochs=4, replicas=32, rng=0), {}),
         "convergence": (rates, {"log_power": 2}),
         "coupling_map": (cells, {}),
         "distance": (distances, {"L": PROBLEM.L}),

@@ -33,6 +33,7 @@ RESULTS = {
     "CouplingMap": lambda: cl.coupling_map(PROBLEM, cl.decreasing(0.1)),
     "IterateBias": lambda: cl.iterate_bias(PROBLEM, 0.1, position=3, replicas=64),
     "VarianceReduction": lambda: cl.variance_along_run(PROBLEM, 0.1, epochs=2, replicas=64),
+    "Comparison": lambda: cl.compare(PROBLEM, ["cyclic", {"step_size": [0.2, 0.1]}], epochs=2),
     "Convergence": lambda: cl.convergence(PROBLEM, epochs=[2, 4], rule=lambda n, K: 1 / (n * K)),
     "Drift": lambda: cl.drift(PROBLEM, 0.1, replicas=64),
     "LossCurve": lambda: cl.loss_curve(PROBLEM, 0.1, optimizer=cl.adam(), replicas=64),
