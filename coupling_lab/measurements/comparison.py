@@ -37,6 +37,11 @@ _DIVERGED = Estimate(math.inf, math.inf, math.inf)
 _RUNS_OFF = Unmet(
     "best step", "the error still falls where the range of step sizes ends, so none is the best"
 )
+_BACKWARDS = Unmet(
+    "metric",
+    "the metric rises in training at a small step, but lower is taken to be better. In place of an "
+    "accuracy, pass the error rate",
+)
 
 
 def _with_limits(estimate: Estimate, most_digits: int, unit: str = "") -> str:
@@ -92,8 +97,11 @@ class Comparison(TableResult):
 class _Entry:
     """One method's latest look. `at_best` has limits that also hold at its true best step."""
 
-    def __init__(self, method: Method, quantity: Quantity, options: SampleOptions) -> None:
+    def __init__(
+        self, method: Method, quantity: Quantity, options: SampleOptions, may_be_backwards: bool
+    ) -> None:
         self.method, self.quantity, self.seed = method, quantity, options.seed
+        self.may_be_backwards = may_be_backwards  # as a user's own metric, such as an accuracy
         own = replace(options, seed=seeds.derive(options.seed, "tuning"))
         self.tuning = Tuning(method, quantity, own) if method.step_size is None else None
 
@@ -108,6 +116,8 @@ class _Entry:
             try:
                 self._measure(2.0**self.tuning.best, slack, options)
                 self.unmet += (_RUNS_OFF,) * self.tuning.runs_off
+                is_backwards = self.may_be_backwards and self.tuning.training_raises_it
+                self.unmet += (_BACKWARDS,) * is_backwards
                 return
             except DivergenceError:
                 self.tuning.lose(self.tuning.best)
@@ -237,10 +247,10 @@ def compare(
         replicas = min(max(affordable, _FEWEST_BY_DEFAULT), _MOST_BY_DEFAULT)
     options = SampleOptions.checked(replicas, confidence, rng)
 
-    entries = {
-        name: _Entry(method, quantity, replace(options, seed=seeds.derive(options.seed, name)))
-        for name, method in named.items()
-    }
+    entries = {}
+    for name, method in named.items():
+        own = replace(options, seed=seeds.derive(options.seed, name))
+        entries[name] = _Entry(method, quantity, own, may_be_backwards=callable(metric))
     wanted = list(entries)
     for look in _looks(options, _affordable(named, _WORK_OF_A_LAST_LOOK)) if within else [options]:
         for name in wanted:

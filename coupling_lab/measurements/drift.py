@@ -73,7 +73,7 @@ def drift(
     5.3e-08 holds
     """
     options = SampleOptions.checked(replicas, confidence, rng, _POSITIONS)
-    run = run_options(locals()) | {"x0": AT_OPTIMUM if x0 is None else x0}
+    run: dict[str, Any] = run_options(locals()) | {"x0": AT_OPTIMUM if x0 is None else x0}
     simulation = Simulation(problem, step_size, **run)
     if positions is None:
         positions = np.linspace(1, simulation.steps, _POSITIONS).round().astype(int)

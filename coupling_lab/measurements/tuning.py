@@ -49,8 +49,10 @@ class Tuning:
         self._samples: dict[float, Floats] = {}  # all of that count, so that their runs pair up
         # One run's curve has narrow dips, which a mean over runs smooths away.
         self._spacing = 1.0 if method.is_random else 0.5
-        self._scan()
         run = method.example
+        self._at_start = errors_of(run, quantity)(run.x0[None])[0]
+        self.training_raises_it = bool(self._at_start < self._error(self.best) < math.inf)
+        self._scan()
         if run.ordering.is_random and run.ordering.can_place(run.epochs - 1, run.problem.n):
             with suppress(DivergenceError, ResolutionError):
                 run = method.at(2.0**self.best)
@@ -89,8 +91,6 @@ class Tuning:
     def _scan(self) -> None:
         """Go each way until half of the best step's progress is lost. A curve may have several
         dips, so its first rise is no reason to stop."""
-        example = self.method.example
-        at_start = errors_of(example, self.quantity)(example.x0[None])[0]
         for side in (self._spacing, -self._spacing):
             level = self.best
             while self._too_small < level + side and (side < 0 or level + side < self._too_large):
@@ -98,7 +98,7 @@ class Tuning:
                 self.best = self._lowest(self.best, level)
                 if self.best in self._samples:
                     least = self._error(self.best)
-                    high = max((least + at_start) / 2, least + self._margin())
+                    high = max((least + self._at_start) / 2, least + self._margin())
                     enough = _NEAREST if self._error(level) > high else _FURTHEST
                     if abs(level - self.best) >= enough:
                         break

@@ -39,6 +39,7 @@ from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, 
 from coupling_lab.simulation.stored_gradients import StoredGradients
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import square_estimate
+from coupling_lab.statistics.ratios import ratio
 from coupling_lab.theory import bounds, hypotheses, predictions
 from coupling_lab.theory.premises import BoundedResult, GradientBound, checked_G, premises
 from coupling_lab.theory.starts import require_off_kinks, require_rest_at_optimum
@@ -92,9 +93,7 @@ class VarianceReduction(TableResult, BoundedResult):
         if "variance" not in self.table or any(len(each) != 1 for each in rows):
             return UNKNOWN
         columns = ["variance", "variance_lower", "variance_upper"]
-        replaced, shuffled = (each[columns].to_numpy()[0].clip(0) for each in rows)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return Estimate(*(replaced / shuffled[[0, 2, 1]]).tolist())
+        return ratio(*(Estimate(*each[columns].to_numpy()[0].tolist()) for each in rows))
 
     def _lines(self) -> list[str]:
         lines, table, reduction = super()._lines(), self.table, self.reduction

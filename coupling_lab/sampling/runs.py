@@ -50,11 +50,12 @@ class Sample:
         count too: they can show that a rare event has an end.
 
         Only the upper tail can be endless. Where the lower one looks heavy, as it does for a value
-        that is nearly constant, a run that was not seen may lie as low as zero.
+        that is nearly constant, it is taken for a power law of index 1 that ends at zero.
         """
         values = np.concatenate([self.values, self.forced])
         sizes = size(values) if size else values if values.ndim == 1 else row_norms(values)
-        deviations = sizes - np.median(sizes)
+        median = np.median(sizes)
+        deviations = sizes - median
         deviations *= np.abs(deviations) > 1e-12 * np.abs(sizes)  # not their rounding
         weights = np.append(self.weights, np.ones(len(self.forced)))
         above, below = (float(tail_index((side * deviations).clip(0), weights)) for side in (1, -1))
@@ -62,7 +63,9 @@ class Sample:
         if sizes.min() < 0:  # zero is no floor here
             above = max(above, below)
         elif is_heavy(below, len(sizes)):
-            forced = np.concatenate([forced, 0 * values[:1]])
+            usual, lowest = values[np.abs(deviations).argmin()], values[sizes.argmin()]
+            reach = 1 + np.log(median / -deviations.min())  # that law's mean beyond the lowest
+            forced = np.concatenate([forced, [usual + reach * (lowest - usual)]])
         return replace(self, forced=forced, tail_index=max(self.tail_index, above))
 
     def limits(self, tail: float) -> Limits:

@@ -290,3 +290,10 @@ def test_the_plot_marks_each_best_step_and_keeps_names_as_text():
     assert ax.get_legend_handles_labels()[1] == ["sgd", r" _\$5 or \$6"]
     low, high = ax.get_ylim()  # the difference shows, although it is tiny beside the loss
     assert low < result.table["value"].min() and high - low < 50 * result.table["difference"][1]
+
+
+def test_a_metric_for_which_higher_is_better_is_pointed_out():
+    def kinds(metric):
+        return [entry.kind for entry in compared(["cyclic"], metric=metric).unmet]
+
+    assert "metric" in kinds(lambda x: np.exp(-ONES.value(x))) and not kinds(ONES.value)
