@@ -75,8 +75,8 @@ def _add_measurement_arguments(parser: argparse.ArgumentParser) -> None:
     add("--drop-last", action="store_true", help="skip a short last batch, as a DataLoader can")
     add(
         "--replicas",
-        type=_integer(128),
-        help="at least 128, for a distance; the rest scale with it (default: up to 4096)",
+        type=_integer(32),
+        help="at least 32, for a distance; the rest scale with it (default: up to 1024)",
     )
     add("--seed", type=_integer(0), default=0, help="default: 0")
     add("--quick", action="store_true", help="few replicas and short runs, to try things out")

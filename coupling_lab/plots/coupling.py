@@ -193,7 +193,9 @@ def coupling_map(
     name, end = _distance_name(result), checks.one_of("end", end, ("lower", "upper"))
     rows, columns = np.argsort(result.positions), np.argsort(result.gradient_deviation)
     unit, name = (result.bound, f"{name} / bound") if 0 < result.bound < np.inf else (1.0, name)
-    cells = pd.DataFrame(getattr(result, end) / unit, result.positions, result.components)
+    # The columns are not in the order of their numbers, which bare would look like a scale.
+    names = [f"row\n{row}" for row in result.components]
+    cells = pd.DataFrame(getattr(result, end) / unit, result.positions, names)
     largest = result.upper[np.isfinite(result.upper)].max(initial=0.0) / unit
     ax = figures.axes_or_new(ax)
     sns.heatmap(
@@ -210,10 +212,10 @@ def coupling_map(
     ax.tick_params(rotation=0)
     ax.invert_yaxis()
     words.note(ax, f"The {end} end of each cell's {_intervals(result)}.")
-    words.note(ax, "The components are in rising order of ‖∇fᵣ − ∇F‖ at the start.")
+    words.note(ax, "The rows are in rising order of ‖∇fᵣ − ∇F‖ at the start.")
     if result.G_source == "observed" and result.bound > 0:
         words.note(ax, f"{words.OBSERVED_G}.")
-    x_label = f"component $r$, by {_DEVIATION}"
+    x_label = f"rows, in order of {_DEVIATION}"
     return figures.label_axes(ax, x_label, words.axis_name("position"), legend=False)
 
 
@@ -229,31 +231,32 @@ def top_rows(
     """How far each component moves the iterate, against ‖∇f_r − ∇F‖.
 
     result   of `coupling_map`.
-    count    how many of the largest are drawn dark, and named in the caption.
+    count    how many of the largest are drawn dark, and named in the caption. It may be 0.
     label, color, legend   as for every plot: see `help(coupling_lab.plots)`.
     """
-    name, top = _distance_name(result), result.top_rows(count)
-    ax, rows = figures.axes_or_new(ax), result.top_rows(len(result.components))
+    name, rows = _distance_name(result), result.top_rows(len(result.components))
+    top, ax = rows.head(checks.integer("count", count, 0)), figures.axes_or_new(ax)
     label = label and words.legend_entry(words.as_text(label))
     # Beside another call's bars, the top ones must keep their colour to be told apart.
     stands_alone = label is None and color is None and not ax.has_data()
     color = figures.next_color(ax) if color is None else color
-    for part, text, style in (
-        (rows, label or "each component", {"color": color, "alpha": 0.3}),
-        (
-            top,
-            f"top {len(top)}" if stands_alone else None,
-            {"color": figures.ink() if stands_alone else color},
-        ),
-    ):
+
+    def bars(part: pd.DataFrame, text: str | None, **style: object) -> None:
         figures.bars(ax, part["gradient_deviation"], part["lower"], part["upper"], text, **style)
+
+    bars(rows, label or "each component", color=color, alpha=0.3)
+    dark = ""
+    if count:
+        text, color = (f"top {len(top)}", figures.ink()) if stands_alone else (None, color)
+        bars(top, text, color=color)
+        numbers = ", ".join(map(str, top["component"]))
+        dark = f" The dark bars have the largest shifts of the mean: components {numbers}."
     ax.update_datalim([(0, 0)])
     ax.autoscale_view()
     about = f"{label}: each" if label else "Each"
     words.note(
         ax,
         f"{about} bar joins the ends of a component's {_intervals(result)}, averaged over "
-        f"{len(result.positions)} positions. The dark bars have the largest shifts of the mean: "
-        f"components {', '.join(map(str, top['component']))}.",
+        f"{len(result.positions)} positions.{dark}",
     )
     return figures.label_axes(ax, f"{_DEVIATION} at the start", f"distance {name}", legend=legend)

@@ -20,7 +20,10 @@ def epoch_error(
     fit_below: float = 0.0,
     **options: Unpack[Options],
 ) -> Axes:
-    """Each method's epoch error, with its prediction, SGDo's bound, and where the reduction ends.
+    """Each method's epoch error, with its prediction and SGDo's bound.
+
+    A mark shows where the two predictions for small steps meet. The reduction fades near there,
+    but has not ended.
 
     source       a result of `variance_reduction`, or a sweep's table of them. For its profiles,
                  pass x="distance" or x="epoch".
@@ -45,9 +48,9 @@ def epoch_error(
         scale = 1.0 if chart.x == "step_size" else tables.numbers(table, "L")
         ends = tables.numbers(table, "reduction_ends") * scale
         if len(chart.curves) == table["method"].nunique() and not chart.label:
-            chart.mark(ends, "reduction ends", "-.")
+            chart.mark(ends, "predictions meet", "-.")
         else:  # a line across the axes would seem to hold for the other settings' curves too
-            chart.mark(ends.where(table["method"] == "sgdo"), "reduction ends", on="error")
+            chart.mark(ends.where(table["method"] == "sgdo"), "predictions meet", on="error")
     chart.mark_step_limit()
     if table["bound"].notna().any():
         chart.note("the bound is SGDo's: L² times the mean of the drift's bound")

@@ -144,7 +144,7 @@ def analyze(
     with cluster as client, tracked("Starting", _PERCENT, progress) as bar:
         measurer = Measurer(subject, options, settings, store, client)
         sections, reasons = _measure(measurer, bar)
-        report = summarise(folder / PAGE, subject, sections, reasons)
+        report = summarise(folder / PAGE, measurer, sections, reasons)
         places = {"out": folder, "store": store, "scheduler": scheduler}
         with _part_of(bar, "Drawing", _PERCENT - bar.done), replacing_report(folder) as staging:
             writing.write_report(staging, measurer, sections, report, places)

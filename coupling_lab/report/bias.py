@@ -94,7 +94,7 @@ def offset(measurer: Measurer, section: Section) -> None:
     if math.isnan(shown["ratio"]):
         raise ValueError("the predicted offset is zero or undefined, so it has no direction")
     ratio, where = estimate_in(shown, "ratio", "ratio_"), at(shown["step_size"])
-    unmet, smallness = prose.hypotheses(shown["unmet"]), ""
+    unmet, smallness = prose.hypotheses(shown), ""
     if problem.L:
         smallness = f", which here is {number(shown['step_size'] * problem.L * settings.steps)}"
     section.check("settled offset / ‖αb‖", shown, ratio, predicted=1.0, unmet=unmet)

@@ -21,14 +21,17 @@ from coupling_lab.report.prose import at, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Plot, Section, nearest_rows, topic
 from coupling_lab.results import Estimate
+from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.statistics.exponents import small_step_limit
 from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 from coupling_lab.sweeps.grid import Grid
 from coupling_lab.theory.bounds import smoothness
+from coupling_lab.unmet import as_cell, kinds
 
 _MAPPED_ROWS, _FEWEST_MAP_REPLICAS = 32, 64  # as `coupling_map` has them for a large problem
-_ROWS_LISTED = 5
+_MOST_NAMED = 3  # rows that share the lead; among more, none stands out
+_OUTLYING = 3  # times any other row's distance; in clean data the leaders are closer
 _LADDER_REPLICAS = 256  # with fewer, the lower end at 2/L is mostly noise
 
 
@@ -38,6 +41,88 @@ def _can_search(measurer: Measurer) -> bool:
     has_local_bound = measurer.is_plain and not math.isnan(smoothness(problem))
     work = problem.n * FEWEST_REPLICAS * 2 * settings.work * settings.position / settings.steps
     return has_local_bound or work <= costs.WORK_FOR_A_SEARCH
+
+
+def _verdict(row: pd.Series) -> str:
+    """Whether the bound holds, and how much room it leaves."""
+    unmet = prose.hypotheses(row)
+    outside = f"the theorem does not cover this run (unmet: {', '.join(unmet)})"
+    if row["verdict"] == "no bound":
+        return "There is none here, since it is proved for plain SGD only."
+    if row["verdict"] == "violated":
+        return f"No. The distance is above the bound{f', but {outside}' if unmet else ''}."
+    if HEAVY_TAIL.kind in unmet:
+        return "It can't be checked, since a few rare runs carry the distance."
+    if row["upper"] > row["bound"]:
+        return "It is unclear. The distance may be above the bound or below it."
+    if row["verdict"] == "inconclusive":
+        return f"It is unclear. The distance is below it, but {outside}, and G is not proved."
+    if row["upper"] == 0:
+        return "Yes, since the distance is 0."
+    room = prose.ratio(Estimate(*[row["bound"]] * 3), prose.limits(row))
+    return f"Yes{f', although {outside}' if unmet else ''}. The bound is {room} the distance."
+
+
+def _explained(
+    measurer: Measurer, row: pd.Series, rows: pd.DataFrame, why_not_worst: str | None
+) -> list[str]:
+    """The paragraphs under the verdict."""
+    meaning = "Knowing which row comes next tells you something about where x is. The distance "
+    meaning += "measures how much."
+    if row["position"] == 0:
+        return [f"{meaning} At position 0 no step has been taken, so it is 0."]
+    whose = measurer.subject.row_name(row["component"]) if why_not_worst else "the worst row"
+    found = (
+        f"At {at(row['step_size'])}, after {row['position']:,} steps, the distance for {whose} is "
+        f"{prose.measured(prose.limits(row))}"
+    )
+    if row["verdict"] != "no bound":
+        name, batch = "2αG", ""
+        if measurer.settings.batch_size > 1:
+            name, batch = "2αG/b", " and b is the batch size"
+        meaning += f" Theory bounds it by {name}, where no row's gradient is longer than G{batch}."
+        found += f", and the bound is {number(row['bound'])}"
+    sentences = [f"{found}.", measurer.settings.why_this_step(row["step_size"])]
+    if why_not_worst:
+        sentences.append(f"Another row may be worse, as {why_not_worst}.")
+    if row["verdict"] == "holds" and row["G_source"] == "observed":
+        forced = "" if row["assumed"] else ", so the bound could not fail"
+        sentences.append(f"G was taken from these same runs{forced}.")
+    if violated := rows.loc[rows["verdict"] == "violated", "step_size"].tolist():
+        sentences.append(f"The bound is violated at α = {prose.joined(map(number, violated))}.")
+    elif len(rows) > 1 and (rows["verdict"] == "holds").all():
+        sentences.append(f"The bound holds at all {len(rows)} step sizes measured.")
+    return [meaning, " ".join(filter(None, sentences))]
+
+
+def _remedies(row: pd.Series) -> list[str]:
+    if row["verdict"] == "no bound" or "step size" not in prose.hypotheses(row):
+        return []
+    return [
+        f"To rely on the bound, keep the step size at or below {number(2 / row['L'])}. The theorem "
+        "covers no larger one."
+    ]
+
+
+def _causes_of_room(row: pd.Series) -> list[str]:
+    """The ladder's rungs, as factors whose product is the bound over the distance."""
+    sharp, local = row["sharp_bound"], row["local_bound"]
+    if row["verdict"] != "holds" or not 0 < row["upper"] < sharp:
+        return []
+    causes = [
+        f"Why does the bound leave room at {at(row['step_size'])}? It supposes that every run has "
+        f"used the row already, and only some have. That is a factor of "
+        f"{number(row['bound'] / sharp)}."
+    ]
+    if not 0 < local < sharp:
+        return [*causes, "No local bound is tight enough to explain the rest."]
+    causes.append(
+        "It also supposes that two rows' gradients differ by a full 2G, and that later steps never "
+        f"bring two runs closer again. That is a factor of {number(sharp / local)}."
+    )
+    if local > row["lower"] > 0:
+        causes.append(f"All else is a factor of at most {number(local / row['lower'])}.")
+    return causes
 
 
 @topic("ladder", share=20, divisor=2)
@@ -60,19 +145,14 @@ def ladder(measurer: Measurer, section: Section) -> None:
     rows = rows.astype({"position": int, "component": int})
     shown = nearest_rows(rows, settings.reference_step).iloc[0]
     larger = nearest_rows(rows, settings.training_step).iloc[0]
-    section.opening = [
-        prose.how_far(shown, measurer.subject.row_name(shown["component"]), why_not_worst),
-        prose.how_much_room(shown, "2αG" if settings.batch_size == 1 else "2αG/b"),
-    ]
+    section.answer = [_verdict(larger), *_explained(measurer, larger, rows, why_not_worst)]
+    section.remedies = _remedies(larger)
     which = f"row {settings.outlier}, the most deviant" if why_not_worst else "worst row"
     for row in [shown] if shown.name == larger.name else [shown, larger]:
         section.check(f"W₁, {which}", row, prose.limits(row), rows)
-    section.say(f"Each step size has {section.replicas:,} replicas.")
+    section.say(*_causes_of_room(larger), f"Each step size has {section.replicas:,} replicas.")
     if not why_not_worst:
-        section.say(
-            "The worst row is sought afresh at each, and ladder.csv names it. The upper end holds "
-            "for all rows."
-        )
+        section.say("The worst row is sought afresh at each. The upper end holds for all rows.")
     # Over many decades of α, the rungs would lie on top of each other.
     section.plot("ladder", plots.ladder, relative=bool((rows["bound"] > 0).all()))
 
@@ -115,7 +195,7 @@ def whole_map(measurer: Measurer, section: Section) -> None:
     fixed = {"positions": positions, "components": _rows_to_map(measurer), "p": 1, **measurer.run}
     rows = section.sweep(coupling_map, {"step_size": [settings.reference_step]}, **fixed)
     (result,) = section.results
-    count, unmet = len(result.components), "; ".join(result.unmet)
+    count = len(result.components)
     which = f"all {n:,} rows" if count == n else f"{count} of the {n:,} rows"
     section.check(
         f"W₁, largest over {len(positions)} positions and {which}",
@@ -123,12 +203,11 @@ def whole_map(measurer: Measurer, section: Section) -> None:
         Estimate(math.nan, result.joint_lower.max(), result.upper.max()),
         bound=result.bound,
         verdict=result.verdict,
-        unmet=prose.hypotheses(unmet),
+        unmet=kinds(result.unmet),
     )
     section.say(
         f"The map is at {at(result.step_size)}, with {section.replicas} pairs in each cell. The "
-        "intervals hold cell by cell, not together. The table lists the rows with the largest "
-        "estimated shift, as means over the positions; near ties may be in any order."
+        "intervals hold cell by cell, not together."
     )
     if count < n:
         section.say("Half the rows shown deviate most from ∇F; the rest are a sample.")
@@ -136,21 +215,31 @@ def whole_map(measurer: Measurer, section: Section) -> None:
     ranked = result.top_rows(count).assign(confidence=CONFIDENCE)
     if measurer.subject.lines is not None:
         ranked.insert(1, "line", measurer.subject.lines[ranked["component"]])
-    premises = {"G": result.G, "G_source": result.G_source, "unmet": unmet}
+    named = _name_the_worst(measurer, section, ranked)
+    premises = {"G": result.G, "G_source": result.G_source, "unmet": as_cell(result.unmet)}
     cells = result.to_frame().assign(step_size=result.step_size, p=1, **premises)
     cells["assumed"] = "; ".join(result.assumed)
     section.plots = {
         "map_lower": Plot(cells, partial(plots.coupling_map, result, end="lower")),
         "map_upper": Plot(cells, partial(plots.coupling_map, result, end="upper")),
-        "top_rows": Plot(ranked, partial(plots.top_rows, result)),
+        "top_rows": Plot(ranked, partial(plots.top_rows, result, count=named)),
     }
-    section.listing = _listing(ranked.head(_ROWS_LISTED))
 
 
-def _listing(top: pd.DataFrame) -> pd.DataFrame:
-    columns = {
-        "mean shift": top["mean_shift"].map(number),
-        "limits on W₁": [prose.measured(prose.limits(row)) for _, row in top.iterrows()],
-        "‖∇fᵣ − ∇F‖": top["gradient_deviation"].map(number),
-    }
-    return top.filter(["component", "line"]).rename(columns={"component": "row"}).assign(**columns)
+def _name_the_worst(measurer: Measurer, section: Section, ranked: pd.DataFrame) -> int:
+    """Say which of the `ranked` rows lead, or that they tie. Returns how many were named."""
+    tied = int((ranked["upper"] >= ranked["lower"].max()).sum())
+    leaders, others = ranked[:tied], ranked[tied:]
+    where = f"At {at(measurer.settings.reference_step)}, averaged over the epoch,"
+    among = f"the {len(ranked):,} rows{' compared' if len(ranked) < measurer.problem.n else ''}"
+    if tied > _MOST_NAMED or not leaders["lower"].min() > others["upper"].max():
+        section.answer = [f"No single row is clearly the worst. {where} {tied:,} of {among} tie."]
+        return 0
+    names = prose.joined(map(measurer.subject.row_name, leaders["component"]))
+    section.answer = [f"{where} the worst of {among} {'is' if tied == 1 else 'are'} {names}."]
+    if leaders["lower"].min() > _OUTLYING * others["upper"].max():
+        section.remedies = [
+            f"Check {names} for a mistake in the data. The distance there is over {_OUTLYING} "
+            f"times that of any other of {among}."
+        ]
+    return tied

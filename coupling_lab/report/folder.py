@@ -19,8 +19,9 @@ from coupling_lab.storage.atomic import PathLike, as_path, naming_full_disk
 
 PAGE, SETTINGS = "report.html", "settings.json"
 FORMAT, FORMAT_VERSION = "coupling-lab report", 1
+_FIGURES = [*FIGURES, "buffer_sizes"]  # reports up to 0.4.0 have that one too
 # The settings list the files, so they come first and go last. The page does the opposite.
-_NAMES = [SETTINGS, *(f"{name}.{end}" for name in FIGURES for end in ("csv", "pdf", "png")), PAGE]
+_NAMES = [SETTINGS, *(f"{name}.{end}" for name in _FIGURES for end in ("csv", "pdf", "png")), PAGE]
 _DIGESTS, _BLANK = "sha256", "-" * 64
 
 

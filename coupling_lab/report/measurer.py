@@ -26,8 +26,10 @@ from coupling_lab.theory.rates import rules_out_mu
 CONFIDENCE = 0.95
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Measurer:
+    """The first topic finds the best step size, and changes `settings` for the others."""
+
     subject: Subject
     options: ReportOptions
     settings: ReportSettings
@@ -47,6 +49,11 @@ class Measurer:
         """The keywords of a measurement that follows the user's own run."""
         return {"optimizer": self.options.optimizer, "x0": self.options.x0}
 
+    @property
+    def rows_left_over(self) -> int:
+        """In a short last batch, or dropped with it."""
+        return self.problem.n % self.settings.batch_size
+
     @cached_property
     def start(self) -> Floats:
         return one_start(self.problem, self.options.x0)
@@ -64,6 +71,7 @@ class Measurer:
         return None
 
     def cells(self, measure: Callable[..., Result], grid: Grid, **fixed: object) -> list[Cell]:
+        fixed = {"drop_last": self.options.drop_last, **fixed}
         # The report lists the cells that failed.
         with warnings.catch_warnings(action="ignore", category=FailedCellsWarning):
             return sweep_results(
@@ -75,7 +83,6 @@ class Measurer:
                 rng=self.settings.seed,
                 progress=False,
                 batch_size=self.settings.batch_size,
-                drop_last=self.options.drop_last,
                 confidence=CONFIDENCE,
                 **fixed,
             )

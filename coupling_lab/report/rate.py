@@ -1,4 +1,4 @@
-"""The last link: the error after many epochs, and how much shuffling it takes."""
+"""The last link: the error after many epochs."""
 
 import math
 
@@ -21,7 +21,8 @@ from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Section, topic
 from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.statistics.exponents import curve_exponent, exponent_text
-from coupling_lab.theory.rates import StepRule, default_rule
+from coupling_lab.theory.rates import default_rule
+from coupling_lab.unmet import kinds
 
 _L_CONSTANT = 0.5
 _RULE_WORDS = {
@@ -31,8 +32,6 @@ _RULE_WORDS = {
     "convex": "Without μ, the step size is min(2/L, D/(G√(nK))), and the output is the mean of all "
     "iterates.",
 }
-_ERROR_NAMES = {"suboptimality": "F − F*", "squared_gradient": "‖∇F‖²"}
-_MOST_BUFFER_EPOCHS = 16
 
 
 @topic("rate", share=8, needs=[plain_sgd, minimizer, step_rule], divisor=16)
@@ -72,7 +71,7 @@ def rate(measurer: Measurer, section: Section) -> None:
 
 def _guarantee(result: Convergence, rows: pd.DataFrame) -> str:
     """Whether a theorem applies, and what it promises, is the measurement's own finding."""
-    unmet = ", ".join(prose.hypotheses("; ".join(result.unmet)))
+    unmet = ", ".join(kinds(result.unmet))
     caveat = f" (unmet: {unmet})" if unmet else ""
     if math.isnan(result.guaranteed_exponent):
         words = f"The theory guarantees no exponent for these runs{caveat}."
@@ -88,51 +87,3 @@ def _guarantee(result: Convergence, rows: pd.DataFrame) -> str:
         f"{words} Its acceleration needs K past about κ² = {number(kappa_squared)}, which "
         f"{rows['past_kappa_squared'].sum()} of the {len(rows)} run lengths reached."
     )
-
-
-def _tuned_step(measurer: Measurer, epochs: int) -> float:
-    """The rate's rule where there is one, kept well inside the stable range."""
-    settings, problem = measurer.settings, measurer.problem
-    if not (measurer.is_plain and problem.mu):
-        return settings.training_step
-    rule = StepRule("many_epochs", _L_CONSTANT, None, None)
-    step_size = rule.step_size(problem, measurer.start, settings.steps, epochs)
-    return float(f"{min(step_size, 1 / settings.curvature):.2g}")
-
-
-@topic("buffers", share=6, divisor=8)
-def buffers(measurer: Measurer, section: Section) -> None:
-    settings, problem = measurer.settings, measurer.problem
-    epochs = 2 if settings.is_costly else min(settings.epochs // 2, _MOST_BUFFER_EPOCHS)
-    sizes = whole_numbers(np.geomspace(1, problem.n // 2, settings.points))
-    has_grab = problem.n * problem.d <= costs.LARGEST_TABLE_FOR_GRAB
-    orderings = [*map(buffer_shuffle, sizes), "reshuffle", *[grab()] * has_grab]
-    quantity = "squared_gradient" if measurer.why_no_minimizer else "suboptimality"
-    fixed = {"epochs": [epochs], "orderings": orderings, "quantity": quantity}
-    grid = {"rule": [_tuned_step(measurer, epochs)]}
-    rows = section.sweep(convergence, grid, **fixed, **measurer.run)
-
-    errors = {row["ordering"]: estimate_in(row, quantity) for _, row in rows.iterrows()}
-    full, stored = errors["reshuffle"], errors[repr(buffer_shuffle(1))]
-    worse = [s for s in sizes if prose.order(errors[repr(buffer_shuffle(s))], full) == "larger"]
-    where, name = at(rows["step_size"].iloc[0]), _ERROR_NAMES[quantity]
-    section.say(
-        f"After {epochs} epochs at {where}, {name} in the stored order is "
-        f"{prose.compared(stored, full, 'with reshuffling')}.",
-        f"Of these buffers, the largest resolved as worse than reshuffling has size {worse[-1]:,}."
-        if worse
-        else "None of these buffers is resolved as worse than reshuffling.",
-        f"With GraB it is {prose.compared(errors['grab'], full, 'with reshuffling')}."
-        if has_grab
-        else f"GraB is left out, as it would keep n × d = {problem.n * problem.d:,} numbers for "
-        "each run.",
-        f"Each random ordering has at least {section.replicas} runs.",
-    )
-    section.check(f"{name} after {epochs} epochs, in the stored order", rows.iloc[0], stored)
-    section.check(f"{name} after {epochs} epochs, reshuffled", rows.iloc[0], full)
-    # The theorems behind `unmet` are about reshuffling alone, and none is checked here.
-    unchecked = ["bound", "verdict", "kappa_squared", "past_kappa_squared"]
-    is_heavy = section.table["unmet"].str.contains(HEAVY_TAIL, regex=False, na=False)
-    section.table = section.table.drop(columns=unchecked)
-    section.table["unmet"] = np.where(is_heavy, HEAVY_TAIL, "")
-    section.plot("buffer_sizes", plots.buffer_sizes)

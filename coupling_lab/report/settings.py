@@ -6,7 +6,7 @@ from the problem. Step sizes are scaled by the *curvature*: L, or a stand-in whe
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD, SGD
 from coupling_lab.problems.base import Problem
 from coupling_lab.problems.losses.features import FeatureProblem
 from coupling_lab.report import costs
+from coupling_lab.report.prose import number
 from coupling_lab.report.subject import Subject, row_curvatures
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.simulation.setup import Start
@@ -28,6 +29,7 @@ from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 
 _MOST_REPLICAS = 1024
 _FEWEST_EPOCHS, _QUICK_EPOCHS, _MOST_EPOCHS = 4, 16, 1024
+_MOST_TUNED_EPOCHS = 16  # about as long as people train
 # Adam moves each coordinate by about α, whatever the gradient's size.
 _ADAM_SMALLEST, _ADAM_USUAL, _ADAM_LARGEST = 1e-5, 1e-3, 1e-1
 _ROWS_PROBED, _POWER_ITERATIONS, _NUDGE = 32, 4, 1e-6
@@ -52,7 +54,8 @@ class ReportOptions:
 @dataclass(frozen=True)
 class ReportSettings:
     """reference_step  the small step size at which the checks are quoted.
-    training_step   a larger one, for runs that must get somewhere.
+    training_step   one that a user would train with: `best_step`, where that can be measured.
+    best_step       reshuffling's, for `tuned_epochs` epochs. None until it is found.
     curvature       L, or its stand-in.
     outlier         the row whose gradient is furthest from the mean at the start.
     steps, epochs   the steps in an epoch, and the epochs in the longest run.
@@ -77,9 +80,30 @@ class ReportSettings:
     work: float
     is_costly: bool
     seed: int
+    tuned_epochs: int
+    best_step: float | None = None
 
     def fewer_replicas(self, divisor: int, least: int = FEWEST_REPLICAS) -> int:
         return max(self.replicas // divisor, least)
+
+    def with_best_step(self, best: float, may_add: bool) -> "ReportSettings":
+        """The best step takes its nearest one's place, so that it costs nothing more.
+
+        The two that the figures are scaled by stay: the reference, and the largest stable one.
+        """
+        steps, training = set(self.step_sizes), _nearest(self.step_sizes, best)
+        if may_add and best < max(steps):
+            steps = steps - ({training} - {self.reference_step, max(steps)}) | {best}
+            training = best
+        return replace(self, step_sizes=(*sorted(steps),), training_step=training, best_step=best)
+
+    def why_this_step(self, step_size: float) -> str:
+        if self.best_step is None:
+            return ""
+        best = f"the best for {self.tuned_epochs} epochs of reshuffling"
+        if step_size == self.best_step:
+            return f"This step size is {best}."
+        return f"Of the step sizes measured, this is the nearest to {best}, {number(self.best_step)}."
 
 
 def whole_numbers(values: Floats) -> list[int]:
@@ -106,10 +130,13 @@ def _asked_step_sizes(given: Sequence[float]) -> list[float]:
     return sorted({checks.positive("step_sizes", size) for size in given})
 
 
+def _nearest(step_sizes: Sequence[float], wanted: float) -> float:
+    return min(step_sizes, key=lambda size: round(abs(math.log(size / wanted)), 9))
+
+
 def _reference_and_training(step_sizes: list[float], small: float) -> tuple[float, float]:
     reference = max((size for size in step_sizes if size <= small), default=step_sizes[0])
-    middle = math.sqrt(reference * step_sizes[-1])
-    return reference, min(step_sizes, key=lambda size: round(abs(math.log(size / middle)), 9))
+    return reference, _nearest(step_sizes, math.sqrt(reference * step_sizes[-1]))
 
 
 def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
@@ -149,6 +176,7 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
     is_small = n * problem.d <= costs.LARGEST_GRADIENT_TABLE
     is_wide = isinstance(problem, FeatureProblem) and problem.is_sparse and problem.d > n
     has_tables = has_kernel(problem, PLAIN_SGD) and is_small and not is_wide
+    epochs = costs.power_of_two(costs.WORK_FOR_A_RUN / work, _FEWEST_EPOCHS, most_epochs)
     return ReportSettings(
         step_sizes=tuple(step_sizes),
         reference_step=reference_step,
@@ -160,12 +188,13 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
         batch_size=batch_size,
         steps=steps,
         replicas=replicas,
-        epochs=costs.power_of_two(costs.WORK_FOR_A_RUN / work, _FEWEST_EPOCHS, most_epochs),
+        epochs=epochs,
         points=9 if is_cheap else 3 if is_costly else 5,
         methods=("sgdo", "sgd", "svrg", "saga") if has_tables else ("sgdo", "sgd"),
         work=work,
         is_costly=is_costly,
         seed=options.seed,
+        tuned_epochs=2 if is_costly else min(epochs // 2, _MOST_TUNED_EPOCHS),
     )
 
 
@@ -197,7 +226,7 @@ def step_range(optimizer: Optimizer, curvature: float, steps: int) -> tuple[floa
     return min(1e-4, small / 100), 2 * small, 2 / curvature
 
 
-def round_numbers(smallest: float, largest: float, multiples: tuple[int, ...]) -> list[float]:
+def round_numbers(smallest: float, largest: float, multiples: tuple[float, ...]) -> list[float]:
     """Those multiples of the powers of ten, from `smallest` or less, and then `largest`."""
     powers = range(math.floor(math.log10(smallest)), math.ceil(math.log10(largest)))
     sizes = (float(f"{multiple}e{power}") for power in powers for multiple in multiples)

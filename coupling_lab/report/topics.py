@@ -22,12 +22,13 @@ from coupling_lab.report.measurer import CONFIDENCE, Measurer
 from coupling_lab.results import Estimate, Result
 from coupling_lab.sweeps.grid import Grid
 from coupling_lab.sweeps.sweep import tabulate
+from coupling_lab.unmet import Unmet, of_cell
 
 _outline = tomllib.loads(
     (resources.files(__package__) / "templates/outline.toml").read_text("utf-8")
 )
-OPENING, CHAPTERS = _outline["opening"], _outline["chapters"]
-_TEXTS = [OPENING, *(text for chapter in CHAPTERS for text in chapter["topics"])]
+TERMS, QUESTIONS, CHAPTERS = (_outline[name] for name in ("terms", "questions", "chapters"))
+_TEXTS = [text for chapter in CHAPTERS for text in chapter["topics"]]
 TITLES: dict[str, str] = {text["key"]: text["title"] for text in _TEXTS}
 FIGURES: list[str] = [name for text in _TEXTS for name in text["figures"]]
 
@@ -66,15 +67,15 @@ class Plot:
 
 
 class Section:
-    """What one topic found. `opening` is its share of the report's first three sentences."""
+    """What one topic found. Its `answer` and its `remedies` go into the report's opening."""
 
     def __init__(self, measurer: Measurer, replicas: int) -> None:
         self._measurer, self.replicas = measurer, replicas
         self.checks: list[Check] = []
         self.sentences: list[str] = []
-        self.opening: list[str] = []
+        self.answer: list[str] = []
+        self.remedies: list[str] = []
         self.plots: dict[str, Plot] = {}
-        self.listing: pd.DataFrame | None = None
 
     def sweep(self, measure: Callable[..., Result], grid: Grid, /, **fixed: object) -> pd.DataFrame:
         """The rows that were measured. `table` keeps the failed ones too, for the files."""
@@ -99,7 +100,7 @@ class Section:
             fields["predicted"] = row.get("prediction", math.nan)
             fields["bound"], fields["verdict"] = row[f"{prefix}bound"], row[f"{prefix}verdict"]
             fields["tally"] = prose.tally(among[f"{prefix}verdict"])
-            fields["unmet"] = prose.hypotheses(row["unmet"])
+            fields["unmet"] = prose.hypotheses(row)
         self.checks.append(Check(quantity, prose.at(row["step_size"]), measured, **fields))
 
     def say(self, *sentences: str) -> None:
@@ -114,9 +115,13 @@ class Section:
         tables = [plot.table for plot in self.plots.values() if column in plot.table]
         return list(dict.fromkeys(t for table in tables for t in table[column].dropna() if t))
 
-    def caveats(self, column: str) -> list[str]:
-        """The same for `unmet` and `assumed`, whose entries are lists."""
-        return list(dict.fromkeys(part for t in self.texts(column) for part in t.split("; ")))
+    @property
+    def unmet(self) -> list[Unmet]:
+        return list(dict.fromkeys(entry for cell in self.texts("unmet") for entry in of_cell(cell)))
+
+    @property
+    def assumed(self) -> list[str]:
+        return [part for cell in self.texts("assumed") for part in cell.split("; ")]
 
 
 @dataclass(frozen=True)

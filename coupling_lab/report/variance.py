@@ -1,23 +1,32 @@
 """The third link: an epoch near x* has almost no variance."""
 
+from bisect import bisect_left
+from functools import partial
+from itertools import takewhile
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from coupling_lab import plots
 from coupling_lab.measurements.drift import drift
 from coupling_lab.measurements.shuffling_variance import shuffling_variance
 from coupling_lab.measurements.variance import variance_reduction
 from coupling_lab.measurements.variance_profiles import variance_along_run, variance_by_distance
+from coupling_lab.plots.chart import Chart
 from coupling_lab.report import prose
 from coupling_lab.report.measurer import Measurer, minimizer, minimizer_off_kinks, plain_sgd
 from coupling_lab.report.prose import at, estimate_in, number
-from coupling_lab.report.settings import whole_numbers
-from coupling_lab.report.topics import Section, nearest_rows, topic
+from coupling_lab.report.settings import round_numbers, whole_numbers
+from coupling_lab.report.topics import Plot, Section, nearest_rows, topic
 from coupling_lab.results import Estimate
 from coupling_lab.statistics.exponents import small_step_limit
 
 _RELAXATION_TIMES = 3  # of 1/(αμ) steps each, so that the run nears x* without idling there
 _LONGEST_RUN = 256  # epochs
+_FINE_STEPS = (1, 1.5, 2, 3, 5, 7)  # round numbers, each about 1.5 times the last
+
+Variances = dict[float, tuple[Estimate, Estimate]]  # by step size: reshuffled, and with replacement
 
 
 def _of_method(rows: pd.DataFrame, method: str) -> pd.DataFrame:
@@ -47,6 +56,95 @@ def _stored_gradients(rows: pd.DataFrame) -> list[str]:
     ]
 
 
+def _variances(rows: pd.DataFrame) -> Variances:
+    found = {
+        (row["step_size"], row["method"]): estimate_in(row, "variance", "variance_")
+        for _, row in rows.iterrows()
+    }
+    return {step: (found[step, "sgdo"], found[step, "sgd"]) for step, _ in found}
+
+
+def _is_halved(reshuffled: Estimate, replaced: Estimate) -> bool:
+    return 2 * reshuffled.upper < replaced.lower
+
+
+def _last_halved(section: Section, variances: Variances) -> float | None:
+    """The step size up to which every one measured halves the variance. It adds to `variances`.
+
+    The figures' step sizes are up to a factor of ten apart, so it bisects the last gap.
+    """
+
+    def has_faded(step: float) -> bool:
+        rows = section.sweep(variance_reduction, {"step_size": [step]}, methods=("sgdo", "sgd"))
+        variances.update(_variances(rows))
+        return not _is_halved(*variances[step])
+
+    steps = sorted(variances)
+    halved = list(takewhile(lambda step: _is_halved(*variances[step]), steps))
+    if not 0 < len(halved) < len(steps):
+        return max(halved, default=None)
+    low, high = halved[-1], steps[len(halved)]
+    between = [step for step in round_numbers(low, high, _FINE_STEPS) if low < step < high]
+    return [low, *between][bisect_left(between, True, key=has_faded)]
+
+
+def _up_to_which_step(variances: Variances, end: float | None, training: float) -> list[str]:
+    if not any(each.value for pair in variances.values() for each in pair):
+        return ["There is no variance to reduce: every order leaves x* where it is."]
+    verdict = f"It is not shown to halve it even at {at(min(variances))}, the smallest measured."
+    if end == max(variances):
+        verdict = f"It at least halves it at every step size measured, up to {at(end)}."
+    elif end:
+        verdict = f"It at least halves it up to {at(end)}. Beyond that the reduction fades."
+    meaning = (
+        "Start an epoch at x*, and average the gradients that it steps along. The variance says how "
+        "much this average differs from run to run. Reshuffling uses each row once, so the rows' "
+        "gradients nearly cancel, unless large steps carry x away first."
+    )
+    if training in variances:
+        meaning += (
+            f" Against sampling with replacement, the variance at {at(training)} is "
+            f"{prose.factor(*variances[training])}."
+        )
+    return [verdict, meaning]
+
+
+def _cost_of_the_last_batch(measurer: Measurer, section: Section, variances: Variances) -> str:
+    """Against an epoch whose last step is shortened, so that all rows count equally."""
+    settings, n, costs = measurer.settings, measurer.problem.n, []
+    shares = np.diff([*range(0, n, settings.batch_size), n]) / settings.batch_size
+    for step in sorted({settings.reference_step, settings.training_step} & variances.keys()):
+        mended = {"step_size": step * shares[None], "drop_last": False}
+        rows = section.sweep(variance_reduction, {"methods": ["sgdo"]}, **mended)
+        even = estimate_in(rows.iloc[0], "variance", "variance_")
+        costs.append(f"{prose.factor(variances[step][0], even)} at {at(step)}")
+    cause = "dropped" if measurer.options.drop_last else "short"
+    return f"The {cause} last batch makes some rows count for more than others." + (
+        f" With it, reshuffling's variance is {', and '.join(costs)}." if costs else ""
+    )
+
+
+def _reductions(variances: Variances) -> pd.DataFrame:
+    """The variance with replacement over reshuffling's, and the range that their limits allow."""
+    steps = sorted(variances)
+    ends = [[(each.value, each.lower, each.upper) for each in variances[step]] for step in steps]
+    reshuffled, replaced = np.transpose(ends, (1, 2, 0))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        reduction, lower, upper = replaced / reshuffled[[0, 2, 1]]
+    columns = {"step_size": steps, "reshuffled": reshuffled[0], "with_replacement": replaced[0]}
+    return pd.DataFrame(columns).assign(reduction=reduction, lower=lower, upper=upper)
+
+
+def _draw_reductions(table: pd.DataFrame, end: float | None, ax: Axes) -> Axes:
+    chart = Chart(table, ax, "step_size", {}, "measured")
+    chart.draw("reduction")
+    chart.level(1.0, "no reduction", "-")
+    chart.level(2.0, "halved", ":")
+    if end and end < table["step_size"].max():
+        chart.mark(pd.Series(end, table.index), "last step shown to halve it", "-.")
+    return chart.finish("variance, with replacement / reshuffled")
+
+
 @topic(
     "variance",
     share=4,
@@ -64,18 +162,24 @@ def at_optimum(measurer: Measurer, section: Section) -> None:
     quantity = "epoch error from x*, with replacement"
     section.check(quantity, replaced, _errors(shown)[1], predicted=replaced["prediction"])
     section.say(
-        f"At {at(replaced['step_size'])}, SGDo's epoch error is {prose.compared(*_errors(shown))}.",
+        f"At {at(replaced['step_size'])}, reshuffling's epoch error is {prose.compared(*_errors(shown))}.",
         *_stored_gradients(shown),
     )
-    if measurer.problem.n % settings.batch_size:
-        section.say(
-            "The batch size does not divide n, so the rows weigh unequally and their gradients at "
-            "x* do not cancel. That leaves SGDo's error a floor, which no small step removes."
-        )
-    errors = {step: _errors(rows[rows["step_size"] == step]) for step in rows["step_size"].unique()}
-    section.opening = [prose.up_to_which_step(errors, rows["reduction_ends"].max())]
     L, fit_below = measurer.problem.L, small_step_limit(settings.curvature, settings.steps)
-    section.plot("epoch_error_by_step_size", plots.epoch_error, L=L, fit_below=fit_below)
+    # The opening gives the measured end of the reduction, so no predicted one is marked.
+    unmarked = section.table.drop(columns="reduction_ends")
+    errors = Plot(section.table, partial(plots.epoch_error, unmarked, L=L, fit_below=fit_below))
+
+    variances = _variances(rows)
+    end = _last_halved(section, variances)
+    section.answer = _up_to_which_step(variances, end, settings.training_step)
+    if measurer.rows_left_over:
+        section.answer.append(_cost_of_the_last_batch(measurer, section, variances))
+    table = _reductions(variances)
+    section.plots = {
+        "variance_reduction": Plot(table, partial(_draw_reductions, table, end)),
+        "epoch_error_by_step_size": errors,
+    }
 
 
 @topic(
@@ -100,7 +204,7 @@ def by_distance(measurer: Measurer, section: Section) -> None:
     farthest, start = nearest_rows(rows, length, "distance"), measurer.start_name
     _check(section, f"from {start}", farthest, rows)
     section.say(
-        f"From {start}, which is {number(length)} from x*, SGDo's epoch error at "
+        f"From {start}, which is {number(length)} from x*, reshuffling's epoch error at "
         f"{at(settings.reference_step)} is {prose.compared(*_errors(farthest))}."
     )
     section.plot("epoch_error_by_distance", plots.epoch_error, x="distance")
@@ -118,7 +222,7 @@ def along_run(measurer: Measurer, section: Section) -> None:
     final = rows[rows["epoch"] == last]
     _check(section, f"after {last} epochs", final, rows)
     section.say(
-        f"From where one run at {at(step_size)} stands after {last} epochs, SGDo's epoch error is "
+        f"From where one run at {at(step_size)} stands after {last} epochs, reshuffling's epoch error is "
         f"{prose.compared(*_errors(final))}."
     )
     section.plot("epoch_error_by_epoch", plots.epoch_error, x="epoch")

@@ -25,7 +25,7 @@ from coupling_lab.report.findings import Report
 from coupling_lab.report.folder import FORMAT, FORMAT_VERSION, PAGE, SETTINGS
 from coupling_lab.report.measurer import CONFIDENCE, Measurer
 from coupling_lab.report.prose import measured, number
-from coupling_lab.report.topics import CHAPTERS, OPENING, Section
+from coupling_lab.report.topics import CHAPTERS, TERMS, Section
 
 _LIBRARIES = ("numpy", "scipy", "numba", "POT", "pandas", "scikit-learn", "matplotlib", "seaborn")
 _STYLE = plots.PAPER.copy()
@@ -50,13 +50,17 @@ def write_report(
     templates.filters["number"] = lambda value: "" if math.isnan(value) else number(value)
     templates.filters["measured"] = measured
     images = {png.stem: base64.b64encode(png.read_bytes()).decode() for png in folder.glob("*.png")}
+    chapters = [
+        {**chapter, "topics": [text for text in chapter["topics"] if text["key"] in sections]}
+        for chapter in CHAPTERS
+    ]
     page = templates.get_template(PAGE).render(
         name=measurer.subject.name,
         optimizer="SGD" if measurer.is_plain else checks.label(measurer.options.optimizer),
         position=f"{measurer.settings.position:,}",
         report=report,
-        opening=OPENING,
-        chapters=CHAPTERS,
+        terms=TERMS,
+        chapters=[chapter for chapter in chapters if chapter["topics"]],
         sections=sections,
         images=images,
         captions=captions,
@@ -214,7 +218,7 @@ def _runs(measurer: Measurer) -> dict[str, str]:
             " It has the median ‖∇fᵣ − ∇F‖ at the start, leaving aside empty or weightless rows."
         )
     effort = "Cut short for a quick run" if options.quick else "Defaults fall as the problem grows"
-    short = subject.problem.n % settings.batch_size
+    short = measurer.rows_left_over
     last = f" The last step takes the mean of the {short} left."
     if options.drop_last:
         last = f" Each epoch drops the {short} left."
