@@ -10,7 +10,7 @@ from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.optimizers.user import as_optimizer
 from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.progress import Stage, inside, tracked
-from coupling_lab.report import bias, coupling, rate, variance, writing  # noqa: F401  (the topics)
+from coupling_lab.report import bias, coupling, order, rate, variance, writing  # noqa: F401 (topics)
 from coupling_lab.report.findings import Report, summarise
 from coupling_lab.report.folder import PAGE, check_destination, replacing_report
 from coupling_lab.report.measurer import Measurer
@@ -90,11 +90,12 @@ def analyze(
 
     A topic that does not apply is left out, with its reason.
 
-    Most checks are quoted at the largest step size with α·L·steps ≤ 0.2, counting an epoch's steps,
-    or for Adam with α ≤ 1e-3. The loss curve uses one half-way from there to the largest, on a log
-    scale. Step sizes shrink by 1 − β under momentum β, and Adam's run from 1e-5 to 0.1. Where L is
-    unknown a stand-in sets them, but enters no bound. The rate is the last iterate's at α = 2
-    log(nK)/(μnK), capped at 2/L, or with μ = 0 the mean iterate's under the convex rule.
+    The opening's answers and the loss curve are at reshuffling's best step size, or the nearest
+    one measured. Most checks are quoted at the largest step size with α·L·steps ≤ 0.2, counting an
+    epoch's steps, or for Adam with α ≤ 1e-3. Step sizes shrink by 1 − β under momentum β, and
+    Adam's run from 1e-5 to 0.1. Where L is unknown a stand-in sets them, but enters no bound. The
+    rate is the last iterate's at α = 2 log(nK)/(μnK), capped at 2/L, or with μ = 0 the mean
+    iterate's under the convex rule.
 
     name        for the page's title.
     optimizer, batch_size, drop_last, x0   the run to measure, as in the measurements.

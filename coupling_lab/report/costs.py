@@ -20,7 +20,6 @@ WORK_FOR_A_RUN = 2.5e8  # all the epochs of one replica in the longest run
 WORK_FOR_A_SEARCH = 2e10  # pairs for every row, at one step size
 WORK_FOR_A_QUICK_EPOCH = 5e7  # beyond it, a quick run skips what takes a thousand epochs
 LARGEST_GRADIENT_TABLE = 2e6  # n × d, which SVRG and SAGA pay in every epoch
-LARGEST_TABLE_FOR_GRAB = 2e7  # n × d, which GraB writes and reads in every epoch
 
 _ROW, _SPARSE_ENTRY, _STATEFUL_STEP = 20, 10, 6  # in a kernel; the last for each coordinate
 _NUMPY_PASS, _MATRIX_PRODUCT = 20, 4  # for each coordinate

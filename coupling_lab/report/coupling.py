@@ -95,12 +95,13 @@ def _explained(
     return [meaning, " ".join(filter(None, sentences))]
 
 
-def _remedies(row: pd.Series) -> list[str]:
-    if row["verdict"] == "no bound" or "step size" not in prose.hypotheses(row):
+def _remedies(row: pd.Series, best_step: float | None) -> list[str]:
+    largest = max(row["step_size"], best_step or 0.0)
+    if row["verdict"] == "no bound" or not 0 < row["L"] < math.inf or largest <= 2 / row["L"]:
         return []
     return [
-        f"To rely on the bound, keep the step size at or below {number(2 / row['L'])}. The theorem "
-        "covers no larger one."
+        f"If you rely on the bound, keep the step size at or below {number(2 / row['L'])}. The "
+        f"theorem does not cover {at(largest)}."
     ]
 
 
@@ -146,7 +147,7 @@ def ladder(measurer: Measurer, section: Section) -> None:
     shown = nearest_rows(rows, settings.reference_step).iloc[0]
     larger = nearest_rows(rows, settings.training_step).iloc[0]
     section.answer = [_verdict(larger), *_explained(measurer, larger, rows, why_not_worst)]
-    section.remedies = _remedies(larger)
+    section.remedies = _remedies(larger, settings.best_step)
     which = f"row {settings.outlier}, the most deviant" if why_not_worst else "worst row"
     for row in [shown] if shown.name == larger.name else [shown, larger]:
         section.check(f"W₁, {which}", row, prose.limits(row), rows)

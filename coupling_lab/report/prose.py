@@ -90,19 +90,35 @@ def ratio(high: Estimate, low: Estimate) -> str:
     return f"{least} times" if least == most else f"{least} to {most} times"
 
 
-def factor(first: Estimate, second: Estimate) -> str:
-    """How the first differs from the second, in words that can follow "is"."""
-    direction = order(first, second)
-    if direction == "unresolved":
+def times(quotient: Estimate) -> str:
+    """A ratio with its limits, in words that can follow "is"."""
+    if quotient.upper < 1:
+        ends = (
+            1 / end if end else math.inf for end in (quotient.value, quotient.upper, quotient.lower)
+        )
+        quotient, direction = Estimate(*ends), "smaller"
+    elif quotient.lower > 1:
+        direction = "larger"
+    else:
         return "not clearly different"
-    low, high = (first, second) if direction == "smaller" else (second, first)
-    return f"{ratio(high, low)} {direction}" if low.value else direction
+    if math.isinf(quotient.lower):
+        return direction
+    if math.isinf(quotient.upper):
+        return f"at least {number(quotient.lower)} times {direction}"
+    limits = f"{number(quotient.lower)} to {number(quotient.upper)}"
+    return f"{number(quotient.value)} times {direction} ({limits})"
 
 
-def compared(first: Estimate, second: Estimate, second_name: str = "with replacement") -> str:
+def compared(first: Estimate, second: Estimate) -> str:
     """Both values, and by how much the first is smaller or larger if the intervals are apart."""
-    values = f"{size(first)}, against {size(second)} {second_name}"
-    return f"{values}, so it is {factor(first, second)}"
+    values, direction = (
+        f"{size(first)}, against {size(second)} with replacement",
+        order(first, second),
+    )
+    if direction == "unresolved":
+        return f"{values}; the intervals overlap"
+    low, high = (first, second) if direction == "smaller" else (second, first)
+    return f"{values}: {ratio(high, low)} {direction}" if low.value else values
 
 
 def sentence(text: str) -> str:

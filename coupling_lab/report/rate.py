@@ -2,24 +2,19 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from coupling_lab import Convergence, plots
 from coupling_lab.measurements.convergence import convergence
-from coupling_lab.orderings.buffer import buffer_shuffle
-from coupling_lab.orderings.grab import grab
-from coupling_lab.report import costs, prose
+from coupling_lab.report import prose
 from coupling_lab.report.measurer import (
     Measurer,
     minimizer,
     plain_sgd,
     step_rule,
 )
-from coupling_lab.report.prose import at, estimate_in, number
-from coupling_lab.report.settings import whole_numbers
+from coupling_lab.report.prose import estimate_in, number
 from coupling_lab.report.topics import Section, topic
-from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.statistics.exponents import curve_exponent, exponent_text
 from coupling_lab.theory.rates import default_rule
 from coupling_lab.unmet import kinds

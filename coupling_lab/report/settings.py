@@ -103,7 +103,9 @@ class ReportSettings:
         best = f"the best for {self.tuned_epochs} epochs of reshuffling"
         if step_size == self.best_step:
             return f"This step size is {best}."
-        return f"Of the step sizes measured, this is the nearest to {best}, {number(self.best_step)}."
+        return (
+            f"Of the step sizes measured, this is the nearest to {best}, {number(self.best_step)}."
+        )
 
 
 def whole_numbers(values: Floats) -> list[int]:

@@ -1,6 +1,7 @@
 """The third link: an epoch near x* has almost no variance."""
 
 from bisect import bisect_left
+from dataclasses import asdict
 from functools import partial
 from itertools import takewhile
 
@@ -15,11 +16,18 @@ from coupling_lab.measurements.variance import variance_reduction
 from coupling_lab.measurements.variance_profiles import variance_along_run, variance_by_distance
 from coupling_lab.plots.chart import Chart
 from coupling_lab.report import prose
-from coupling_lab.report.measurer import Measurer, minimizer, minimizer_off_kinks, plain_sgd
+from coupling_lab.report.measurer import (
+    CONFIDENCE,
+    Measurer,
+    minimizer,
+    minimizer_off_kinks,
+    plain_sgd,
+)
 from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.settings import round_numbers, whole_numbers
 from coupling_lab.report.topics import Plot, Section, nearest_rows, topic
 from coupling_lab.results import Estimate
+from coupling_lab.statistics import ratios
 from coupling_lab.statistics.exponents import small_step_limit
 
 _RELAXATION_TIMES = 3  # of 1/(αμ) steps each, so that the run nears x* without idling there
@@ -65,7 +73,7 @@ def _variances(rows: pd.DataFrame) -> Variances:
 
 
 def _is_halved(reshuffled: Estimate, replaced: Estimate) -> bool:
-    return 2 * reshuffled.upper < replaced.lower
+    return ratios.ratio(replaced, reshuffled).lower > 2
 
 
 def _last_halved(section: Section, variances: Variances) -> float | None:
@@ -104,7 +112,7 @@ def _up_to_which_step(variances: Variances, end: float | None, training: float) 
     if training in variances:
         meaning += (
             f" Against sampling with replacement, the variance at {at(training)} is "
-            f"{prose.factor(*variances[training])}."
+            f"{prose.times(ratios.ratio(*variances[training]))}."
         )
     return [verdict, meaning]
 
@@ -117,7 +125,7 @@ def _cost_of_the_last_batch(measurer: Measurer, section: Section, variances: Var
         mended = {"step_size": step * shares[None], "drop_last": False}
         rows = section.sweep(variance_reduction, {"methods": ["sgdo"]}, **mended)
         even = estimate_in(rows.iloc[0], "variance", "variance_")
-        costs.append(f"{prose.factor(variances[step][0], even)} at {at(step)}")
+        costs.append(f"{prose.times(ratios.ratio(variances[step][0], even))} at {at(step)}")
     cause = "dropped" if measurer.options.drop_last else "short"
     return f"The {cause} last batch makes some rows count for more than others." + (
         f" With it, reshuffling's variance is {', and '.join(costs)}." if costs else ""
@@ -125,19 +133,21 @@ def _cost_of_the_last_batch(measurer: Measurer, section: Section, variances: Var
 
 
 def _reductions(variances: Variances) -> pd.DataFrame:
-    """The variance with replacement over reshuffling's, and the range that their limits allow."""
-    steps = sorted(variances)
-    ends = [[(each.value, each.lower, each.upper) for each in variances[step]] for step in steps]
-    reshuffled, replaced = np.transpose(ends, (1, 2, 0))
-    with np.errstate(divide="ignore", invalid="ignore"):
-        reduction, lower, upper = replaced / reshuffled[[0, 2, 1]]
-    columns = {"step_size": steps, "reshuffled": reshuffled[0], "with_replacement": replaced[0]}
-    return pd.DataFrame(columns).assign(reduction=reduction, lower=lower, upper=upper)
+    rows = [
+        {
+            "step_size": step,
+            **asdict(ratios.ratio(replaced, reshuffled)),
+            **reshuffled.columns("reshuffled"),
+            **replaced.columns("with_replacement"),
+        }
+        for step, (reshuffled, replaced) in sorted(variances.items())
+    ]
+    return pd.DataFrame(rows).assign(confidence=CONFIDENCE)
 
 
 def _draw_reductions(table: pd.DataFrame, end: float | None, ax: Axes) -> Axes:
     chart = Chart(table, ax, "step_size", {}, "measured")
-    chart.draw("reduction")
+    chart.draw("value")
     chart.level(1.0, "no reduction", "-")
     chart.level(2.0, "halved", ":")
     if end and end < table["step_size"].max():
