@@ -1,7 +1,7 @@
 """Numbers, verdicts and comparisons in words.
 
-A *row* is one row of a sweep's table, with its measurement's own verdict. A difference is *resolved*
-if the two intervals are apart.
+A *row* is one row of a sweep's table, with its measurement's own verdict. A difference is
+*resolved* if the two intervals are apart.
 """
 
 import math

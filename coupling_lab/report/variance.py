@@ -105,9 +105,9 @@ def _up_to_which_step(variances: Variances, end: float | None, training: float) 
     elif end:
         verdict = f"It at least halves it up to {at(end)}. Beyond that the reduction fades."
     meaning = (
-        "Start an epoch at x*, and average the gradients that it steps along. The variance says how "
-        "much this average differs from run to run. Reshuffling uses each row once, so the rows' "
-        "gradients nearly cancel, unless large steps carry x away first."
+        "Start an epoch at x*, and average the gradients that it steps along. The variance says "
+        "how much this average differs from run to run. Reshuffling uses each row once, so the "
+        "rows' gradients nearly cancel, unless large steps carry x away first."
     )
     if training in variances:
         meaning += (
@@ -172,7 +172,8 @@ def at_optimum(measurer: Measurer, section: Section) -> None:
     quantity = "epoch error from x*, with replacement"
     section.check(quantity, replaced, _errors(shown)[1], predicted=replaced["prediction"])
     section.say(
-        f"At {at(replaced['step_size'])}, reshuffling's epoch error is {prose.compared(*_errors(shown))}.",
+        f"At {at(replaced['step_size'])}, reshuffling's epoch error is "
+        f"{prose.compared(*_errors(shown))}.",
         *_stored_gradients(shown),
     )
     L, fit_below = measurer.problem.L, small_step_limit(settings.curvature, settings.steps)
@@ -232,8 +233,8 @@ def along_run(measurer: Measurer, section: Section) -> None:
     final = rows[rows["epoch"] == last]
     _check(section, f"after {last} epochs", final, rows)
     section.say(
-        f"From where one run at {at(step_size)} stands after {last} epochs, reshuffling's epoch error is "
-        f"{prose.compared(*_errors(final))}."
+        f"From where one run at {at(step_size)} stands after {last} epochs, reshuffling's epoch "
+        f"error is {prose.compared(*_errors(final))}."
     )
     section.plot("epoch_error_by_epoch", plots.epoch_error, x="epoch")
 
