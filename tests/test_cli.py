@@ -36,13 +36,13 @@ def analyze(out, *flags):
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
-    """Separable classes, so that only l2 gives them a minimiser."""
+    """Separable classes, so that only l2 gives them a minimiser, and stored by class."""
     random = np.random.default_rng(0)
-    signs = np.tile([-1, 1], 20)
+    signs = np.repeat([-1, 1], 32)
     columns = {
-        "long" * 40: random.choice(["$a", "<b>"], 40),
-        "size": signs * random.uniform(1, 2, 40),
-        FEATURE: random.choice(["=2+2", "@b"], 40),
+        "long" * 40: random.choice(["$a", "<b>"], 64),
+        "size": signs * random.uniform(1, 2, 64),
+        FEATURE: random.choice(["=2+2", "@b"], 64),
         TARGET: np.where(signs > 0, "<i>yes", "=no"),
     }
     path = tmp_path_factory.mktemp("data") / FILE_NAME
@@ -93,9 +93,9 @@ def test_the_settings_and_a_rows_seed_repeat_its_numbers(report, data):
 
 def test_the_page_tells_the_chain_in_order_and_states_the_choices(report):
     page = (report / "report.html").read_text("utf-8")
-    titles = ["Checks", "1. Coupling", "2. Bias", "3. Variance reduction", "4. Rate", "Choices"]
+    chapters = ["1. Order", "2. Coupling", "3. Bias", "4. Variance reduction", "5. Rate"]
+    titles = ["What should I change?", "Contents", "Checks", *chapters, "Choices"]
     places = [page.index(f"<h2>{title}</h2>") for title in titles]
-    assert page.index('alt="The ladder') < page.index('id="opening"') < places[0]
     assert places == sorted(places)
     for topic in ("labels", "scaling", "l2", "L", "μ", "G", "step sizes", "effort", "seed"):
         assert f"<dt>{topic}</dt>" in page
@@ -125,7 +125,7 @@ def browser():
         yield playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
 
 
-@pytest.mark.parametrize("width", [1280, 390])
+@pytest.mark.parametrize("width", [1280, 360])
 def test_the_page_in_a_browser(browser, report, tmp_path, width):
     alone = shutil.copy(report / "report.html", tmp_path)
     context = browser.new_context(viewport={"width": width, "height": 800}, offline=True)
@@ -135,10 +135,39 @@ def test_the_page_in_a_browser(browser, report, tmp_path, width):
     page.goto(f"file://{alone}")
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
     assert not complaints
+    assert FILE_NAME in page.inner_text("h1")
+    _, reduction, _, is_sorted, _ = page.locator(".verdict").all_inner_texts()
+    assert "halves the variance" in reduction and is_sorted.startswith("Yes")
+    assert "Shuffle the file once" in page.inner_text("#answers")
+    answers, first_figure = (
+        page.locator(name).first.bounding_box() for name in ("#answers", "img")
+    )
+    assert answers["y"] < 400 and answers["y"] + answers["height"] < first_figure["y"]
+
+    # Every verdict is whole on the screen, and a check's is on the line where that check begins.
+    for verdict in page.locator(".verdict, #checks td b:not(:empty)").all():
+        box = verdict.bounding_box()
+        assert 0 <= box["x"] < box["x"] + box["width"] <= width
+        assert verdict.evaluate("e => e.parentElement.scrollWidth <= e.parentElement.clientWidth")
+    for row in page.locator("#checks tbody tr").all():
+        check, verdict = (cell.bounding_box() for cell in row.locator("td").all()[:2])
+        assert check["y"] == verdict["y"]
+
+    assert not page.is_visible("#drift img")
+    page.click("nav a[href='#drift']")
+    assert page.is_visible("#drift img")
+    for heading in page.locator("details:not([open]) summary").element_handles():
+        heading.click()
     sizes = page.evaluate("[...document.images].map(i => [i.naturalWidth, i.clientWidth])")
-    assert len(sizes) == len(FIGURES) and np.min(sizes) >= 350
+    assert len(sizes) == len(FIGURES) and np.min(sizes) >= 320
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    assert FILE_NAME in page.inner_text("h1") and page.locator("#opening p").count() == 3
+
+
+def test_every_link_leads_somewhere_and_every_file_has_one(report):
+    page = (report / "report.html").read_text("utf-8")
+    places = {f"#{name}" for name in re.findall(r' id="(.+?)"', page)} - {"#opening", "#answers"}
+    files = {f"{name}.{end}" for name in FIGURES for end in ("pdf", "png", "csv")}
+    assert set(re.findall(r'href="(.+?)"', page)) == places | files
 
 
 def test_a_log_gets_one_line_for_each_topic(data, tmp_path, capsys, without_drawing):
@@ -152,7 +181,8 @@ def test_without_a_minimiser_the_rest_still_appears(data, report, tmp_path, with
     assert analyze(out, data, "--l2", 0, "--batch-size", 3) == 0
     page = (out / "report.html").read_text("utf-8")
     assert "The epoch error at x*.</b> It needs x*, but this loss has no minimiser" in page
-    assert re.search(r"The bound 2αG/b = \S+ holds", page)
+    assert "Yes. The bound is" in page and "bounds it by 2αG/b" in page
+    assert "by the full batch size, 3, although the last batch has only 1" in page
     assert (out / "step_size.csv").exists() and not list(out.glob("convergence.*"))
 
 

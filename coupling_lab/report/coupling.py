@@ -234,7 +234,9 @@ def _name_the_worst(measurer: Measurer, section: Section, ranked: pd.DataFrame) 
     where = f"At {at(measurer.settings.reference_step)}, averaged over the epoch,"
     among = f"the {len(ranked):,} rows{' compared' if len(ranked) < measurer.problem.n else ''}"
     if tied > _MOST_NAMED or not leaders["lower"].min() > others["upper"].max():
-        section.answer = [f"No single row is clearly the worst. {where} {tied:,} of {among} tie."]
+        section.answer = [
+            f"No single row is clearly the worst. {where} {tied:,} of {among} tie for that place."
+        ]
         return 0
     names = prose.joined(map(measurer.subject.row_name, leaders["component"]))
     section.answer = [f"{where} the worst of {among} {'is' if tied == 1 else 'are'} {names}."]

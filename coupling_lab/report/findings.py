@@ -51,7 +51,7 @@ class Report:
         return tuple(map(str, self.answers))
 
     def to_frame(self) -> pd.DataFrame:
-        """A distance has no `estimate`, and a check that is no test of a bound has no `verdict`."""
+        """A distance has no `estimate`, and a check that compares nothing has no `verdict`."""
         rows = [
             {
                 "check": check.quantity,

@@ -10,10 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from coupling_lab.checks import Floats
+from coupling_lab.data.batches import FEWEST_ROWS
 from coupling_lab.errors import NumericalError
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
+from coupling_lab.problems.losses.linear import LinearProblem
+from coupling_lab.problems.losses.softmax import SoftmaxProblem
+from coupling_lab.problems.models.base import ModelProblem
 from coupling_lab.report import costs
 from coupling_lab.report.settings import ReportOptions, ReportSettings, one_start
 from coupling_lab.report.subject import Subject
@@ -53,6 +59,14 @@ class Measurer:
     def rows_left_over(self) -> int:
         """In a short last batch, or dropped with it."""
         return self.problem.n % self.settings.batch_size
+
+    @property
+    def targets(self) -> np.ndarray | None:
+        """In the stored order. Several for each row count as a vector."""
+        if not isinstance(self.problem, LinearProblem | SoftmaxProblem | ModelProblem):
+            return None
+        y = self.problem.y
+        return y if y.ndim == 1 else y.reshape(len(y), -1).astype(float)
 
     @cached_property
     def start(self) -> Floats:
@@ -94,6 +108,14 @@ def plain_sgd(measurer: Measurer) -> str | None:
 
 def values(measurer: Measurer) -> str | None:
     return None if measurer.problem.has_losses else "the problem has gradients, but no values"
+
+
+def targets(measurer: Measurer) -> str | None:
+    if (y := measurer.targets) is None:
+        return "the problem does not show its rows' targets"
+    if len(y) < FEWEST_ROWS:
+        return f"it takes at least {FEWEST_ROWS} rows to tell"
+    return "all rows have the same target" if (y == y[0]).all() else None
 
 
 def minimizer(measurer: Measurer) -> str | None:

@@ -6,16 +6,18 @@ from functools import partial
 import pandas as pd
 
 from coupling_lab.measurements.comparison import compare
+from coupling_lab.measurements.shuffle_quality import shuffle_quality
 from coupling_lab.orderings.blocks import block_shuffle
 from coupling_lab.plots.comparison import comparison
+from coupling_lab.plots.mixing import shuffle_quality as plot_shuffle_quality
 from coupling_lab.report import prose
-from coupling_lab.report.measurer import Measurer
+from coupling_lab.report.measurer import Measurer, targets
 from coupling_lab.report.prose import at, estimate_in, number
 from coupling_lab.report.topics import Plot, Section, topic
 
 # A streaming loader's shards and buffer each hold a small share of the data.
 _BLOCKS, _BLOCKS_IN_THE_BUFFER = 50, 4
-_RESHUFFLING, _REPLACEMENT = "reshuffling", "sampling with replacement"
+_REPLACEMENT, _STORED = "sampling with replacement", "the stored order"
 _METRICS = {"suboptimality": "F − F*", "loss": "F", "squared_gradient": "‖∇F‖²"}
 
 
@@ -47,7 +49,9 @@ def _against_reshuffling(row: pd.Series) -> str:
         words = prose.size(estimate_in(row, "value"))
     else:
         words = prose.times(estimate_in(row, "ratio", "ratio_"))
-    return prose.sentence(f"{row['method']}: {words}")
+    if row["method"] == _STORED and row["verdict"] == "better":
+        words += ". It is one fixed run, so this may be luck that only this step size has"
+    return f"{row['method'].capitalize()}: {words}."
 
 
 def _in_the_loss(measurer: Measurer, rows: pd.DataFrame) -> list[str]:
@@ -69,10 +73,10 @@ def orders(measurer: Measurer, section: Section) -> None:
     settings, metric = measurer.settings, _metric(measurer)
     size = max(measurer.problem.n // _BLOCKS, 2)
     methods = {
-        _RESHUFFLING: "reshuffle",
+        "reshuffling": "reshuffle",
         _REPLACEMENT: "replacement",
         "shuffling once": "shuffle_once",
-        "the stored order": "cyclic",
+        _STORED: "cyclic",
         "a block shuffle": block_shuffle(size, _BLOCKS_IN_THE_BUFFER * size),
     }
     epochs, name = settings.tuned_epochs, _METRICS[metric]
@@ -89,7 +93,7 @@ def orders(measurer: Measurer, section: Section) -> None:
         _ranking(rows),
         f"Each order ran for {epochs} epochs at its own best step size. With reshuffling, that is "
         f"{at(best['step_size'])}, and {name} ends at {prose.size(estimate_in(best, 'value'))}. "
-        f"Here is how {name} compares with the other orders.",
+        f"Here is how the other orders' {name} compares with that.",
         *(_against_reshuffling(row) for _, row in rows[1:].iterrows()),
         *(_in_the_loss(measurer, rows) if metric == "suboptimality" else []),
     ]
@@ -98,9 +102,9 @@ def orders(measurer: Measurer, section: Section) -> None:
             "Give each epoch a fresh random order of all the rows, if your loader does not."
         ]
     for _, row in rows[rows["value"] < math.inf].iterrows():
-        section.check(
-            f"{name} after {epochs} epochs, {row['method']}", row, estimate_in(row, "value")
-        )
+        quantity = f"{name} after {epochs} epochs, {row['method']}"
+        found = {"verdict": row["verdict"], "unmet": prose.hypotheses(row)}
+        section.check(quantity, row, estimate_in(row, "value"), **found)
     section.say(
         f"The blocks have {size:,} rows, and the buffer holds {_BLOCKS_IN_THE_BUFFER * size:,}.",
         f"Each random order has at least {section.replicas} fresh runs.",
@@ -109,6 +113,29 @@ def orders(measurer: Measurer, section: Section) -> None:
     section.plots = {"orders": Plot(pd.concat(stages), partial(comparison, result))}
 
 
-@topic("mixing", share=1)
+@topic("mixing", share=1, needs=[targets])
 def mixing(measurer: Measurer, section: Section) -> None:
-    raise ValueError("todo")
+    result = shuffle_quality(measurer.targets)
+    table = result.to_frame()
+    section.plots = {"mixing": Plot(table, partial(plot_shuffle_quality, result))}
+    poor = table if result.is_mixed else table[table["ratio"] > table["limit"]]
+    span, ratio, limit = poor.loc[poor["ratio"].idxmax(), ["span", "ratio", "limit"]]
+    found = (
+        f"The mix of targets in {span:,.0f} neighbouring rows varies {number(ratio)} times as much "
+        "as it would after a full shuffle."
+    )
+    section.say(found, f"Up to {number(limit)} times is harmless, or could be chance.")
+    if result.is_mixed:
+        section.answer = [
+            "Not by its targets, as far as this can tell.",
+            "They are as well mixed as by a full shuffle. The rows may still be grouped by "
+            "something else.",
+        ]
+        return
+    section.answer = [
+        "Yes, at least in part. Rows with similar targets are stored together.",
+        f"{found} That does not affect reshuffling, only the orders that keep neighbours together.",
+    ]
+    section.remedies = [
+        "Shuffle the file once, if a loader will read it in order, in blocks or through a buffer."
+    ]

@@ -24,6 +24,8 @@ def number(value: float) -> str:
 
 
 def interval(estimate: Estimate) -> str:
+    if number(estimate.lower) == number(estimate.upper):
+        return number(estimate.value)
     return f"{number(estimate.value)} [{number(estimate.lower)}, {number(estimate.upper)}]"
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from coupling_lab.data.wording import counted
 from coupling_lab.report.measurer import Measurer
 from coupling_lab.report.topics import Section
 
@@ -27,4 +28,4 @@ def what_to_change(measurer: Measurer, sections: Mapping[str, Section]) -> list[
     remedies += _last_batch(measurer)
     if not remedies:
         return ["Nothing that was measured calls for a change."]
-    return ["One thing." if len(remedies) == 1 else f"{len(remedies)} things.", *remedies]
+    return [f"The measurements suggest {counted(len(remedies), 'change')}.", *remedies]

@@ -100,7 +100,7 @@ class ReportSettings:
     def why_this_step(self, step_size: float) -> str:
         if self.best_step is None:
             return ""
-        best = f"the best for {self.tuned_epochs} epochs of reshuffling"
+        best = f"the best found for {self.tuned_epochs} epochs of reshuffling"
         if step_size == self.best_step:
             return f"This step size is {best}."
         return (

@@ -99,11 +99,11 @@ def _last_halved(section: Section, variances: Variances) -> float | None:
 def _up_to_which_step(variances: Variances, end: float | None, training: float) -> list[str]:
     if not any(each.value for pair in variances.values() for each in pair):
         return ["There is no variance to reduce: every order leaves x* where it is."]
-    verdict = f"It is not shown to halve it even at {at(min(variances))}, the smallest measured."
+    verdict = f"Even at {at(min(variances))}, it is not shown to halve the variance."
     if end == max(variances):
-        verdict = f"It at least halves it at every step size measured, up to {at(end)}."
+        verdict = f"It at least halves the variance at every step size measured, up to {at(end)}."
     elif end:
-        verdict = f"It at least halves it up to {at(end)}. Beyond that the reduction fades."
+        verdict = f"Up to {at(end)}, it at least halves the variance. Then the reduction fades."
     meaning = (
         "Start an epoch at x*, and average the gradients that it steps along. The variance says "
         "how much this average differs from run to run. Reshuffling uses each row once, so the "
@@ -128,7 +128,7 @@ def _cost_of_the_last_batch(measurer: Measurer, section: Section, variances: Var
         costs.append(f"{prose.times(ratios.ratio(variances[step][0], even))} at {at(step)}")
     cause = "dropped" if measurer.options.drop_last else "short"
     return f"The {cause} last batch makes some rows count for more than others." + (
-        f" With it, reshuffling's variance is {', and '.join(costs)}." if costs else ""
+        f" That makes reshuffling's variance {', and '.join(costs)}." if costs else ""
     )
 
 

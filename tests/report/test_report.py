@@ -12,11 +12,13 @@ from scipy import sparse
 
 import coupling_lab as cl
 from coupling_lab import cli, progress
-from coupling_lab.report import analysis, costs, coupling, prose, rate, writing
+from coupling_lab.report import analysis, costs, coupling, order, prose, rate, variance, writing
 from coupling_lab.report.measurer import Measurer
+from coupling_lab.report.remedies import what_to_change
 from coupling_lab.report.settings import ReportOptions, choose_settings, curvature_scale
 from coupling_lab.report.subject import Subject, load_subject, without_empty_columns
-from coupling_lab.report.topics import TOPICS
+from coupling_lab.report.topics import TOPICS, Section
+from coupling_lab.unmet import Unmet, kinds
 
 EXAMPLE = cl.example(n=24)
 X, y = EXAMPLE.X[:, :3], EXAMPLE.y
@@ -82,7 +84,7 @@ def test_a_quick_run_on_a_huge_problem_skips_the_longest_topics():
     measurer = measurer_for(cl.least_squares(sparse.eye_array(4, 200_000), np.arange(4.0), l2=1))
     assert (measurer.settings.replicas, len(measurer.settings.step_sizes)) == (32, 2)
     left_out = {key for key, topic in TOPICS.items() if topic.why_left_out(measurer)}
-    assert left_out == {"map", "offset"}
+    assert left_out == {"map", "mixing", "offset"}
 
 
 def test_an_unknown_L_gets_a_stand_in_of_its_scale():
@@ -96,14 +98,14 @@ def test_the_opening_quotes_the_ladder_and_holds_the_true_worst_distance(analyze
     (row,) = pd.read_csv(tmp_path / "ladder.csv").itertuples()
     exact = [cl.exact_distance(problem, 0.01, position=3, component=r, p=1) for r in range(6)]
     assert row.worst and row.lower <= max(exact) <= row.upper
-    how_far, room, variance = report.opening
-    assert f"between {prose.number(row.lower)} and {prose.number(row.upper)} in W₁" in how_far
-    assert how_far.endswith(f"the worst found is row {row.component}.")
-    assert f"holds and is {prose.number(row.bound / row.upper)} to" in room
-    factors = re.findall(r"(?:factor of|yet,|at most) ([\d.]+)", room)
+    bound, reduction = report.answers[:2]
+    assert f"is {prose.number(row.lower)} to {prose.number(row.upper)}, and" in str(bound)
+    assert bound.verdict.startswith(f"Yes. The bound is {prose.number(row.bound / row.upper)} to")
+    assert "this is the nearest to the best found for 8 epochs" in str(bound)
+    factors = re.findall(r"factor of (?:at most )?([\d.]*\d)", report.path.read_text("utf-8"))
     assert np.prod([*map(float, factors)]) == pytest.approx(row.bound / row.lower, rel=0.02)
-    assert "reduces an epoch's variance" in variance
-    first = report.to_frame().iloc[0]
+    assert "at every step size measured, up to α = 0.01" in reduction.verdict
+    first = report.to_frame().set_index("check").loc["W₁, worst row"]
     assert (first["upper"], first["verdict"]) == (pytest.approx(row.upper), row.verdict)
     assert not report.notes
 
@@ -112,10 +114,10 @@ def test_a_search_that_costs_too_much_falls_back_to_the_outlier(monkeypatch):
     monkeypatch.setattr(costs, "WORK_FOR_A_SEARCH", 0)
     rows = X * np.where(np.arange(24) == 7, 50, 1)[:, None]
     section = coupling.ladder.run(measurer_for(cl.hinge(rows, y), step_sizes=[0.01]))
-    assert "row 7 comes next" in section.opening[0] and "may be worse" in section.opening[0]
+    assert "for row 7 is" in section.answer[2] and "may be worse" in section.answer[2]
     assert "worst" not in section.checks[0].quantity
     # A local bound makes the search cheap.
-    assert "worst row" in coupling.ladder.run(measurer_for(EXAMPLE, step_sizes=[0.01])).opening[0]
+    assert "worst row" in coupling.ladder.run(measurer_for(EXAMPLE, step_sizes=[0.01])).answer[2]
 
 
 def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
@@ -124,8 +126,9 @@ def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
         coupling.ladder.run(measurer_for(problem, step_sizes=steps, position=11))
         for steps in ([0.1], [2.1, 1e6])
     )
-    assert "holds, as it must with an observed G" in inside.opening[1]
-    assert "inconclusive" in outside.opening[1] and "holds" not in outside.opening[1]
+    assert "same runs, so the bound could not fail" in inside.answer[2] and not inside.remedies
+    assert outside.answer[0].startswith("It is unclear") and "holds" not in outside.answer[2]
+    assert "keep the step size at or below 2." in outside.remedies[0]
     (check,) = outside.checks
     assert (check.verdict, check.unmet) == ("inconclusive", ("step size",))
     assert "diverged" in outside.texts("failure")[0]
@@ -134,35 +137,103 @@ def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"verdict": "no bound", "bound": math.nan}, "there is none here."),
-        ({"verdict": "violated", "bound": 0.5, "unmet": "convexity: no"}, "is violated, outside"),
-        ({"verdict": "inconclusive", "bound": 1.5}, "lies within that interval, so"),
-        ({"unmet": "smoothness: a kink"}, "holds, though outside the theorem (unmet: smoothness)"),
-        ({"local_bound": math.nan}, "no local bound"),
-        ({"lower": 0.0}, "is at least 8 times that distance"),
-        ({"lower": 0.0, "upper": 0.0}, "holds trivially"),
-        ({"G_source": "observed", "assumed": "convexity"}, "holds, with an observed G, and"),
+        ({}, "Yes. The bound is 8 to 16 times the distance."),
+        ({"verdict": "no bound", "bound": math.nan}, "There is none here"),
+        ({"verdict": "violated", "bound": 0.5}, "No. The distance is above the bound."),
+        ({"verdict": "inconclusive", "bound": 1.5}, "may be above the bound or below it"),
+        ({"unmet": "smoothness: a kink"}, "Yes, although the theorem does not cover this run"),
+        ({"unmet": "rare runs: in any words"}, "It can't be checked"),
+        ({"lower": 0.0}, "is at least 8 times the distance"),
+        ({"lower": 0.0, "upper": 0.0}, "Yes, since the distance is 0"),
     ],
 )
-def test_the_room_in_every_case(changes, words):
-    row = {"lower": 1.0, "upper": 2.0, "local_bound": 4.0, "sharp_bound": 8.0, "bound": 16.0}
-    row |= {"verdict": "holds", "unmet": "", "assumed": "", "G_source": "proved"}
-    sentence = prose.how_much_room(pd.Series(row | changes), "2αG")
-    assert words in sentence and "nan" not in sentence
+def test_the_bounds_verdict_in_every_case(changes, words):
+    row = {"lower": 1.0, "upper": 2.0, "bound": 16.0, "verdict": "holds", "unmet": ""}
+    assert words in coupling._verdict(pd.Series(row | changes))
 
 
 @pytest.mark.parametrize(
-    ("errors", "words"),
+    ("targets", "words"),
     [
-        ([1, 1, 1], "up to α = 3 (by half or more)."),
-        ([1, 8, 10], "up to α = 2 (by half or more up to 1), and at 3 no variance reduction is"),
-        ([8, 20, 1], "up to α = 1, and at 2 reshuffling raises the variance."),
-        ([10, 1, 1], "at the smallest step size measured, α = 1, no variance reduction"),
+        ([-1.0, 1.0] * 12, "24 of the 24 rows tie"),
+        ([0.0] * 18 + [1.0] * 6, "6 of the 24 rows tie"),
+        ([0.0] * 7 + [50.0] + [0.0] * 16, "the worst of the 24 rows is row 7."),
     ],
 )
-def test_the_reduction_is_claimed_only_up_to_the_first_step_without_it(errors, words):
-    pairs = [(cl.Estimate(e, e - 0.5, e + 0.5), cl.Estimate(10, 9, 11)) for e in errors]
-    assert words in prose.up_to_which_step(dict(enumerate(pairs, 1)), math.nan)
+def test_a_worst_row_is_named_only_if_it_stands_out(targets, words):
+    problem = cl.least_squares(np.ones((24, 1)), targets)
+    section = coupling.whole_map.run(measurer_for(problem, step_sizes=[0.001]))
+    _, (ax,) = cl.plots.panels()
+    caption, is_named = cl.plots.caption(section.plots["top_rows"].draw(ax)), "row 7" in words
+    assert words in section.answer[0]
+    assert caption.endswith("components 7.") == ("dark" in caption) == is_named
+    assert ["Check row 7" in remedy for remedy in section.remedies] == [True] * is_named
+
+
+def exact_variances(n, step_size, batch_size=1, last_step=1.0):
+    """Of an epoch's move on rows of ones, per unit of the targets' variance: without replacement,
+    and with it. The move is a weighted sum of the targets."""
+    sizes = np.diff([*range(0, n, batch_size), n])
+    steps = np.append(np.full(len(sizes) - 1, step_size), step_size * last_step)
+    later = [np.prod(1 - steps[t + 1 :]) for t in range(len(steps))]
+    weights = np.repeat(steps * later / sizes, sizes) / steps.sum()
+    return n * weights.var(ddof=1), weights @ weights
+
+
+def test_the_reduction_ends_at_the_last_round_step_that_truly_halves_the_variance():
+    problem = cl.least_squares(np.ones((50, 1)), np.linspace(-1, 1, 50))
+    measurer = measurer_for(problem, step_sizes=[0.001, 0.01, 1], replicas=4096)
+    section = variance.at_optimum.run(measurer)
+    halves = [a for a in (0.02, 0.03, 0.05, 0.07, 0.1) if np.divide(*exact_variances(50, a)) < 0.46]
+    assert section.answer[0].startswith(f"Up to α = {max(halves)}, it at least halves")
+    for row in section.plots["variance_reduction"].table.itertuples():
+        reshuffled, replaced = exact_variances(50, row.step_size)
+        assert abs(row.value - replaced / reshuffled) < row.upper - row.lower  # 4 standard errors
+
+
+@pytest.mark.parametrize(
+    ("reshuffled", "end", "words"),
+    [
+        ([1, 1, 1], 3, "at every step size measured, up to α = 3."),
+        ([1, 1, 5], 2, "Up to α = 2, it at least halves"),
+        ([10, 1, 1], None, "Even at α = 1, it is not shown to halve"),
+    ],
+)
+def test_the_reduction_is_claimed_only_up_to_the_first_step_without_it(reshuffled, end, words):
+    pairs = [(cl.Estimate(e, e - 0.5, e + 0.5), cl.Estimate(10, 9, 11)) for e in reshuffled]
+    variances = dict(enumerate(pairs, 1))
+    assert variance._last_halved(Section(None, 0), variances) == end
+    assert words in variance._up_to_which_step(variances, end, 1)[0]
+
+
+def test_a_short_last_batch_gets_its_true_cost_and_a_remedy():
+    problem = cl.least_squares(np.ones((33, 1)), np.linspace(-1, 1, 33))
+    measurer = measurer_for(problem, step_sizes=[0.01], batch_size=8, replicas=2048)
+    cost = variance.at_optimum.run(measurer).answer[-1].replace(",", "")
+    value, lower, upper = map(
+        float, re.search(r"(\d+) times larger .(\d+) to (\d+)", cost).groups()
+    )
+    truth = exact_variances(33, 0.01, 8)[0] / exact_variances(33, 0.01, 8, last_step=1 / 8)[0]
+    assert abs(value - truth) < upper - lower
+    _, remedy = what_to_change(measurer, {})
+    assert "the full batch size, 8, although" in remedy and "batch size of 11" in remedy
+    dropped = measurer_for(problem, batch_size=8, drop_last=True)
+    assert what_to_change(dropped, {})[1].startswith("Keep the last batch")
+    assert what_to_change(measurer_for(problem, batch_size=11), {})[0].startswith("Nothing")
+
+
+@pytest.mark.parametrize(
+    ("ratio", "words"),
+    [
+        ((3, 2, 4), "3 times larger (2 to 4)"),
+        ((0.25, 0.2, 0.5), "4 times smaller (2 to 5)"),
+        ((0.25, 0, 0.5), "at least 2 times smaller"),
+        ((0, 0, 0), "smaller"),
+        ((2, 0.9, 3), "not clearly different"),
+    ],
+)
+def test_a_ratio_in_words(ratio, words):
+    assert prose.times(cl.Estimate(*ratio)) == words
 
 
 def test_verdicts_are_counted():
@@ -193,14 +264,18 @@ def test_numbers():
 def test_no_faster_rate_is_claimed_on_the_boundary():
     section = rate.rate.run(measurer_for(cl.logistic(EXAMPLE.X, y, l2=0.1, radius=0.2)))
     assert "the rate is faster" not in " ".join(section.sentences)
-    assert any(words.startswith("interior optimum") for words in section.caveats("unmet"))
+    assert "interior optimum" in kinds(section.unmet)
 
 
 @pytest.mark.parametrize(
     ("exponent", "unmet", "words"),
     [
         (-1.5, (), "has exponent −1.5, up to logarithms, for a tail average."),
-        (math.nan, ("equal batches: one is short",), "for these runs (unmet: equal batches)."),
+        (
+            math.nan,
+            (Unmet("equal batches", "one is short"),),
+            "for these runs (unmet: equal batches).",
+        ),
     ],
 )
 def test_the_guarantee_is_the_results_own(monkeypatch, exponent, unmet, words):
@@ -220,23 +295,59 @@ def test_without_strong_convexity_the_rate_needs_a_radius():
     assert "radius" in TOPICS["rate"].why_left_out(measurer_for(flat))
 
 
-def test_sorted_data_need_a_buffer_and_grab_needs_room(monkeypatch):
-    measurer = measurer_for(cl.least_squares(np.ones((64, 1)), np.arange(64.0)))
-    section = rate.buffers.run(measurer)
-    assert "times larger" in section.sentences[0] and "grab" in section.texts("ordering")
+def test_sorted_data_are_told_so_and_the_other_topics_get_the_best_step():
+    rows, targets = np.eye(2)[np.arange(64) // 32], np.arange(64.0) % 32 * np.repeat([1, -1], 32)
+    rows[:, 1] += 1
+    problem = cl.least_squares(rows, targets)
+    measurer = measurer_for(problem)
+    before, section = measurer.settings, order.orders.run(measurer)
+    table = section.table.set_index("method")
+    assert "the stored order" in section.answer[0].partition("worse")[0]
+    assert (
+        f"{prose.number(table.loc['the stored order', 'ratio'])} times larger" in section.answer[4]
+    )
+    assert "fresh random order" in section.remedies[0]
+    best, after = float(f"{table.loc['reshuffling', 'step_size']:.3g}"), measurer.settings
+    assert after.training_step == best and len(after.step_sizes) == len(before.step_sizes)
+    assert f"At α = {best}, after 32 steps" in coupling.ladder.run(measurer).answer[2]
     # The stored order draws nothing, so a plain loop gives its error.
-    stored, x = section.plots["buffer_sizes"].table.iloc[0], 0.0
-    for target in np.tile(np.arange(64.0), stored["epochs"]):
-        x -= stored["step_size"] * (x - target)
-    assert section.checks[0].measured.value == pytest.approx((x - 31.5) ** 2 / 2)
-    monkeypatch.setattr(costs, "LARGEST_TABLE_FOR_GRAB", 63)
-    assert "GraB is left out" in rate.buffers.run(measurer).sentences[2]
+    stored, x = table.loc["the stored order"], np.zeros(2)
+    for r in np.tile(np.arange(64), stored["epochs"]):
+        x -= stored["step_size"] * (rows[r] @ x - targets[r]) * rows[r]
+    gap = rows @ (x - np.linalg.lstsq(rows, targets)[0])
+    assert section.checks[3].measured.value == pytest.approx(np.mean(gap**2) / 2)
+
+
+@pytest.mark.parametrize(
+    ("best", "may_add", "steps", "training"),
+    [
+        (0.07, True, (0.001, 0.01, 0.07, 2), 0.07),
+        (0.02, True, (0.001, 0.01, 0.02, 0.1, 2), 0.02),
+        (1.5, True, (0.001, 0.01, 0.1, 1.5, 2), 1.5),
+        (9, True, (0.001, 0.01, 0.1, 2), 2),
+        (0.07, False, (0.001, 0.01, 0.1, 2), 0.1),
+    ],
+)
+def test_the_best_step_spares_the_reference_and_the_largest(best, may_add, steps, training):
+    settings = measurer_for(EXAMPLE, step_sizes=[0.001, 0.01, 0.1, 2]).settings
+    tuned = settings.with_best_step(best, may_add)
+    assert (tuned.step_sizes, tuned.training_step, tuned.reference_step) == (steps, training, 0.01)
+
+
+def test_only_a_file_in_groups_is_called_sorted():
+    labels = np.repeat([0, 1, 2], 100)
+    grouped, mixed = (
+        order.mixing.run(measurer_for(cl.softmax(np.ones((300, 1)), each)))
+        for each in (labels, np.random.default_rng(0).permutation(labels))
+    )
+    assert grouped.answer[0].startswith("Yes") and "Shuffle the file once" in grouped.remedies[0]
+    assert mixed.answer[0].startswith("Not by its targets") and not mixed.remedies
 
 
 def test_a_kink_leaves_out_what_starts_from_it(analyze):
     report = analyze(cl.hinge(X, y, l2=0.001))
     assert "lies on kinks" in report.left_out["The epoch error at x*"]
-    assert "was not measured" in report.opening[2] and "kink" in report.opening[2]
+    assert "was not measured" in report.opening[1] and "kink" in report.opening[1]
     assert "kink" in report.left_out["Where the iterates settle"]
     checks = report.to_frame().set_index("check")
     assert checks.loc["‖bias of the next gradient‖", "verdict"] == "no bound"
@@ -245,7 +356,8 @@ def test_a_kink_leaves_out_what_starts_from_it(analyze):
 def test_a_custom_problem_without_values_or_constants(analyze):
     report = analyze(cl.custom(lambda x, r: x - X[r], n=24, d=3), x0=[1, 2, 3], position=0.25)
     assert "no values" in report.left_out["Losses along a run"]
-    assert "position 6" in report.opening[0] and "reduces" in report.opening[2]
+    assert "after 6 steps" in report.opening[0] and "at least halves" in report.opening[1]
+    assert "does not show its rows' targets" in report.opening[3]
     observed, assumed = report.notes
     assert "follows from the theorem" in observed and "convexity" in assumed
 
@@ -257,8 +369,8 @@ def test_a_network_with_adam_from_random_starts(analyze, tmp_path):
     problem = cl.from_torch(model, torch.nn.functional.cross_entropy, X, (y > 0).astype(int))
     run = {"optimizer": cl.adam(), "batch_size": 8, "x0": lambda rng: rng.normal(size=14)}
     report = analyze(problem, [0.01], name="a network", rng=5, **run)
-    assert set(report.to_frame()["verdict"]) == {"no bound", ""}
-    assert "plain SGD only" in report.opening[1] and "‖∇F‖²" in str(report)
+    assert set(report.to_frame()["verdict"][5:]) == {"no bound", ""}
+    assert "plain SGD only" in report.opening[0] and "and F ends at" in report.opening[2]
     assert "not convex" in report.left_out["Drift within an epoch"]
     assert not any("theorem" in note for note in report.notes)
     assert (tmp_path / "loss_curve.csv").exists() and not (tmp_path / "drift.csv").exists()
@@ -268,13 +380,15 @@ def test_a_network_with_adam_from_random_starts(analyze, tmp_path):
 
 def test_a_concave_problem_violates_the_bound():
     measurer = measurer_for(cl.example("concave", n=100), step_sizes=[0.03], position=99)
-    assert "is violated, outside the theorem" in coupling.ladder.run(measurer).opening[1]
+    assert "above the bound, but the theorem does not" in coupling.ladder.run(measurer).answer[0]
 
 
 def test_position_zero_and_identical_rows(analyze):
     report = analyze(cl.least_squares(np.ones((6, 1)), np.ones(6)), [0.1], position=0)
-    assert "no step has been taken" in report.opening[0] and "trivially" in report.opening[1]
-    assert "reduces" not in report.opening[2]
+    assert (
+        "no step has been taken" in report.opening[0] and "the distance is 0" in report.opening[0]
+    )
+    assert "no variance to reduce" in report.opening[1]
 
 
 @pytest.mark.parametrize("build", [cl.huber, cl.softmax])

@@ -43,6 +43,13 @@ def test_a_new_report_replaces_all_of_the_old_and_nothing_else(folder):
     assert found == {"report.html": "new", "step_size.csv": "new", "notes.txt": "mine"}
 
 
+def test_a_figure_that_only_earlier_versions_drew_is_replaced_too(folder):
+    write(folder, "older", ["buffer_sizes"])
+    assert "buffer_sizes.csv" in contents(folder)
+    write(folder, "new", ["orders"])
+    assert "buffer_sizes.csv" not in contents(folder)
+
+
 def test_an_error_while_writing_keeps_the_old_report(folder):
     before = contents(folder)
     with pytest.raises(OSError, match="full"), replacing_report(folder) as staging:
