@@ -17,6 +17,7 @@ from coupling_lab.simulation.accelerators import has_kernel
 
 WORK_FOR_A_SETTING = 5e8  # an epoch of all the replicas of one distance, without their twins
 WORK_FOR_A_RUN = 2.5e8  # all the epochs of one replica in the longest run
+WORK_FOR_A_TUNED_RUN = 1.2e7  # the same for the five orders, whose tuning takes a hundred samples
 WORK_FOR_A_SEARCH = 2e10  # pairs for every row, at one step size
 WORK_FOR_A_QUICK_EPOCH = 5e7  # beyond it, a quick run skips what takes a thousand epochs
 LARGEST_GRADIENT_TABLE = 2e6  # n × d, which SVRG and SAGA pay in every epoch

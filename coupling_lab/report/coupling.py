@@ -229,7 +229,7 @@ def whole_map(measurer: Measurer, section: Section) -> None:
 
 def _name_the_worst(measurer: Measurer, section: Section, ranked: pd.DataFrame) -> int:
     """Say which of the `ranked` rows lead, or that they tie. Returns how many were named."""
-    tied = int((ranked["upper"] >= ranked["lower"].max()).sum())
+    tied = int(np.flatnonzero(ranked["upper"] >= ranked["lower"].max())[-1]) + 1
     leaders, others = ranked[:tied], ranked[tied:]
     where = f"At {at(measurer.settings.reference_step)}, averaged over the epoch,"
     among = f"the {len(ranked):,} rows{' compared' if len(ranked) < measurer.problem.n else ''}"

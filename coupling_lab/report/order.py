@@ -50,7 +50,7 @@ def _against_reshuffling(row: pd.Series) -> str:
     else:
         words = prose.times(estimate_in(row, "ratio", "ratio_"))
     if row["method"] == _STORED and row["verdict"] == "better":
-        words += ". It is one fixed run, so this may be luck that only this step size has"
+        words += ". It is one fixed run, which may just be lucky at its step size"
     return f"{row['method'].capitalize()}: {words}."
 
 

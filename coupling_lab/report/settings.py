@@ -29,7 +29,8 @@ from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 
 _MOST_REPLICAS = 1024
 _FEWEST_EPOCHS, _QUICK_EPOCHS, _MOST_EPOCHS = 4, 16, 1024
-_MOST_TUNED_EPOCHS = 16  # about as long as people train
+# Epochs. In one, shuffling once is reshuffling; and 16 is about as long as people train.
+_FEWEST_TUNED, _MOST_TUNED = 2, 16
 # Adam moves each coordinate by about α, whatever the gradient's size.
 _ADAM_SMALLEST, _ADAM_USUAL, _ADAM_LARGEST = 1e-5, 1e-3, 1e-1
 _ROWS_PROBED, _POWER_ITERATIONS, _NUDGE = 32, 4, 1e-6
@@ -178,7 +179,7 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
     is_small = n * problem.d <= costs.LARGEST_GRADIENT_TABLE
     is_wide = isinstance(problem, FeatureProblem) and problem.is_sparse and problem.d > n
     has_tables = has_kernel(problem, PLAIN_SGD) and is_small and not is_wide
-    epochs = costs.power_of_two(costs.WORK_FOR_A_RUN / work, _FEWEST_EPOCHS, most_epochs)
+    most_tuned = min(most_epochs // 2, _MOST_TUNED)
     return ReportSettings(
         step_sizes=tuple(step_sizes),
         reference_step=reference_step,
@@ -190,13 +191,15 @@ def choose_settings(subject: Subject, options: ReportOptions) -> ReportSettings:
         batch_size=batch_size,
         steps=steps,
         replicas=replicas,
-        epochs=epochs,
+        epochs=costs.power_of_two(costs.WORK_FOR_A_RUN / work, _FEWEST_EPOCHS, most_epochs),
         points=9 if is_cheap else 3 if is_costly else 5,
         methods=("sgdo", "sgd", "svrg", "saga") if has_tables else ("sgdo", "sgd"),
         work=work,
         is_costly=is_costly,
         seed=options.seed,
-        tuned_epochs=2 if is_costly else min(epochs // 2, _MOST_TUNED_EPOCHS),
+        tuned_epochs=costs.power_of_two(
+            costs.WORK_FOR_A_TUNED_RUN / work, _FEWEST_TUNED, most_tuned
+        ),
     )
 
 
