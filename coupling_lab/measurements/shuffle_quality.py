@@ -12,17 +12,20 @@ from coupling_lab import checks, seeds
 from coupling_lab.arguments import lists_arguments
 from coupling_lab.blocks import blocks
 from coupling_lab.checks import Floats, Integers
-from coupling_lab.data.batches import FEWEST_ROWS, read_columns
+from coupling_lab.data.batches import FEWEST_ROWS, called, read_columns
 from coupling_lab.kernels.stretches import squared_sum_of_labels, squared_sum_of_rows
 from coupling_lab.measurements.options import SampleOptions
 from coupling_lab.orderings.base import Ordering
+from coupling_lab.orderings.black_box import BlackBox
 from coupling_lab.orderings.draws import FIRST_EPOCH
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.parallel import map_in_order, serial_blas
 from coupling_lab.progress import tracked
 from coupling_lab.results import TableResult
+from coupling_lab.simulation.inspection import same_orders
 from coupling_lab.simulation.setup import OrderingLike
 from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Moments
+from coupling_lab.unmet import Unmet
 
 _HARMLESS = 1.25  # a smaller ratio is not worth a warning, however sure it is
 _FALSE_ALARMS = 0.01
@@ -34,7 +37,7 @@ _MOST_REPLICAS, _NUMBERS_IN_ALL = 256, 2**27  # by default; a few seconds
 class ShuffleQuality(TableResult):
     """For each `span`, the `ratio` of the noise in so many consecutive rows to a full shuffle's.
 
-    A full shuffle stays below `limit` at all spans together, about 99 times in 100. With an
+    A full shuffle stays below `limit` at all spans together, at least 99 times in 100. With an
     ordering, `lower` and `upper` are the limits of the mean ratio. With several columns of values,
     `column` names each. `read_as` says what each was taken for.
     """
@@ -71,7 +74,8 @@ class ShuffleQuality(TableResult):
         ]
 
     def _caveats(self) -> list[str]:
-        return [line for each in self.sentences for line in textwrap.wrap(each, 96)]
+        said = [line for each in self.sentences for line in textwrap.wrap(each, 96)]
+        return said + super()._caveats()
 
 
 def _verdict(rows: pd.DataFrame, n: int) -> str:
@@ -87,8 +91,8 @@ def _verdict(rows: pd.DataFrame, n: int) -> str:
     worth = n / (1 + ratio * (n - span) / span)
     return (
         f"are poorly mixed. That first shows over {poor['span'].min():,} consecutive rows. It is "
-        f"worst over {span:,.0f}, whose mean varies {ratio:,.{int(ratio < 100)}f} times as much as "
-        f"in a full shuffle: as much as that of {worth:,.{int(worth < 10)}f} shuffled rows."
+        f"worst over {span:,.0f}, whose mean has {ratio:,.{int(ratio < 100)}f} times the variance "
+        f"that a full shuffle gives. They are worth {worth:,.{int(worth < 10)}f} shuffled rows."
     )
 
 
@@ -115,6 +119,8 @@ class _Numbers:
     def __init__(self, rows: Floats) -> None:
         self.rows, (n, width) = rows, rows.shape
         self.kind = "numbers" if width == 1 else f"vectors of {width:,} numbers"
+        if width == 1 and (rows == rows.round()).all():
+            self.kind += " (if they are classes, pass integers)"
         # Measured from the first row, so that equal rows have a variance of exactly 0.
         self.mean = rows[0].astype(np.float64)
         self.mean += sum((rows[block] - self.mean).sum(axis=0) for block in blocks(n, width)) / n
@@ -217,25 +223,38 @@ def shuffle_quality(
 
     tables, read_as = [], {}
     for name, column in columns.items():
-        where = f"the column {name!r} of values" if name else "values"
-        centred = _centred(column, where)
+        centred = _centred(column, called(name))
         table = {"column": name, "span": spans} if name else {"span": spans}
         if fitted:
-            table |= _mean_ratios(column, f"an epoch of {where}", fitted, spans, options)
+            table |= _mean_ratios(column, f"an epoch of {called(name)}", fitted, spans, options)
         else:
             table["ratio"] = _ratios(centred, spans, n)
         tables.append(pd.DataFrame(table | {"limit": _limits(centred, spans, slots, len(columns))}))
         read_as[name] = centred.kind
     table = pd.concat(tables, ignore_index=True)
-    return ShuffleQuality(settings=settings, seed=options.seed, table=table, read_as=read_as)
+    unmet = _same_first_orders(fitted, n, options) if isinstance(fitted, BlackBox) else ()
+    return ShuffleQuality(
+        settings=settings, seed=options.seed, table=table, read_as=read_as, unmet=unmet
+    )
+
+
+def _first_order(ordering: Ordering, n: int, seed: int, replica: int) -> Integers:
+    return ordering.draw(seed, range(replica, replica + 1), FIRST_EPOCH, n)[0, 0]
+
+
+def _same_first_orders(ordering: Ordering, n: int, options: SampleOptions) -> tuple[Unmet, ...]:
+    orders = (_first_order(ordering, n, options.seed, k) for k in range(options.replicas))
+    first = next(orders)
+    are_same = all(np.array_equal(first, order) for order in orders)
+    return (same_orders(ordering, " in the first epoch"),) * are_same
 
 
 def _mean_ratios(
     column: np.ndarray, where: str, ordering: Ordering, spans: Integers, options: SampleOptions
 ) -> dict[str, Floats]:
     def one(replica: int) -> Floats:
-        order = ordering.draw(options.seed, range(replica, replica + 1), FIRST_EPOCH, len(column))
-        return _ratios(_centred(column[order[0, 0]], where), spans, order.size)
+        order = _first_order(ordering, len(column), options.seed, replica)
+        return _ratios(_centred(column[order], where), spans, order.size)
 
     if not ordering.is_random:
         return dict.fromkeys(("ratio", "lower", "upper"), one(0))
