@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
+from coupling_lab import plots
 from coupling_lab.measurements.comparison import compare
 from coupling_lab.measurements.shuffle_quality import shuffle_quality
 from coupling_lab.orderings.blocks import block_shuffle
 from coupling_lab.plots.comparison import comparison
-from coupling_lab.plots.mixing import shuffle_quality as plot_shuffle_quality
 from coupling_lab.report import prose
 from coupling_lab.report.measurer import Measurer, targets
 from coupling_lab.report.prose import at, estimate_in, number
@@ -117,7 +117,7 @@ def orders(measurer: Measurer, section: Section) -> None:
 def mixing(measurer: Measurer, section: Section) -> None:
     result = shuffle_quality(measurer.targets)
     table = result.to_frame()
-    section.plots = {"mixing": Plot(table, partial(plot_shuffle_quality, result))}
+    section.plots = {"mixing": Plot(table, partial(plots.shuffle_quality, result))}
     poor = table if result.is_mixed else table[table["ratio"] > table["limit"]]
     span, ratio, limit = poor.loc[poor["ratio"].idxmax(), ["span", "ratio", "limit"]]
     found = (
