@@ -48,7 +48,7 @@ def _verdict(row: pd.Series) -> str:
     unmet = prose.hypotheses(row)
     outside = f"the theorem does not cover this run (unmet: {', '.join(unmet)})"
     if row["verdict"] == "no bound":
-        return "There is none here, since it is proved for plain SGD only."
+        return "There is no bound here, since it is proved for plain SGD only."
     if row["verdict"] == "violated":
         return f"No. The distance is above the bound{f', but {outside}' if unmet else ''}."
     if HEAVY_TAIL.kind in unmet:
@@ -235,7 +235,8 @@ def _name_the_worst(measurer: Measurer, section: Section, ranked: pd.DataFrame) 
     among = f"the {len(ranked):,} rows{' compared' if len(ranked) < measurer.problem.n else ''}"
     if tied > _MOST_NAMED or not leaders["lower"].min() > others["upper"].max():
         section.answer = [
-            f"No single row is clearly the worst. {where} {tied:,} of {among} tie for that place."
+            f"No single row is clearly the worst. {where} {tied:,} of {among} tie, as far as "
+            "their intervals can tell."
         ]
         return 0
     names = prose.joined(map(measurer.subject.row_name, leaders["component"]))

@@ -138,7 +138,7 @@ def test_an_observed_G_is_no_news_and_confirms_nothing_outside_the_theorem():
     ("changes", "words"),
     [
         ({}, "Yes. The bound is 8 to 16 times the distance."),
-        ({"verdict": "no bound", "bound": math.nan}, "There is none here"),
+        ({"verdict": "no bound", "bound": math.nan}, "There is no bound here"),
         ({"verdict": "violated", "bound": 0.5}, "No. The distance is above the bound."),
         ({"verdict": "inconclusive", "bound": 1.5}, "may be above the bound or below it"),
         ({"unmet": "smoothness: a kink"}, "Yes, although the theorem does not cover this run"),
