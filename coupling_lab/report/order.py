@@ -9,7 +9,6 @@ from coupling_lab import plots
 from coupling_lab.measurements.comparison import compare
 from coupling_lab.measurements.shuffle_quality import shuffle_quality
 from coupling_lab.orderings.blocks import block_shuffle
-from coupling_lab.plots.comparison import comparison
 from coupling_lab.report import prose
 from coupling_lab.report.measurer import Measurer, targets
 from coupling_lab.report.prose import at, estimate_in, number
@@ -110,7 +109,7 @@ def orders(measurer: Measurer, section: Section) -> None:
         f"Each random order has at least {section.replicas} fresh runs.",
     )
     stages = section.table.assign(stage="final"), result.tuning.assign(stage="tuning")
-    section.plots = {"orders": Plot(pd.concat(stages), partial(comparison, result))}
+    section.plots = {"orders": Plot(pd.concat(stages), partial(plots.comparison, result))}
 
 
 @topic("mixing", share=1, needs=[targets])
