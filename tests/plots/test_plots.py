@@ -467,14 +467,14 @@ def test_a_prediction_is_drawn_only_where_it_applies_and_the_reductions_end_is_m
     ax = drawn(plots.epoch_error, table)
     expected = table.query("method == 'sgdo'")["prediction"]
     assert find_line(ax, STEPS, expected).get_label() == "prediction"
-    assert find_line(ax, [0.3, 0.3], [0, 1]).get_label() == "reduction ends"
+    assert find_line(ax, [0.3, 0.3], [0, 1]).get_label() == "predictions meet"
 
 
 def test_a_mark_is_drawn_where_rows_agree_to_rounding_and_not_where_they_differ():
     table = epoch_errors()
     for spread, count in ((1e-15, 1), (0.01, 0)):
         ax = drawn(plots.epoch_error, table.assign(reduction_ends=0.3 + spread * table.index))
-        assert plots.caption(ax).lower().count("reduction ends at α = 0.3") == count
+        assert plots.caption(ax).lower().count("predictions meet at α = 0.3") == count
 
 
 def test_the_reductions_end_is_marked_only_on_the_curve_that_it_is_for():
@@ -484,8 +484,8 @@ def test_the_reductions_end_is_marked_only_on_the_curve_that_it_is_for():
     ax = drawn(plots.epoch_error, table, hue="batch_size")
     assert not find_line(ax, [0.3, 0.3], [0, 1])
     tick = find_line(ax, [0.3], [0.09])
-    assert (tick.get_label(), tick.get_color()) == ("reduction ends", ax.lines[0].get_color())
-    assert "b = 1, SGDo: reduction ends at α = 0.3" in plots.caption(ax)
+    assert (tick.get_label(), tick.get_color()) == ("predictions meet", ax.lines[0].get_color())
+    assert "b = 1, SGDo: predictions meet at α = 0.3" in plots.caption(ax)
 
 
 def test_the_caption_says_whose_G_was_observed():
