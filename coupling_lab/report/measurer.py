@@ -10,10 +10,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from coupling_lab.checks import Floats
+from coupling_lab.data.batches import FEWEST_ROWS
 from coupling_lab.errors import NumericalError
 from coupling_lab.optimizers.sgd import PLAIN_SGD
 from coupling_lab.problems.base import Problem
+from coupling_lab.problems.losses.linear import LinearProblem
+from coupling_lab.problems.losses.softmax import SoftmaxProblem
+from coupling_lab.problems.models.base import ModelProblem
 from coupling_lab.report import costs
 from coupling_lab.report.settings import ReportOptions, ReportSettings, one_start
 from coupling_lab.report.subject import Subject
@@ -26,8 +32,10 @@ from coupling_lab.theory.rates import rules_out_mu
 CONFIDENCE = 0.95
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Measurer:
+    """The first topic finds the best step size, and changes `settings` for the others."""
+
     subject: Subject
     options: ReportOptions
     settings: ReportSettings
@@ -47,6 +55,19 @@ class Measurer:
         """The keywords of a measurement that follows the user's own run."""
         return {"optimizer": self.options.optimizer, "x0": self.options.x0}
 
+    @property
+    def rows_left_over(self) -> int:
+        """In a short last batch, or dropped with it."""
+        return self.problem.n % self.settings.batch_size
+
+    @property
+    def targets(self) -> np.ndarray | None:
+        """In the stored order. Several for each row count as a vector."""
+        if not isinstance(self.problem, LinearProblem | SoftmaxProblem | ModelProblem):
+            return None
+        y = self.problem.y
+        return y if y.ndim == 1 else y.reshape(len(y), -1).astype(float)
+
     @cached_property
     def start(self) -> Floats:
         return one_start(self.problem, self.options.x0)
@@ -64,6 +85,7 @@ class Measurer:
         return None
 
     def cells(self, measure: Callable[..., Result], grid: Grid, **fixed: object) -> list[Cell]:
+        fixed = {"drop_last": self.options.drop_last, **fixed}
         # The report lists the cells that failed.
         with warnings.catch_warnings(action="ignore", category=FailedCellsWarning):
             return sweep_results(
@@ -75,7 +97,6 @@ class Measurer:
                 rng=self.settings.seed,
                 progress=False,
                 batch_size=self.settings.batch_size,
-                drop_last=self.options.drop_last,
                 confidence=CONFIDENCE,
                 **fixed,
             )
@@ -87,6 +108,14 @@ def plain_sgd(measurer: Measurer) -> str | None:
 
 def values(measurer: Measurer) -> str | None:
     return None if measurer.problem.has_losses else "the problem has gradients, but no values"
+
+
+def targets(measurer: Measurer) -> str | None:
+    if (y := measurer.targets) is None:
+        return "the problem does not show its rows' targets"
+    if len(y) < FEWEST_ROWS:
+        return f"it takes at least {FEWEST_ROWS} rows to tell"
+    return "all rows have the same target" if (y == y[0]).all() else None
 
 
 def minimizer(measurer: Measurer) -> str | None:
