@@ -20,6 +20,7 @@ from coupling_lab import checks
 from coupling_lab.measurements.mapping import CouplingMap
 from coupling_lab.plots import figures, tables, words
 from coupling_lab.plots.chart import Chart, Options
+from coupling_lab.results import schedule_column
 from coupling_lab.statistics.exponents import exponent_text, small_step_limit, upper_end_exponent
 
 _RUNGS = {"bound": "-", "sharp_bound": "--", "local_bound": "-.", "prediction": ":"}
@@ -178,7 +179,9 @@ def _distance_name(result: object) -> str:
 
 
 def _intervals(result: CouplingMap) -> str:
-    return f"{100 * result.settings['confidence']:g}% interval at α = {result.step_size:.3g}"
+    schedule = schedule_column(result.settings["step_size"]).get("schedule")
+    steps = f"the step sizes {schedule}" if schedule else f"α = {result.step_size:.3g}"
+    return f"{100 * result.settings['confidence']:g}% interval at {steps}"
 
 
 def coupling_map(

@@ -21,7 +21,7 @@ from coupling_lab.sampling.tilt import ReadAhead, Tilt, tilt_towards_each
 from coupling_lab.simulation.loop import State
 from coupling_lab.simulation.setup import Simulation
 from coupling_lab.simulation.walk import Walk, chunks
-from coupling_lab.statistics.intervals import Limits, Moments, RunningMean, is_heavy, tail_index
+from coupling_lab.statistics.intervals import NO_VARIANCE, Limits, Moments, RunningMean, tail_index
 
 Measure = Callable[[Walk], Floats]  # runs the walk, and returns one row for each replica
 Size = Callable[[Floats], Floats]  # from those rows: the one number each whose tail is checked
@@ -58,15 +58,15 @@ class Sample:
         deviations = sizes - median
         deviations *= np.abs(deviations) > 1e-12 * np.abs(sizes)  # not their rounding
         weights = np.append(self.weights, np.ones(len(self.forced)))
+        index, forced = float(tail_index(deviations, weights)), self.forced
+        # One side has only half of the draws, so its noisier index only says which side is heavy.
         above, below = (float(tail_index((side * deviations).clip(0), weights)) for side in (1, -1))
-        forced = self.forced
-        if sizes.min() < 0:  # zero is no floor here
-            above = max(above, below)
-        elif is_heavy(below, len(sizes)):
+        if sizes.min() >= 0 and above < index and min(below, index) > NO_VARIANCE:
+            index = above
             usual, lowest = values[np.abs(deviations).argmin()], values[sizes.argmin()]
             reach = 1 + np.log(median / -deviations.min())  # that law's mean beyond the lowest
             forced = np.concatenate([forced, [usual + reach * (lowest - usual)]])
-        return replace(self, forced=forced, tail_index=max(self.tail_index, above))
+        return replace(self, forced=forced, tail_index=max(self.tail_index, index))
 
     def limits(self, tail: float) -> Limits:
         unseen = self.forced.min(axis=0, initial=math.inf), self.forced.max(0, initial=-math.inf)

@@ -253,11 +253,12 @@ def test_the_schedule_is_recorded_printed_and_captioned(name, schedule, words, t
         (cl.coupling_distance, cl.plots.distance, {"position": 2, "component": 0}),
         (cl.iterate_bias, cl.plots.bias, {"position": 2}),
         (cl.drift, cl.plots.drift, {}),
+        (cl.coupling_map, cl.plots.coupling_map, {}),
         (cl.variance_reduction, cl.plots.epoch_error, {}),
         (cl.loss_curve, cl.plots.loss_curve, {}),
     ],
 )
 def test_every_result_shows_its_schedule(measure, plot, options):
-    result = measure(SMALL, lambda epoch, position: 0.1 * (1 + position), replicas=32, **options)
+    result = measure(SMALL, lambda epoch, position: 0.1 * (1 + position), replicas=64, **options)
     for text in repr(result), cl.plots.caption(plot(result, Figure().gca())):
         assert "[0.1, 0.2, 0.3] by step" in text
