@@ -4,6 +4,7 @@ python run.py analyze [DATA] --out DIR
 python run.py test [pytest's options]
 python run.py docs                 build the manual into site/
 python run.py examples [PAGE ...]  run the manual's examples, and write their output into the pages
+python run.py studies [NAME ...] [--data DIR]  redraw the manual's figures
 """
 
 import os
@@ -45,6 +46,9 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["examples"]:
         install("")
         return subprocess.run([PYTHON, TOOLS / "page_examples.py", *arguments[1:]]).returncode
+    if arguments[:1] == ["studies"]:
+        install("[transformers]")
+        return subprocess.run([PYTHON, TOOLS / "redraw.py", *arguments[1:]]).returncode
     print(__doc__, file=sys.stderr)
     return 2
 

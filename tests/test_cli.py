@@ -4,7 +4,6 @@ import contextlib
 import html
 import io
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -21,13 +20,6 @@ from coupling_lab.report import analysis, subject, writing
 from coupling_lab.report.topics import FIGURES, TITLES
 
 FILE_NAME, TARGET, FEATURE = "=1+1 <script>$x_$.csv", "<script>alert(1)</script>", "=1+1$\\a$"
-BROWSER_FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 
 
 def analyze(out, *flags):
@@ -109,20 +101,6 @@ def test_names_stay_text(report):
     for path in report.glob("*.csv"):
         texts = pd.read_csv(path).select_dtypes(exclude=["number", "bool"]).to_numpy().ravel()
         assert not [text for text in texts if str(text).startswith(("=", "+", "-", "@"))]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    executable = next(filter(None, map(shutil.which, ["chromium", "chromium-browser"])), None)
-    if not os.environ.get("CI"):
-        pytest.importorskip("playwright")
-        if executable is None:
-            pytest.skip("there is no chromium on PATH")
-    assert executable, "CI needs chromium on PATH"
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=executable, args=BROWSER_FLAGS)
 
 
 @pytest.mark.parametrize("width", [1280, 360])
