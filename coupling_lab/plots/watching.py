@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from coupling_lab import checks
 from coupling_lab.plots import figures, tables
 from coupling_lab.plots.chart import Chart, Options
-from coupling_lab.watching.diagnosis import expected_log
+from coupling_lab.watching.diagnosis.swings import expected_log
 from coupling_lab.watching.results import WatchedCurve
 
 _NAMES = {"unused_loss": "rows not yet used", "loss": "all rows, $F$", "bias": "bias"}

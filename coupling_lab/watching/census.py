@@ -1,7 +1,7 @@
 """A census: every row's loss at one moment. Looks and batches are read against the last one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,12 @@ from coupling_lab.watching.probe import Means, Probe
 
 Found = tuple[Estimate, Estimate, Estimate]  # F, the unused rows' loss, and the gap between them
 _VAGUE = 0.1
+_WIDEST = 2  # the most by which one limit of F may exceed the other, as a factor
+
+
+def is_too_wide(F: Estimate) -> bool:
+    """Never for a run that has diverged, where more rows would not help."""
+    return F.upper - F.lower > (_WIDEST - 1) * min(abs(F.lower), abs(F.upper))
 
 
 def _mean(measured: Measured, is_in: np.ndarray | bool = True) -> float:
@@ -99,6 +105,9 @@ class Census:
             for means, known in zip(wanted, exact(self.measured, is_unused), strict=True)
         )
         return loss, unused_loss, gap
+
+    def widened(self, size: int, random: np.random.Generator) -> "Census":
+        return replace(self, probe=Probe.drawn(self.measured, size, random))
 
     def is_outdated(self, now: Measured, F: Estimate) -> bool:
         """If the look is too vague, or the rows have come apart since a census that found them all

@@ -1,18 +1,23 @@
 """A watch's state in a Trainer's checkpoint."""
 
+import math
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from coupling_lab.storage.saving import FileFormatError, read_value
+from coupling_lab.unmet import Unmet, restored
 from coupling_lab.watching.census import Census
 from coupling_lab.watching.results import LOG
 from coupling_lab.watching.watch import Watch
 
 FILE = "watch.zip"
-_VERSION = 2  # of what that file holds, which includes the fields of Epochs and Census
-_NO_START = f"checkpoint: its {FILE} is from 0.3.0, so the rest of the resumed epoch has no bias"
+_VERSION = 3  # of what that file holds, which includes the fields of Epochs and Census
+_NO_START = Unmet(
+    "checkpoint", f"its {FILE} is from 0.3.0, so the rest of the resumed epoch has no bias"
+)
+_UNCOUNTED = Unmet("rows", "an epoch before the checkpoint missed more than a batch of them")
 
 
 def state_of(watch: Watch) -> dict[str, Any]:
@@ -40,9 +45,14 @@ def read_state(path: Path) -> dict[str, Any] | None:
 
 def restore(watch: Watch, state: dict[str, Any]) -> None:
     run = state["result"]
-    watch._epochs.restore(state["epochs"])
     watch._seed, watch._looks = run.seed, run.looks()
-    watch._unmet, watch._assumed = state["unmet"], state["assumed"]
+    watch._unmet, watch._assumed = list(restored(state["unmet"])), state["assumed"]
+    epochs = dict(state["epochs"])
+    if state["version"] < 3:  # these kept one sentence on the order, and no counts
+        epochs["told"] = [x.reason for x in restored(filter(None, [epochs.pop("why_not_fresh")]))]
+        watch._unmet += [_UNCOUNTED] * bool(epochs.pop("left_out_rows"))
+        epochs["_opening_ways"] = math.inf  # this epoch's opening is past
+    watch._epochs.restore(epochs)
     watch._held_out = list(run.held_out.itertuples(index=False, name=None))
     scores = run.batch_scores if len(run.batch_scores) else np.zeros(len(run.log))
     watch._log.extend(np.column_stack([run.log.reindex(columns=LOG), scores]).ravel())

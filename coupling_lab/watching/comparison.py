@@ -4,26 +4,50 @@ A subclass may hang state on `compute_loss`, so a look never calls it. Instead, 
 is overheard now and then, and its loss is compared with what its own logits give.
 """
 
+import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from coupling_lab.watching.row_losses import PASS_YOUR_OWN, RowLosses, is_same
-from coupling_lab.watching.usual_losses import likeliest_kinds, logits_of, sums_by_row
+from coupling_lab.watching.usual_losses import fused_sums, likeliest_kinds, logits_of, sums_by_row
 
 _SUMMING = 1e-4  # the relative error from adding up in another order
 
 
+@contextlib.contextmanager
+def overheard(model: Any, hear: Callable[..., None]) -> Iterator[None]:
+    """`hear` gets each call's arguments, keywords and outputs, and never from within a graph."""
+
+    def hook(_: Any, *call: Any) -> None:
+        if not torch.compiler.is_compiling():
+            hear(*call)
+
+    def around_the_graph(*args: Any, **kwargs: Any) -> Any:
+        outputs = compiled(*args, **kwargs)
+        hook(model, args, kwargs, outputs)
+        return outputs
+
+    with contextlib.ExitStack() as stack:
+        if compiled := vars(model).get("_compiled_call_impl"):  # model.compile() traces hooks too
+            stack.callback(vars(model).update, _compiled_call_impl=compiled)
+            vars(model)["_compiled_call_impl"] = around_the_graph
+        else:
+            stack.enter_context(model.register_forward_hook(hook, with_kwargs=True))
+        yield
+
+
 class Comparison:
-    """Of one batch. `hear` is a forward hook."""
+    """Of one batch."""
 
     def __init__(self, losses: RowLosses, batch: Mapping[str, Any]) -> None:
         self._losses = losses
         self._batch = {name: x.clone() for name, x in batch.items() if torch.is_tensor(x)}
         self._heard: list[tuple[str, float, float]] = []  # a kind, its total loss and its labels
         self._rounding, self._is_altered = _SUMMING, False
+        self._had_logits = False
 
     @torch.no_grad()
     def hear(self, args: tuple[Any, ...], kwargs: dict[str, Any], outputs: Any) -> None:
@@ -32,13 +56,17 @@ class Comparison:
                 self._is_altered |= not any(is_same(given, x) for x in self._batch.values())
         logits, labels = logits_of(outputs), self._batch["labels"]
         if torch.is_tensor(logits):
+            self._had_logits = True
             self._rounding = max(self._rounding, 2 * torch.finfo(logits.dtype).eps)
             for kind in likeliest_kinds(self._losses.model):
                 if (sums := sums_by_row(kind, logits, labels, self._losses.smoothing)) is not None:
                     self._heard.append((kind, float(sums[0].sum()), float(sums[1].sum())))
-        elif getattr(outputs, "log_probs", None) is not None:  # TRL's head builds no logits
-            total, count = -outputs.log_probs.sum().item(), outputs.label_mask.sum().item()
-            self._heard.append(("next token", total, count))
+        elif (sums := fused_sums(outputs)) is not None:
+            self._heard.append(("next token", float(sums[0].sum()), float(sums[1].sum())))
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self._heard) and not self._had_logits
 
     @property
     def heard_nothing(self) -> bool:

@@ -7,20 +7,15 @@ from typing import Any
 import numpy as np
 
 from coupling_lab.checks import Integers
+from coupling_lab.unmet import Unmet
+from coupling_lab.watching import order_faults
 
 _BY_CHANCE = math.log(1e6)  # a uniform order shows a pattern less than once in a million
 NO_COINCIDENCE = math.log(1e9)  # among so many ways, no two of a few hundred runs take the same
 _DEVIATIONS = 5.5  # about as rare, over the looks of a long run
 
-_REPLACED = (
-    "order: rows came again before their epoch had used them all, as when they are drawn with "
-    "replacement, or end_epoch is not called"
-)
-_STORED = "order: the epochs follow the stored order, or nearly, as with a small shuffle buffer"
-_REPEATED = (
-    "order: the epochs repeat one order, or depend on the last one. The usual cause is a sampler "
-    "whose set_epoch is never called"
-)
+_SAME_OPENING = math.log(1e15)  # among so many ways, no two of 10,000 epochs begin alike
+_STORED, _LAST = "stored", "last"  # the orders that an epoch's is compared with
 
 
 def log_ways(size: int, left: int) -> float:
@@ -50,9 +45,19 @@ class Epochs:
 
     def __init__(self, n: int) -> None:
         self.n, self.epoch, self.position, self.used = n, 0, 0, 0
-        self.is_used, self.why_not_fresh = np.zeros(n, dtype=bool), ""
+        self.is_used = np.zeros(n, dtype=bool)
         self.saw_start = True  # of this epoch, which a resumed run may not have
-        self.left_out_rows = False  # more than a dropped batch, in any epoch
+        self.told: list[str] = []  # why the order is not fresh, where its rows can't show that
+        self.used_before: np.ndarray | None = None  # in this epoch, before the run was resumed
+        self._replayed, self._follows_stored = 0, False
+        # By epoch: its repeated draws; its missed rows, if more than a dropped batch; whether it
+        # has the last one's very order, or only depends on it; an earlier one that began alike.
+        self._repeated: dict[int, int] = {}
+        self.missed: dict[int, int] = {}
+        self._follows_last: dict[int, bool] = {}
+        self._began_as: dict[int, int] = {}
+        self._opening, self._opening_ways = 0, 0.0  # a hash of this epoch's first batches
+        self._openings: dict[int, int] = {}
         self._checksum, self._ways = 0, 0.0
         self._last_slots = np.zeros(n, dtype=np.int32)
         self._patterns = {_STORED: _Pattern(n)}
@@ -69,33 +74,69 @@ class Epochs:
             new = np.array(distinct)
         # A batch may be padded with rows that came before, but only once the rows have run out.
         if len(new) < len(rows) and (self.used + len(new) < self.n or not len(new)):
-            self.why_not_fresh = _REPLACED
-        for words, pattern in self._patterns.items() if distinct else ():
-            ranks = distinct if words == _STORED else self._last_slots[new].tolist()
-            if pattern.is_shown_by(ranks):
-                self.why_not_fresh = self.why_not_fresh or words
+            self._repeated[self.epoch] = self._repeated.get(self.epoch, 0) + len(rows) - len(new)
+        if self.used_before is not None:
+            self._replayed += int(self.used_before[new].sum())
+        if distinct:
+            self._compare(new, distinct)
         self.is_used[new], self._last_slots[new] = True, np.arange(self.used, self.used + len(new))
         self._checksum = zlib.crc32(np.sort(rows).data, self._checksum)
         self._ways += log_ways(len(new), self.n - self.used)
         self.position, self.used = self.position + 1, self.used + len(new)
         return new
 
+    def _compare(self, new: Integers, listed: list[int]) -> None:
+        self._follows_stored |= self._patterns[_STORED].is_shown_by(listed)
+        if last := self._patterns.get(_LAST):
+            is_shown = last.is_shown_by(self._last_slots[new].tolist())
+            if is_shown or self.epoch in self._follows_last:
+                self._follows_last[self.epoch] = last.surprise > -math.inf
+        if self._opening_ways <= _SAME_OPENING:
+            self._opening = hash((self._opening, *sorted(listed)))
+            self._opening_ways += log_ways(len(new), self.n - self.used)
+            if self._opening_ways > _SAME_OPENING:
+                first = self._openings.setdefault(self._opening, self.epoch)
+                if first != self.epoch:
+                    self._began_as[self.epoch] = first
+
     def end(self) -> None:
         dropped = np.flatnonzero(~self.is_used)
-        self.left_out_rows |= len(dropped) * self.position >= self.used
+        is_dropped_batch = len(dropped) * self.position < self.used
+        if len(dropped) and (self.epoch in self._repeated or not is_dropped_batch):
+            self.missed[self.epoch] = len(dropped)
         # In no particular order, so that their ranks say nothing of the stored one.
         np.random.default_rng(0).shuffle(dropped)
         self._last_slots[dropped] = np.arange(self.used, self.n, dtype=np.int32)
         self.is_used[:] = False
         self.epoch, self.position, self.used, self.saw_start = self.epoch + 1, 0, 0, True
-        self._patterns = {words: _Pattern(self.n) for words in (_STORED, _REPEATED)}
+        self._patterns = {name: _Pattern(self.n) for name in (_STORED, _LAST)}
+        self._opening, self._opening_ways, self.used_before = 0, 0.0, None
+
+    def faults(self) -> list[Unmet]:
+        # Copies, since the training may go on in another thread.
+        repeated, missed = dict(self._repeated), dict(self.missed)
+        found = [Unmet("order", words) for words in self.told]
+        if self._replayed:
+            found.append(order_faults.replayed(self._replayed))
+        if repeated:
+            found.append(order_faults.repeated(repeated, missed, self.n))
+        if self._follows_stored:
+            found.append(order_faults.STORED)
+        elif self._follows_last:
+            found.append(order_faults.follows_last(dict(self._follows_last)))
+        elif self._began_as:
+            found.append(order_faults.began_alike(dict(self._began_as)))
+        if missed and not repeated:
+            found.append(order_faults.missed(missed, self.n))
+        return found
 
     def state(self) -> dict[str, Any]:
         """As numbers and arrays, which a file can hold."""
-        return vars(self) | {"_patterns": {words: vars(x) for words, x in self._patterns.items()}}
+        return vars(self) | {"_patterns": {name: vars(x) for name, x in self._patterns.items()}}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """The patterns go by their places, since older checkpoints have other names for them."""
         vars(self).update(state, _patterns={})
-        for words, fields in state["_patterns"].items():
-            self._patterns[words] = _Pattern(self.n)
-            vars(self._patterns[words]).update(fields)
+        for name, fields in zip((_STORED, _LAST), state["_patterns"].values(), strict=False):
+            self._patterns[name] = _Pattern(self.n)
+            vars(self._patterns[name]).update(fields)

@@ -10,8 +10,9 @@ import math
 import numpy as np
 
 from coupling_lab.checks import Floats
+from coupling_lab.unmet import Unmet
 
-GROUPED = "order: rows of like loss come together. The bias needs a fresh uniform order"
+GROUPED = Unmet("grouping", "rows of like loss come together")
 _ODDS = 100  # a uniform order reaches these in at most one run of so many, however long
 _SPANS = 1, 4, 16, 64  # in steps: groups may be far larger than a batch
 _VARIANCES = 1.1, 1.5, 3.0, 10.0  # that a grouped order's scores may have

@@ -93,10 +93,10 @@ class Feed:
         sampler: Any = self._tap
         while type(sampler) is _Tap or hasattr(sampler, "batch_sampler"):
             sampler = sampler.tapped if type(sampler) is _Tap else sampler.batch_sampler
-        if type(sampler) is BatchSampler:
+        if type(sampler).__iter__ is BatchSampler.__iter__:  # a subclass may only add attributes
             sampler = sampler.sampler
         if getattr(sampler, "replacement", False):
-            return "order: the sampler draws with replacement"
+            return "the sampler draws with replacement"
         if type(sampler) in (RandomSampler, SeedableRandomSampler, DistributedSampler):
             return ""
-        return f"order: it comes from a {type(sampler).__name__}, and not from a plain shuffle"
+        return f"the rows come from a {type(sampler).__name__}, and not from a plain shuffle"

@@ -1,7 +1,9 @@
 """The mean over orders, from several watched runs."""
 
+import functools
 import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -15,10 +17,12 @@ from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.statistics import gaps
 from coupling_lab.statistics.allowance import Allowance
 from coupling_lab.statistics.intervals import estimate
+from coupling_lab.unmet import Unmet, kinds
 from coupling_lab.watching.epochs import NO_COINCIDENCE, log_ways
 from coupling_lab.watching.grouping import GROUPED, is_grouped
+from coupling_lab.watching.order_faults import NO_BIAS, is_fresh
 from coupling_lab.watching.probe import counts_for
-from coupling_lab.watching.results import Look, WatchedCurve, WatchedRun, columns_of
+from coupling_lab.watching.results import LOG, Look, WatchedCurve, WatchedRun, columns_of
 
 _FEWEST_RUNS = 8  # four covered only 87% beside an outlier
 
@@ -101,7 +105,7 @@ def _bias(rows: _Rows, tail: float) -> Estimate:
 
 
 def _at_one_place(
-    looks: Sequence[Look], n: int, probes: int, is_fresh: bool, tail: float
+    looks: Sequence[Look], n: int, probes: int, has_bias: bool, tail: float
 ) -> dict[str, float]:
     found = pd.DataFrame([look.row for look in looks])
     if found["loss"].isna().any():
@@ -117,17 +121,31 @@ def _at_one_place(
         return _sum(estimate(limits), Estimate(0.0, *own))
 
     has_starts = all(np.isfinite(look.start_losses).all() for look in looks)
-    if not (is_fresh and has_starts and found["unused_loss"].notna().all()):
+    if not (has_bias and has_starts and found["unused_loss"].notna().all()):
         return columns_of(mean("loss"), mean("unused_loss"), UNKNOWN)
     loss, bias = mean("loss"), _bias(rows, tail)
     return columns_of(loss, _sum(loss, bias), bias)  # without the luck of which rows were unused
 
 
 def _mean_by_step(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """At the steps that all have."""
-    steps = set.intersection(*(set(table["step"]) for table in tables))
-    every = pd.concat(tables)
-    return every[every["step"].isin(steps)].groupby("step", as_index=False).mean()
+    """At the steps that all have. What any of them lacks there is NaN."""
+    own = [table.groupby("step").mean() for table in tables]
+    steps = functools.reduce(pd.Index.intersection, (table.index for table in own))
+    return (functools.reduce(operator.add, own) / len(own)).loc[steps].reset_index()
+
+
+def _unmet(runs: Sequence[WatchedRun]) -> list[Unmet]:
+    """Of each kind, the entries of the first run that has any, since counts differ by run."""
+    found: list[Unmet] = []
+    for index, run in enumerate(runs):
+        # Grouping is judged on all runs at once. One of many would raise a false alarm too often.
+        known = {*kinds(found), GROUPED.kind, NO_BIAS.kind}
+        for entry in (each for each in run.unmet if each.kind not in known):
+            is_shared = all(entry in other.unmet for other in runs)
+            where = "" if is_shared else f"in results[{index}], "
+            found.append(Unmet(entry.kind, where + entry.reason))
+    found += [GROUPED] * is_grouped(np.concatenate([run.batch_scores for run in runs]))
+    return found + [NO_BIAS] * (not is_fresh(found))
 
 
 def mean_curve(results: Iterable[WatchedRun], *, confidence: float = 0.95) -> WatchedCurve:
@@ -138,10 +156,7 @@ def mean_curve(results: Iterable[WatchedRun], *, confidence: float = 0.95) -> Wa
         confidence: the chance with which an interval holds the truth
     """
     runs, confidence = _checked(results), checks.confidence_level(confidence)
-    # Grouping is judged on all runs at once. Among many, one would raise a false alarm too often.
-    unmet = list(dict.fromkeys(words for run in runs for words in run.unmet if words != GROUPED))
-    unmet += [GROUPED] * is_grouped(np.concatenate([run.batch_scores for run in runs]))
-    is_fresh = not any(words.startswith("order:") for words in unmet)
+    unmet, tail = _unmet(runs), (1 - confidence) / 2
     places: dict[tuple[int, int], list[Look]] = defaultdict(list)
     for look in (look for run in runs for look in run.looks()):
         places[look.row["epoch"], look.row["position"]].append(look)
@@ -151,7 +166,7 @@ def mean_curve(results: Iterable[WatchedRun], *, confidence: float = 0.95) -> Wa
             _require_other_orders(looks)
             where = {"epoch": epoch, "position": position, "step": looks[0].row["step"]}
             where["epochs_elapsed"] = np.mean([look.row["epochs_elapsed"] for look in looks])
-            table.append(where | _at_one_place(looks, n, probes, is_fresh, (1 - confidence) / 2))
+            table.append(where | _at_one_place(looks, n, probes, is_fresh(unmet), tail))
     if not table or (not any(row["position"] for row in table) and any(i for _, i in places)):
         raise ValueError("results share no look within an epoch: their batches or points differ")
     return WatchedCurve(
@@ -160,6 +175,6 @@ def mean_curve(results: Iterable[WatchedRun], *, confidence: float = 0.95) -> Wa
         table=pd.DataFrame(table),
         unmet=tuple(unmet),
         assumed=tuple(dict.fromkeys(words for run in runs for words in run.assumed)),
-        log=pd.concat(run.log for run in runs).groupby("step", as_index=False).mean(),
+        log=_mean_by_step([run.log.reindex(columns=LOG) for run in runs]),
         held_out=_mean_by_step([run.held_out for run in runs]),
     )

@@ -7,6 +7,7 @@ place. Then all of its own are put back.
 import contextlib
 import functools
 import inspect
+import math
 import random
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Iterator
@@ -20,6 +21,7 @@ from coupling_lab import seeds
 _CONTAINERS = {list, dict, set, deque, OrderedDict, defaultdict, Counter}
 _PLAIN = {bool, int, float, str, tuple, type(None)}
 _MOST_ENTERED = 1000  # items of a container; a larger one holds data, and is copied as it is
+Buffers = list[tuple[torch.nn.Module, dict[str, Any]]]
 
 
 def seed_generators(key: int, device: torch.device) -> None:
@@ -79,18 +81,18 @@ def _shared_generator(value: Any) -> Any:
     return random if isinstance(value, random.Random) else value
 
 
-def _stand_in(value: Any, copies: dict[int, Any] | None) -> Any:
-    """Arrays are copied too if there is a dict of `copies`, which keeps tied ones tied."""
+def _stand_in(value: Any, copies: dict[int, Any], largest: float) -> Any:
+    """Arrays up to the `largest` size are copied too. `copies` keeps tied ones tied."""
     if type(value) in _PLAIN:
         return value
     if type(value) in _CONTAINERS:
         value = value.copy()
         if 0 < len(value) <= _MOST_ENTERED and isinstance(value, dict | list):
             for key in list(value) if isinstance(value, dict) else range(len(value)):
-                value[key] = _stand_in(value[key], copies)
+                value[key] = _stand_in(value[key], copies, largest)
         return value
     is_buffer = isinstance(value, torch.Tensor) and not isinstance(value, torch.nn.Parameter)
-    if copies is not None and (is_buffer or type(value) is np.ndarray):
+    if (is_buffer or type(value) is np.ndarray) and math.prod(value.shape) <= largest:
         if id(value) not in copies:
             copies[id(value)] = value.clone() if is_buffer else value.copy()
         return copies[id(value)]
@@ -101,6 +103,31 @@ def _put_back(holder: Any, attributes: dict[str, Any]) -> None:
     for name in vars(holder).keys() - attributes.keys():
         del vars(holder)[name]
     vars(holder).update(attributes)
+
+
+def _put_back_gradient(parameter: Any, requires_grad: bool, grad: Any) -> None:
+    if parameter.requires_grad != requires_grad or parameter.grad is not grad:
+        parameter.requires_grad, parameter.grad = requires_grad, grad
+
+
+def buffers_of(model: torch.nn.Module) -> Buffers:
+    """Copies, as they are now."""
+    return [(each, _stand_in(each._buffers, {}, math.inf)) for each in model.modules()]
+
+
+@contextlib.contextmanager
+def with_buffers(buffers: Buffers) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for module, others in buffers:
+            stack.callback(vars(module).update, _buffers=module._buffers)
+            vars(module)["_buffers"] = module._buffers | others
+        yield
+
+
+def _without_other_processes(accelerator: Any) -> None:
+    """TRL's compute_loss gathers its metrics, and would wait for processes with fewer rows."""
+    for name in ("gather", "gather_for_metrics", "pad_across_processes", "reduce"):
+        setattr(accelerator, name, lambda value, *_, **__: value)
 
 
 def _evaluating(module: torch.nn.Module) -> None:
@@ -119,11 +146,18 @@ def no_trace(
     key: int,
     collator: Any = None,
     dataset: Any = None,
+    trainer: Any = None,
 ) -> Iterator[None]:
     """No dropout and no gradients. The generators are seeded by `key`, so that masks and
-    augmentations repeat, and afterwards they go on as if nothing had been drawn."""
-    modules, parameters = list(model.modules()), list(model.parameters())
-    of_model, of_data = _holders(modules, 1), _holders([dataset], 2)
+    augmentations repeat, and afterwards they go on as if nothing had been drawn. Give the `trainer`
+    if its methods may be called."""
+    of_trainer = _holders([trainer], 1)  # it may hold more models, such as a reference one
+    models = [model, *(x for x in of_trainer.values() if isinstance(x, torch.nn.Module))]
+    every = torch.nn.ModuleList(models)
+    modules, parameters = list(every.modules())[1:], list(every.parameters())
+    # Quantised weights keep their scales as attributes.
+    of_model = _holders(modules, 1) | {id(each): each for each in parameters}
+    of_data = _holders([dataset], 2)
     versions, copies = [each._version for each in parameters], dict[int, Any]()
     with contextlib.ExitStack() as stack:
         stack.enter_context(_borrowed_generators(device))
@@ -132,18 +166,23 @@ def no_trace(
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         for module in modules:
             stack.callback(setattr, module, "training", module.training)
-        for place, holder in (of_model | of_data | _holders([collator], 2)).items():
+        for each in parameters:
+            stack.callback(_put_back_gradient, each, each.requires_grad, each.grad)
+        for place, holder in (of_trainer | of_model | of_data | _holders([collator], 2)).items():
             stack.callback(_put_back, holder, own := dict(vars(holder)))
-            arrays = copies if isinstance(holder, torch.nn.Module) else None
+            is_module = isinstance(holder, torch.nn.Module)
+            largest = math.inf if is_module else _MOST_ENTERED * (place in of_trainer)
             for name, value in own.items():
-                is_data = place in of_data  # which is too large to copy
+                is_data = place in of_data or name.endswith("dataset")  # too large to copy
                 vars(holder)[name] = (
-                    _shared_generator(value) if is_data else _stand_in(value, arrays)
+                    _shared_generator(value) if is_data else _stand_in(value, copies, largest)
                 )
             if "seed" in own and hasattr(holder, "create_rng"):
                 holder.seed = None  # or a masking collator would start a generator of its own
         for module in modules:
             _evaluating(module)
+        if trainer is not None:
+            _without_other_processes(trainer.accelerator)
         seed_generators(key, device)
         yield
     if versions != [each._version for each in parameters]:

@@ -12,14 +12,17 @@ import pandas as pd
 
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.results import Estimate, TableResult, table_lines
-from coupling_lab.watching.diagnosis import Finding, grouping, overfitting, reuse, sentences
+from coupling_lab.unmet import kinds
+from coupling_lab.watching.diagnosis.findings import Finding, sentences
+from coupling_lab.watching.diagnosis.whole import diagnose
 from coupling_lab.watching.grouping import GROUPED
 
 HELD_OUT = ["step", "epochs_elapsed", "loss"]
-LOG = [*HELD_OUT, "composition", "census_gap"]
+LOG = [*HELD_OUT, "composition", "census_gap", "step_size"]
 _QUANTITIES = "loss", "unused_loss", "bias"
 _LOOKS_SHOWN = 10
 _NO_ROW = -1  # probes differ in size, so the shorter ones are padded
+_GROUPED_IN_0_4 = "order: rows of like loss come together. The bias needs a fresh uniform order"
 
 
 def columns_of(loss: Estimate, unused_loss: Estimate, bias: Estimate) -> dict[str, float]:
@@ -73,21 +76,27 @@ class WatchedCurve(TableResult):
 
     `log` has each step's training `loss`, and its batch's `composition`: how much harder its rows
     were at the last census than the unused ones. Their own mean then, less F, is `census_gap`.
-    `held_out` has the validation losses.
+    Its `step_size` is NaN where unknown. `held_out` has the validation losses.
     """
 
     log: pd.DataFrame
     held_out: pd.DataFrame = field(default_factory=lambda: pd.DataFrame([], None, HELD_OUT, float))
 
+    def __post_init__(self) -> None:
+        """A file of 0.4.0 has this entry under another kind."""
+        unmet = tuple(GROUPED if entry == _GROUPED_IN_0_4 else entry for entry in self.unmet)
+        object.__setattr__(self, "unmet", unmet)
+
     @property
     def causes(self) -> tuple[str, ...]:
-        """Those found, of "reuse", "grouping" and "overfitting".
+        """Those found, of "reuse", "grouping", "step size" and "overfitting".
 
-        Reuse is named if the bias passes 1% of F at an epoch's last look, and lies three standard
-        deviations beyond chance. Grouping is named if the ranks of the rows' losses differ between
-        batches more than a shuffle allows, with a false alarm in at most one run of 100.
-        Overfitting is named if the held-out loss has risen from its lowest, and F has fallen, each
-        by more than 1% and by more than the curve wiggles.
+        Reuse is named if the bias passes 1% of F at an epoch's last look, lies three standard
+        deviations beyond chance, and the log does not contradict it. Grouping is named if the ranks
+        of the rows' losses differ between batches more than a shuffle allows, with a false alarm in
+        at most one run of 100. The step size is named if it is cut by more than a quarter, and both
+        the log and F then fall clearly faster than before. Overfitting is named if at least four
+        held-out losses climb from the lowest by far more than they scatter, while F falls.
         """
         return tuple(finding.cause for finding in self._findings() if finding.cause)
 
@@ -103,11 +112,10 @@ class WatchedCurve(TableResult):
 
     def _findings(self) -> list[Finding]:
         with np.errstate(all="ignore"):
-            return [
-                reuse(self.table, self.log, *self._gap_growth()),
-                grouping(self.table, self.log, GROUPED in self.unmet),
-                overfitting(self.table, self.held_out),
-            ]
+            growth, chance = self._gap_growth()
+            looks = self.table.assign(growth=growth, chance=chance)
+            log = self.log.reindex(columns=LOG)  # an older release's has fewer
+            return diagnose(looks, log, self.held_out, GROUPED.kind in kinds(self.unmet))
 
     def _short_table(self) -> tuple[pd.DataFrame, str]:
         """Of a long run, the looks on both sides of some epochs' ends. Also words that say so."""

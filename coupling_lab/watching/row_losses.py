@@ -15,9 +15,17 @@ from torch.utils.data import DataLoader
 from coupling_lab.checks import Floats, Integers
 from coupling_lab.watching.losses import Measured, NotOwnLossError
 from coupling_lab.watching.no_trace import next_draws, no_trace, seed_generators
-from coupling_lab.watching.usual_losses import likeliest_kinds, logits_of, sums_by_row
+from coupling_lab.watching.usual_losses import fused_sums, likeliest_kinds, logits_of, sums_by_row
 
 PASS_YOUR_OWN = "Pass each row's loss as losses="
+
+
+def require_labels(batch: Any) -> None:
+    if not isinstance(batch, Mapping) or "labels" not in batch:
+        raise ValueError(
+            f"a batch has no labels. {PASS_YOUR_OWN}, as the manual's recipe for preference "
+            "training does"
+        )
 
 
 def is_same(one: Any, other: Any) -> bool:
@@ -45,6 +53,7 @@ class RowLosses:
         self.model, self._device, self.smoothing = model, args.device, args.label_smoothing_factor
         self._dataset, self._collator, self._size = loader.dataset, loader.collate_fn, batch_size
         self.kind, self.rows_alone = "", False
+        self.is_fused = False  # the training spares the logits' memory with TRL's head, so we do
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         self._accepted = None if takes_any else set(parameters)
@@ -52,8 +61,8 @@ class RowLosses:
         self._is_stock = type(base).__module__.startswith("transformers.")
         self._options = {"use_cache": False} if "use_cache" in parameters else {}
 
-    def no_trace(self, key: int) -> AbstractContextManager[None]:
-        return no_trace(self.model, self._device, key, self._collator, self._dataset)
+    def no_trace(self, key: int, trainer: Any = None) -> AbstractContextManager[None]:
+        return no_trace(self.model, self._device, key, self._collator, self._dataset, trainer)
 
     def __call__(self, rows: Integers) -> Measured:
         while True:
@@ -98,20 +107,24 @@ class RowLosses:
         return sums
 
     def _of_batch(self, batch: Any, size: int) -> Floats:
-        if not isinstance(batch, Mapping) or "labels" not in batch:
-            raise ValueError(f"a batch has no labels. {PASS_YOUR_OWN}")
+        require_labels(batch)
         batch = send_to_device(dict(batch), self._device)
         inputs = {k: x for k, x in batch.items() if self._accepted is None or k in self._accepted}
-        if self._is_stock and self.kind == "next token":
+        if self.is_fused:
+            inputs["fused_lm_head"] = True
+        elif self._is_stock and self.kind == "next token":
             inputs.pop("labels", None)  # or it would work out the costly loss a second time
         try:
-            logits = logits_of(self.model(**inputs | self._options))
+            outputs = self.model(**inputs | self._options)
         except TypeError as error:
             raise ValueError(
                 f"the model does not take a batch as it is ({error}). {PASS_YOUR_OWN}"
             ) from error
         for kind in [self.kind] if self.kind else likeliest_kinds(self.model):
-            sums = sums_by_row(kind, logits, batch["labels"], self.smoothing)
+            if self.is_fused:
+                sums = fused_sums(outputs)
+            else:
+                sums = sums_by_row(kind, logits_of(outputs), batch["labels"], self.smoothing)
             if sums is not None and sums.shape[1] == size:
                 self.kind = kind
                 return sums

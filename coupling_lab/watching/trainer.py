@@ -1,5 +1,8 @@
 """A watch that follows a Hugging Face Trainer, as one of its callbacks.
 
+A model's first pass may finish building it, and a look would undo that. So the first look waits
+until the training has made its own first pass, and comes just before the first update.
+
 Callbacks are not told which batches a step had, or its loss. So the watch also listens in on a few
 of the Trainer's methods, and passes their arguments and answers on. It calls none of them itself.
 On several processes, they pool each step's rows, and share out each look.
@@ -16,25 +19,41 @@ import numpy as np
 
 from coupling_lab import seeds
 from coupling_lab.arguments import lists_arguments
-from coupling_lab.checks import Floats, Integers
+from coupling_lab.checks import Integers
 from coupling_lab.storage.saving import write_value
+from coupling_lab.unmet import Unmet
 from coupling_lab.watching import checkpoint
 from coupling_lab.watching.loader import Feed
-from coupling_lab.watching.losses import Losses, Measured, NotOwnLossError, evaluate
+from coupling_lab.watching.losses import Losses, Measured, NotOwnLossError
+from coupling_lab.watching.order_faults import is_fresh
 from coupling_lab.watching.processes import SharedError, exchanged, together
 from coupling_lab.watching.results import WatchedRun
 from coupling_lab.watching.watch import Watch
 
-_FEW_ROWS = 16  # are not shared out, so that each process makes the same checks
-_AGAIN = "order: training began again on the same model, which repeats the first orders"
-_RESUMED = (
-    f"checkpoint: it has no {checkpoint.FILE} for this model, order and settings, so the resumed "
-    "epoch has no unused_loss and no bias"
+_AGAIN = "training began again on the same model, which repeats the first orders"
+_RESUMED = Unmet(
+    "checkpoint",
+    f"it has no {checkpoint.FILE} for this model, order and settings, so the resumed epoch has no "
+    "unused_loss and no bias",
 )
+_TRACE = (
+    "a few rows' losses changed when they were evaluated again. So a look has left a trace in the "
+    "model, unless they are random in a way that no seed controls. Load the model again before you "
+    "train it"
+)
+_EARLY_UPDATES = "first look: this optimiser updates during the backward pass, so it is a step late"
 _UNCOMPARED = (
     "loss: the Trainer's is the usual one for the model's logits. A training step showed none, so "
     "the two could not be compared"
 )
+
+
+def _not_skipped(steps: int) -> Unmet:
+    return Unmet(
+        "rows",
+        "the resumed run began its epoch again, since ignore_data_skip is on. So it replays the "
+        f"rows of the {steps} steps that the epoch had taken",
+    )
 
 
 def _listen(owner: Any, name: str, listener: Callable[..., Any]) -> None:
@@ -68,9 +87,8 @@ class TrainerWatch(Watch):
         super()._clear()
         self._failure: Exception | None = None  # of this process, until the others hear of it
         self._fed: list[tuple[list[int], Any]] = []  # this step's batches: their rows and loss
-        self._batches_in_epoch, self._looks_logged, self._looks_compared = 0, 0, 0
-        self._held_out_name, self._better_kind, self._has_begun = "", "", False
-        self._is_first_step = True
+        self._batches_in_epoch, self._looks_logged, self._looks_compared = 0, 0, -1
+        self._held_out_name, self._has_begun, self._step_size = "", False, math.nan
 
     def result(self) -> WatchedRun:
         if not self._looks:
@@ -120,23 +138,15 @@ class TrainerWatch(Watch):
     # Looks
 
     def _shared_out(self, rows: Integers) -> Measured:
-        args, share = self._trainer.args, np.empty((2, 0))
-        is_few = len(rows) <= _FEW_ROWS
-        own = rows if is_few else np.array_split(rows, args.world_size)[args.process_index]
-        if len(own):
-            with self._found.no_trace(int(own[0])) if self._given else contextlib.nullcontext():
-                share = np.array(evaluate(self._given or self._found, own))
-        shares = exchanged(share)
-        losses, weights = shares[0] if is_few else np.hstack(shares)
-        return losses, weights
+        return self._source(rows)
 
     def _check_losses(self) -> None:
         try:
             super()._check_losses()
         except NotOwnLossError:
-            if self._given or self._found.rows_alone:
+            if self._given or self._source.found.rows_alone:
                 raise
-            self._found.rows_alone = True
+            self._source.found.rows_alone = True
             super()._check_losses()
 
     # The methods that are listened in on
@@ -180,40 +190,21 @@ class TrainerWatch(Watch):
         with self._quietly():
             self._fed.append((rows, loss.detach().clone()))
             if comparison:
-                self._compare(
-                    comparison, loss, args[0] if args else options.get("num_items_in_batch")
-                )
+                if comparison.heard_nothing and _UNCOMPARED not in self._assumed:
+                    self._assumed.append(_UNCOMPARED)
+                items = args[0] if args else options.get("num_items_in_batch")
+                self._source.compare(comparison, loss, items)
         return loss
 
     def _overhear(
         self, model: Any, rows: list[int], batch: Any, hooks: contextlib.ExitStack
     ) -> Any:
-        from coupling_lab.watching.comparison import Comparison
+        from coupling_lab.watching.comparison import overheard
 
-        if not self._found.could_be(rows, batch):
-            raise ValueError("a batch did not hold the rows that the loader's sampler drew for it")
-        comparison = Comparison(self._found, batch)
-
-        def hear(_: Any, *call: Any) -> None:
-            self._attempt(comparison.hear, *call)
-
+        comparison = self._source.comparison(rows, batch)
         if self._trainer.args.n_gpu <= 1:  # DataParallel's loss is a mean of unequal means
-            hooks.enter_context(model.register_forward_hook(hear, with_kwargs=True))
+            hooks.enter_context(overheard(model, functools.partial(self._attempt, comparison.hear)))
         return comparison
-
-    def _compare(self, comparison: Any, loss: Any, items: Any) -> None:
-        trainer = self._trainer
-        if comparison.heard_nothing and _UNCOMPARED not in self._assumed:
-            self._assumed.append(_UNCOMPARED)
-        accumulated = trainer.current_gradient_accumulation_steps
-        items = None if comparison.heard_nothing else items
-        kinds = comparison.agreeing_kinds(loss, accumulated, items, trainer.args.world_size)
-        if kinds and self._found.kind not in kinds:
-            if not (self._is_first_step and len(self._looks) == 1):
-                raise ValueError(
-                    f"the Trainer's loss changed from {self._found.kind} to {kinds[0]}"
-                )
-            self._better_kind = kinds[0]
 
     def _add_to_log(
         self, on_log: Any, args: Any, state: Any, control: Any, logs: Any, **kw: Any
@@ -222,7 +213,7 @@ class TrainerWatch(Watch):
         with self._quietly():
             if self._looks_logged < len(self._looks) and logs.keys() & {"loss", "train_loss"}:
                 self._looks_logged, row = len(self._looks), self._looks[-1].row
-                names = ["step", "loss", "unused_loss"] + ([] if self._why_no_bias() else ["bias"])
+                names = ["step", "loss", "unused_loss"] + ["bias"] * is_fresh(self._of_the_order())
                 known = [name for name in names if name == "loss" or not math.isnan(row[name])]
                 added = {f"watch_{name}": row[name] for name in known}
                 logs.update(added)
@@ -242,12 +233,12 @@ class TrainerWatch(Watch):
             self._event(self._attach, args, state, train_dataloader)
 
     def _attach(self, args: Any, state: Any, loader: Any) -> None:
-        from coupling_lab.watching.row_losses import RowLosses
+        from coupling_lab.watching.trainer_losses import TrainerLosses
 
         if len(getattr(loader, "dataset", ())) != self._settings["n"]:
             raise ValueError("trainer's loader does not hold the rows that its train_dataset had")
         size = min(args.per_device_train_batch_size, state.train_batch_size)
-        self._found = RowLosses(self._trainer.model, loader, args, size)
+        self._source = TrainerLosses(self._trainer, self._given, loader, size)
         self._feed = Feed(loader)
         self._seed = exchanged(self._seed)[0]
 
@@ -255,58 +246,80 @@ class TrainerWatch(Watch):
         if self._is_on:
             self._feed.begin_epoch()
 
-    def on_step_begin(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
-        """The first look waits until here, when a resumed loader has shown what it skips."""
+    def on_step_begin(self, args: Any, *_: Any, **__: Any) -> None:
+        """Only here has a resumed loader shown what it skips."""
         if not self._has_begun:
             self._has_begun = True
-            self._event(self._begin, args, state)
+            self._event(self._begin, args)
 
-    def _begin(self, args: Any, state: Any) -> None:
+    def _begin(self, args: Any) -> None:
+        from coupling_lab.watching.no_trace import buffers_of
+
         epochs, feed, accumulated = self._epochs, self._feed, args.gradient_accumulation_steps
-        epochs.epoch, position = divmod(
+        epochs.epoch, self._resumed_at = divmod(
             self._steps, math.ceil(feed.batches_in_an_epoch / accumulated)
         )
-        is_followed = all(exchanged(feed.is_followed))
+        self._knows_the_rows = all(exchanged(feed.is_followed))
         if not self._steps:  # a resumed run first takes up the looks that it had
             feed.require_rows()
-        if position and is_followed and not args.ignore_data_skip:
-            self._batches_in_epoch = position * accumulated
+        if self._resumed_at and self._knows_the_rows and not args.ignore_data_skip:
+            self._batches_in_epoch = self._resumed_at * accumulated
             skipped = [row for _ in range(self._batches_in_epoch) for row in feed.next_rows()]
             epochs.step(np.concatenate(exchanged(skipped)))
-            epochs.position = position
-        if not (self._steps and self._restore(is_followed)):
-            if position or state.epoch != epochs.epoch:
+            epochs.position = self._resumed_at
+        # The first pass moves some, such as batch normalisation's, off the checkpoint's.
+        self._saved_buffers = buffers_of(self._trainer.model) if self._steps else []
+
+    def on_pre_optimizer_step(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        """In the first step, this is the last moment to refuse."""
+        with self._quietly():
+            self._step_size = max(float(x["lr"]) for x in self._trainer.optimizer.param_groups)
+        if not self._looks:
+            waiting = None
+            if self._steps:  # a resumed run takes up its looks even if this step has failed
+                waiting, self._failure = self._failure, None
+            self._event(self._look_first, args, state)
+            self._failure, self._may_refuse = waiting, False
+
+    def _look_first(self, args: Any, state: Any) -> None:
+        epochs, found = self._epochs, self._source.found
+        kinds, fused = zip(*exchanged((found.kind, found.is_fused)), strict=True)
+        found.kind, found.is_fused = max(kinds), any(fused)
+        is_repeated = self._source.repeater()
+        self._require(is_repeated())  # at once, as the look's own checks would blame dropout
+        if not (self._steps and self._restore()):
+            if self._resumed_at or state.epoch != epochs.epoch:
                 epochs.saw_start = False
                 self._unmet.append(_RESUMED)
+            if self._resumed_at and args.ignore_data_skip and epochs.used_before is None:
+                self._unmet.append(_not_skipped(self._resumed_at))
             if not self._steps and self._trained_model is self._trainer.model:
-                epochs.why_not_fresh = _AGAIN
+                epochs.told.append(_AGAIN)
+            if "lomo" in args.optim or "layerwise" in args.optim:
+                self._assumed.append(_EARLY_UPDATES)
             self._look()
-        epochs.why_not_fresh = epochs.why_not_fresh or feed.why_not_uniform()
+        self._require(is_repeated())
+        self._saved_buffers, self._looks_compared = [], len(self._looks)
+        if (why := self._feed.why_not_uniform()) and why not in epochs.told:
+            epochs.told.append(why)
 
-    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
-        """The last moment to refuse. The first step's loss has been compared with ours."""
-        if self._is_first_step:
-            self._event(self._settle_the_kind)
-            self._is_first_step = self._may_refuse = False
-
-    def _settle_the_kind(self) -> None:
-        if kind := max(exchanged(self._better_kind)):
-            self._found.kind = kind
-            self._looks.clear()
-            self._look()
+    def _require(self, left_no_trace: bool) -> None:
+        if not left_no_trace:
+            self._may_refuse = True  # even a resumed run must not train a damaged model
+            raise ValueError(_TRACE)
 
     def on_step_end(self, *_: Any, **__: Any) -> None:
         self._trained_model, self._may_refuse = self._trainer.model, False
         self._event(self._end_step)
 
     def _end_step(self) -> None:
-        if not self._fed:
-            raise ValueError("a step did not go through training_step, so its rows are unknown")
+        if not (self._fed and self._looks):
+            raise ValueError("a step bypassed training_step or on_pre_optimizer_step")
         batches, losses = zip(*self._fed, strict=True)
         self._fed.clear()
         own = [row for batch in batches for row in batch], sum(each.item() for each in losses)
         rows, logged = zip(*exchanged(own), strict=True)
-        self._step(np.concatenate(rows), np.mean(logged))
+        self._step(np.concatenate(rows), np.mean(logged), self._step_size)
         self._batches_in_epoch += len(batches)
         if self._batches_in_epoch == self._feed.batches_in_an_epoch:
             self._end_epoch()  # now, so that a checkpoint has this look
@@ -332,21 +345,17 @@ class TrainerWatch(Watch):
     def _folder(self) -> Path:
         return Path(self._trainer.args.output_dir, f"checkpoint-{self._steps}")
 
-    def _fingerprint(self) -> Floats:
-        """A few rows' losses, which tell whether a saved watch was of this model and data."""
-        return np.array(evaluate(self._losses, np.arange(min(self._settings["n"], _FEW_ROWS))))
-
     def on_save(self, args: Any, *_: Any, **__: Any) -> None:
         if self._looks:
             self._event(self._save, args)
 
     def _save(self, args: Any) -> None:
-        own = {"kind": self._found.kind, "rows_alone": self._found.rows_alone}
-        own["fingerprint"] = self._fingerprint()
+        own = {"kind": self._source.found.kind, "rows_alone": self._source.found.rows_alone}
+        own["fingerprint"] = self._source.fingerprint([])
         if args.should_save and self._folder().is_dir():
             write_value(checkpoint.state_of(self) | own, self._folder() / checkpoint.FILE)
 
-    def _restore(self, knows_the_rows: bool) -> bool:
+    def _restore(self) -> bool:
         """Go on from the checkpoint's watch, if it has one and the run goes on as it was."""
         given, epochs = self._checkpoint, self._epochs
         folder = self._folder() if given in (None, True) else Path(given)
@@ -355,13 +364,17 @@ class TrainerWatch(Watch):
             state is not None
             and state["result"].settings == self._settings
             and state["epochs"]["epoch"] == epochs.epoch
-            and (not knows_the_rows or np.array_equal(state["epochs"]["is_used"], epochs.is_used))
         )
         if not all(exchanged(is_ours)) or state is None:
             return False
-        self._found.kind = state.get("kind", "")
-        self._found.rows_alone = state.get("rows_alone", False)
-        if not np.allclose(state["fingerprint"], self._fingerprint(), rtol=1e-4, equal_nan=True):
+        found = self._source.found
+        found.kind = state.get("kind") or found.kind
+        found.rows_alone = state.get("rows_alone", False)
+        fingerprint = self._source.fingerprint(self._saved_buffers)
+        if not np.allclose(state["fingerprint"], fingerprint, rtol=1e-4, equal_nan=True):
+            return False
+        if self._knows_the_rows and not np.array_equal(state["epochs"]["is_used"], epochs.is_used):
+            epochs.used_before = state["epochs"]["is_used"]
             return False
         checkpoint.restore(self, state)
         self._looks_logged = len(self._looks)
@@ -380,14 +393,17 @@ def watch_trainer(
 ) -> Watch:
     """Watch a Hugging Face Trainer's run. Call `trainer.train()` as before, then `result()`.
 
-    What can't be watched is refused before the first step. A later failure stops the watch, and
+    What can't be watched is refused before the first update. A later failure stops the watch, and
     not the training. The Trainer's first log entry after a look gains `watch_step`, `watch_loss`,
     `watch_unused_loss` and `watch_bias`. Each checkpoint gets a watch.zip, from which a resumed run
     goes on, and which `load` reads.
 
-    After a look it puts back the attributes and generators of the model, the collator and the data
-    set, but not state kept elsewhere, such as in a hook's closure. A look needs memory for a copy
-    of the model's buffers. Where a row's loss depends on its batch, as with random masks or left
+    After a look it puts back the attributes and generators of the model, its parameters, the
+    collator and the data set, and the Trainer's if you give `losses`. It can't put back state kept
+    elsewhere, such as in a hook's closure, so it refuses to go on if the first look changes a few
+    rows' losses. A look needs memory for a copy of the model's buffers.
+
+    Where a row's loss depends on its batch, as with random masks or left
     padding, each row is collated by itself and keeps one mask at all looks, which is slower. For
     GPT-2 the Trainer counts each row's first label, which nothing predicts, so rows of 16 tokens
     log 15/16 of their loss.

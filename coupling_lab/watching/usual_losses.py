@@ -10,6 +10,7 @@ from torch.nn import functional
 from coupling_lab.checks import Floats
 
 _NO_LABEL = -100
+_LOGITS_AT_ONCE = 2**22  # the loss needs two copies of them in float32
 
 
 def likeliest_kinds(model: Any) -> list[str]:
@@ -38,7 +39,7 @@ def _terms(kind: str, logits: Any, labels: Any, smoothing: float) -> tuple[Any, 
             return None
         is_squared = kind == "squared error"
         loss = functional.mse_loss if is_squared else functional.binary_cross_entropy_with_logits
-        terms = loss(logits.flatten(), labels.flatten().to(logits.dtype), reduction="none")
+        terms = loss(logits.flatten().float(), labels.flatten().float(), reduction="none")
         return terms, torch.ones_like(terms)
     is_class = (labels >= 0) & (labels < logits.shape[-1])
     if (
@@ -57,8 +58,23 @@ def _terms(kind: str, logits: Any, labels: Any, smoothing: float) -> tuple[Any, 
     logits, labels = logits.flatten(end_dim=-2), labels.flatten().long()
     if len(logits) != len(labels):
         return None
-    terms = functional.cross_entropy(logits, labels, reduction="none", label_smoothing=smoothing)
-    return terms, labels != _NO_LABEL
+    size = max(_LOGITS_AT_ONCE // logits.shape[-1], 1)
+    parts = [
+        functional.cross_entropy(part.float(), own, reduction="none", label_smoothing=smoothing)
+        for part, own in zip(logits.split(size), labels.split(size), strict=True)
+    ]
+    return torch.cat(parts), labels != _NO_LABEL
+
+
+def _by_row(terms: Any, counts: Any, rows: int) -> Floats:
+    return np.array([each.reshape(rows, -1).sum(1).tolist() for each in (terms, counts)], float)
+
+
+def fused_sums(outputs: Any) -> Floats | None:
+    """TRL's head gives each label's log-probability, and builds no logits."""
+    if getattr(outputs, "log_probs", None) is None:
+        return None
+    return _by_row(-outputs.log_probs, outputs.label_mask, len(outputs.log_probs))
 
 
 def sums_by_row(kind: str, logits: Any, labels: Any, smoothing: float) -> Floats | None:
@@ -67,7 +83,5 @@ def sums_by_row(kind: str, logits: Any, labels: Any, smoothing: float) -> Floats
         labels
     ):
         return None
-    found = _terms(kind, logits.float(), labels.to(logits.device), smoothing)
-    if found is None:
-        return None
-    return np.array([each.reshape(len(labels), -1).sum(1).tolist() for each in found], float)
+    found = _terms(kind, logits, labels.to(logits.device), smoothing)
+    return None if found is None else _by_row(*found, len(labels))

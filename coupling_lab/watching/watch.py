@@ -20,19 +20,24 @@ from coupling_lab.checks import Integers
 from coupling_lab.own_loop.outputs import as_array
 from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.statistics import gaps
-from coupling_lab.watching.census import Census, Found, exact
+from coupling_lab.unmet import Unmet
+from coupling_lab.watching.census import Census, Found, exact, is_too_wide
 from coupling_lab.watching.epochs import Epochs
 from coupling_lab.watching.grouping import GROUPED, is_grouped
 from coupling_lab.watching.losses import Losses, Measured, evaluate, require_own_losses
+from coupling_lab.watching.order_faults import NO_BIAS, is_fresh
 from coupling_lab.watching.results import HELD_OUT, LOG, Look, WatchedRun, columns_of, stacked
 
 _FEWEST_PROBE_ROWS = 128
+_WIDENING = 3  # of a sample that was too small for a look
 _SAMPLED = "rare rows: since a census, none outside the probe has changed far more than those in it"
 _LEFT_OUT = (
     "rows: an epoch ended with many unused. If other processes or accumulated batches did use "
     "them, unused_loss and the bias are wrong: give step all of a step's rows"
 )
-_FROZEN = "losses: no look differed from the first, so it may not see the model as it is now"
+_FROZEN = Unmet(
+    "losses", "no look differed from the first, so it may not see the model as it is now"
+)
 
 
 def in_words(error: Exception) -> str:
@@ -40,8 +45,8 @@ def in_words(error: Exception) -> str:
     return words if isinstance(error, ValueError) else f"{type(error).__name__}: {words}"
 
 
-def _number(loss: Any) -> float:
-    values = as_array(loss, "loss")
+def _number(given: Any, name: str) -> float:
+    values = as_array(given, name)
     return float(values.item() if values.size == 1 else values.mean())
 
 
@@ -72,9 +77,9 @@ class Watch:
 
     def _clear(self) -> None:
         self._epochs, self._steps = Epochs(self._settings["n"]), 0
-        self._unmet: list[str] = []
+        self._unmet: list[Unmet] = []
         self._assumed: list[str] = []
-        self._why_stopped = ""
+        self._why_stopped: Unmet | None = None
         self._at_epoch_start: Measured | None = None
         self._has_spare_census = False
         self._largest_loss = 0.0
@@ -106,15 +111,29 @@ class Watch:
             self._largest_loss = float(max(self._largest_loss, losses.max(), -losses.min()))
             return exact(measured, is_unused)
 
+    def _sample(self, census: Census, is_unused: np.ndarray) -> tuple[Found, Measured]:
+        now, tail = (
+            evaluate(self._losses, census.probe.rows),
+            (1 - self._settings["confidence"]) / 2,
+        )
+        with np.errstate(all="ignore"):
+            return census.sampled(now, is_unused, self._largest_loss, tail), now
+
     def _measure(self, is_unused: np.ndarray) -> tuple[Found, Measured]:
-        """By the probe where that is good enough. Also returns the probe's losses."""
-        epochs, tail = self._epochs, (1 - self._settings["confidence"]) / 2
+        """By the probe, a wider sample or a census: the first that is good enough. Also returns the
+        probe's losses."""
+        epochs, size = self._epochs, self._settings["probe_rows"]
         if self._looks and epochs.position and len(self._census.probe.rows) < epochs.n:
-            now = evaluate(self._losses, self._census.probe.rows)
+            found, now = self._sample(self._census, is_unused)
             with np.errstate(all="ignore"):
-                found = self._census.sampled(now, is_unused, self._largest_loss, tail)
-                if not (self._has_spare_census and self._census.is_outdated(now, found[0])):
-                    return found, now
+                is_due = self._has_spare_census and self._census.is_outdated(now, found[0])
+            random = np.random.default_rng(seeds.derive(self._seed, "wider", self._steps))
+            while (
+                not is_due and is_too_wide(found[0]) and (size := size * _WIDENING) < epochs.n / 2
+            ):
+                found = self._sample(self._census.widened(size, random), is_unused)[0]
+            if not (is_due or is_too_wide(found[0])):
+                return found, now
             self._has_spare_census = False
         return self._take_census(is_unused), self._census.of_probe
 
@@ -160,13 +179,16 @@ class Watch:
                 raise ValueError(f"rows is out of range: each must be from 0 to {n - 1}, not {row}")
         return rows.astype(np.int64).ravel()
 
-    def _step(self, rows: Any, loss: Any) -> None:
+    def _step(self, rows: Any, loss: Any, step_size: Any) -> None:
         epochs, points, before = self._epochs, self._settings["points"], self._epochs.used
-        rows, logged = self._checked(rows), math.nan if loss is None else _number(loss)
+        rows, logged = self._checked(rows), math.nan if loss is None else _number(loss, "loss")
+        step_size = math.nan if step_size is None else _number(step_size, "step_size")
         elapsed = self._elapsed  # the loss was measured before the step
         batch = self._census.take(rows, epochs.step(rows))
-        batch = batch if epochs.saw_start else (math.nan, math.nan, 0.0)
-        self._log.extend(array.array("d", (self._steps, elapsed, logged, *batch)))
+        *of_census, score = batch if epochs.saw_start else (math.nan, math.nan, 0.0)
+        self._log.extend(
+            array.array("d", (self._steps, elapsed, logged, *of_census, step_size, score))
+        )
         self._steps += 1
         if before * points // epochs.n < epochs.used * points // epochs.n < points:
             self._look()
@@ -177,7 +199,7 @@ class Watch:
             self._look()
 
     def _note_held_out(self, loss: Any) -> None:
-        self._held_out.append((self._steps, self._elapsed, _number(loss)))
+        self._held_out.append((self._steps, self._elapsed, _number(loss, "loss")))
 
     def _attempt(self, action: Any, *arguments: Any) -> None:
         """Before the first step a failure is a refusal. After it, it only stops the watch."""
@@ -191,21 +213,22 @@ class Watch:
             self._stop(in_words(error))
 
     def _stop(self, cause: str) -> None:
-        self._why_stopped = f"watch: it stopped at step {self._steps}, since {cause}"
+        self._why_stopped = Unmet("watch", f"it stopped at step {self._steps}, since {cause}")
         words = f"{self._why_stopped}. Its looks so far are kept, and the training goes on"
         try:
             warnings.warn(words, stacklevel=4)
         except Warning:  # warnings have been made errors, and this one must not end the run
             logging.getLogger("coupling_lab").warning(words)
 
-    def step(self, rows: Any, loss: Any = None) -> None:
+    def step(self, rows: Any, loss: Any = None, *, step_size: Any = None) -> None:
         """Call it after each optimiser step.
 
         Args:
             rows: the indices of all the rows that the step used, as a list, array or tensor
-            loss: the training loss that you log for that step, for the figure
+            loss: the training loss that you log for that step, for the figure and the diagnosis
+            step_size: the step's learning rate, so that a cut of it can be named as a cause
         """
-        self._attempt(self._step, rows, loss)
+        self._attempt(self._step, rows, loss, step_size)
 
     def end_epoch(self) -> None:
         """Call it after each epoch. It evaluates every row, for position 0 of the next one."""
@@ -218,24 +241,23 @@ class Watch:
     def _steps_so_far(self) -> np.ndarray:
         return np.array(self._log[:]).reshape(-1, len(LOG) + 1)
 
-    def _why_no_bias(self) -> list[str]:
-        why = self._epochs.why_not_fresh
-        causes = [f"{why}. The bias needs a fresh uniform order"] if why else []
-        return causes + [GROUPED] * is_grouped(self._steps_so_far()[:, -1])
+    def _of_the_order(self) -> list[Unmet]:
+        return self._epochs.faults() + [GROUPED] * is_grouped(self._steps_so_far()[:, -1])
 
     def result(self) -> WatchedRun:
         """The looks so far, and what they show. Training may go on."""
         looks, steps, n = self._looks[:], self._steps_so_far(), self._epochs.n
-        table, no_bias = pd.DataFrame([look.row for look in looks]), self._why_no_bias()
-        unmet = [*filter(None, [self._why_stopped]), *self._unmet, *no_bias]
-        if no_bias:
+        table, of_order = pd.DataFrame([look.row for look in looks]), self._of_the_order()
+        unmet = [*filter(None, [self._why_stopped]), *self._unmet, *of_order]
+        if not is_fresh(of_order):
             table[list(UNKNOWN.columns("bias"))] = math.nan
+            unmet.append(NO_BIAS)
         if len(diverged := table[table["loss"].isna()]):
-            unmet.append(f"losses: NaN or infinite at step {diverged['step'].iloc[0]}")
+            unmet.append(Unmet("losses", f"NaN or infinite at step {diverged['step'].iloc[0]}"))
         if _is_frozen(looks):
             unmet.append(_FROZEN)
         assumed = self._assumed + [_SAMPLED] * any(len(look.rows) < n for look in looks)
-        assumed += [_LEFT_OUT] * (self._epochs.left_out_rows and not self._epochs.why_not_fresh)
+        assumed += [_LEFT_OUT] * (bool(self._epochs.missed) and is_fresh(of_order))
         return WatchedRun(
             settings=dict(self._settings),
             seed=self._seed,
@@ -264,7 +286,8 @@ def watch(
 
     A census, or pass over all rows, starts each epoch. Other looks evaluate a probe: the unusual
     rows and a sample of the rest. Once an epoch, a look becomes a census if it may be off by more
-    than a tenth of F, or if the last census found the rows all alike.
+    than a tenth of F, or if the last census found the rows all alike. Any look takes more rows,
+    and all if need be, until its limits for F are within a factor of 2.
 
     Args:
         n: the number of rows
