@@ -2,10 +2,13 @@
 
 import contextlib
 import io
+import multiprocessing
+import resource
 import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,10 @@ from torch import nn
 import coupling_lab as cl
 
 _ROWS, _MANY_ROWS, _EPOCHS, _BATCH = 50_000, 5_000_000, 3, 32
+
+
+def _losses(rows: np.ndarray) -> np.ndarray:
+    return 2 + np.sin(rows)
 
 
 class Clock:
@@ -74,8 +81,8 @@ def with_trainer(uses_lora: bool = False) -> float:
             )
         trainer = transformers.Trainer(model, args, train_dataset=data)
         watch, clock = cl.watch_trainer(trainer), Clock()
-        # All of its work goes through these, but for noting each batch's rows.
-        for name in ("_event", "_overhear", "_attempt", "_compare"):
+        # All of its work goes through these, but for noting each batch's rows and comparing a loss.
+        for name in ("_event", "_overhear", "_attempt"):
             setattr(watch, name, clock.timed(getattr(watch, name)))
         trainer.train()
     return clock.percent_added()
@@ -83,7 +90,7 @@ def with_trainer(uses_lora: bool = False) -> float:
 
 def microseconds_a_step(n: int) -> float:
     """In a second epoch, which also checks its order against the first's, and between looks."""
-    random, watch = np.random.default_rng(0), cl.watch(n, np.sin, points=1)
+    random, watch = np.random.default_rng(0), cl.watch(n, _losses, points=1)
     watch.step(random.permutation(n))
     watch.end_epoch()
     batches = random.permutation(n)[: 1500 * _BATCH].reshape(-1, _BATCH)
@@ -98,7 +105,7 @@ def megabytes(n: int) -> float:
     random = np.random.default_rng(0)
     orders = [random.permutation(n).reshape(-1, _BATCH) for _ in range(_EPOCHS)]
     tracemalloc.start()
-    watch = cl.watch(n, np.sin)
+    watch = cl.watch(n, _losses)
     for order in orders:
         for rows in order:
             watch.step(rows, 0.0)
@@ -107,6 +114,47 @@ def megabytes(n: int) -> float:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak / 1e6
+
+
+def peak_on_long_rows(uses_trl: bool, is_watched: bool) -> int:
+    """The process's peak memory in one step on 8 rows of 1024 tokens, with 100,000 words."""
+    torch.set_num_threads(1)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=100_000, num_attention_heads=1, **sizes)
+    model, rows = transformers.LlamaForCausalLM(config), torch.randint(100_000, (8, 1024)).tolist()
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+        options = {"max_steps": 1, "save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
+        data = [{"input_ids": row, "labels": row} for row in rows]
+        if uses_trl:
+            import datasets
+            import tokenizers
+            import trl
+
+            words = tokenizers.Tokenizer(tokenizers.models.WordLevel({"end": 0}, "end"))
+            tokenizer = transformers.PreTrainedTokenizerFast(
+                tokenizer_object=words, eos_token="end"
+            )
+            args, data = (
+                trl.SFTConfig(folder, bf16=False, **options),
+                datasets.Dataset.from_list(data),
+            )
+            trainer = trl.SFTTrainer(model, args, train_dataset=data, processing_class=tokenizer)
+        else:  # the logits of one row fit
+            args = transformers.TrainingArguments(folder, per_device_train_batch_size=1, **options)
+            trainer = transformers.Trainer(model, args, train_dataset=data[:2])
+        if is_watched:
+            cl.watch_trainer(trainer, points=1)
+        trainer.train()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def memory_ratio(uses_trl: bool) -> float:
+    """With a watch and without, each in a new process."""
+    with ProcessPoolExecutor(
+        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
+    ) as pool:
+        watched, plain = pool.map(peak_on_long_rows, [uses_trl] * 2, [True, False])
+    return watched / plain
 
 
 def run() -> pd.DataFrame:
@@ -118,5 +166,7 @@ def run() -> pd.DataFrame:
         ("% added to three epochs of a Trainer with LoRA", _ROWS, with_trainer(True), None),
         *(("µs a step", n, microseconds_a_step(n), None) for n in (_ROWS, _MANY_ROWS)),
         ("MB at the peak of three epochs", _MANY_ROWS, megabytes(_MANY_ROWS), 200),
+        ("times the peak memory of a Trainer on long rows", 2, memory_ratio(False), 1.2),
+        ("times the peak memory of TRL's on long rows", 8, memory_ratio(True), 1.2),
     ]
     return pd.DataFrame(records, columns=["cost", "rows", "measured", "target"])

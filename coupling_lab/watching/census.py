@@ -15,11 +15,21 @@ from coupling_lab.watching.probe import Means, Probe
 Found = tuple[Estimate, Estimate, Estimate]  # F, the unused rows' loss, and the gap between them
 _VAGUE = 0.1
 _WIDEST = 2  # the most by which one limit of F may exceed the other, as a factor
+_MARGIN = 1.3  # so that a wider sample seldom falls short again
 
 
 def is_too_wide(F: Estimate) -> bool:
     """Never for a run that has diverged, where more rows would not help."""
-    return F.upper - F.lower > (_WIDEST - 1) * min(abs(F.lower), abs(F.upper))
+    return F.lower < F.upper and F.upper - F.lower >= (_WIDEST - 1) * min(
+        abs(F.lower), abs(F.upper)
+    )
+
+
+def widening(F: Estimate) -> float:
+    """By what factor a sample should grow. Most of such a width is for unseen rows, and falls in
+    proportion."""
+    allowed = 2 * abs(F.value) * (_WIDEST - 1) / (_WIDEST + 1)
+    return _MARGIN * max((F.upper - F.lower) / allowed, 1.0) if allowed else math.inf
 
 
 def _mean(measured: Measured, is_in: np.ndarray | bool = True) -> float:
@@ -106,8 +116,8 @@ class Census:
         )
         return loss, unused_loss, gap
 
-    def widened(self, size: int, random: np.random.Generator) -> "Census":
-        return replace(self, probe=Probe.drawn(self.measured, size, random))
+    def widened(self, size: float, random: np.random.Generator) -> "Census":
+        return replace(self, probe=Probe.drawn(self.measured, int(size), random))
 
     def is_outdated(self, now: Measured, F: Estimate) -> bool:
         """If the look is too vague, or the rows have come apart since a census that found them all

@@ -21,7 +21,7 @@ from coupling_lab.own_loop.outputs import as_array
 from coupling_lab.results import UNKNOWN, Estimate
 from coupling_lab.statistics import gaps
 from coupling_lab.unmet import Unmet
-from coupling_lab.watching.census import Census, Found, exact, is_too_wide
+from coupling_lab.watching.census import Census, Found, exact, is_too_wide, widening
 from coupling_lab.watching.epochs import Epochs
 from coupling_lab.watching.grouping import GROUPED, is_grouped
 from coupling_lab.watching.losses import Losses, Measured, evaluate, require_own_losses
@@ -29,7 +29,6 @@ from coupling_lab.watching.order_faults import NO_BIAS, is_fresh
 from coupling_lab.watching.results import HELD_OUT, LOG, Look, WatchedRun, columns_of, stacked
 
 _FEWEST_PROBE_ROWS = 128
-_WIDENING = 3  # of a sample that was too small for a look
 _SAMPLED = "rare rows: since a census, none outside the probe has changed far more than those in it"
 _LEFT_OUT = (
     "rows: an epoch ended with many unused. If other processes or accumulated batches did use "
@@ -129,7 +128,9 @@ class Watch:
                 is_due = self._has_spare_census and self._census.is_outdated(now, found[0])
             random = np.random.default_rng(seeds.derive(self._seed, "wider", self._steps))
             while (
-                not is_due and is_too_wide(found[0]) and (size := size * _WIDENING) < epochs.n / 2
+                not is_due
+                and is_too_wide(found[0])
+                and (size := size * widening(found[0])) < epochs.n / 2
             ):
                 found = self._sample(self._census.widened(size, random), is_unused)[0]
             if not (is_due or is_too_wide(found[0])):

@@ -106,7 +106,8 @@ def run(problem, scenario, seed):
     """The result, with the loss of all held-out rows. Also that of a few fresh ones each time.
 
     "scored apart": the model trains on another shuffle than the log scores, so there is no reuse.
-    "cut": a large step size falls tenfold, at an epoch's end or within one. "sham cut" only says so.
+    "cut": a large step size falls tenfold, at an epoch's end or within one.
+    "sham cut": the watch is told so, but it does not.
     "idle cut": a step size that is small already falls, which only slows the run.
     """
     random = np.random.default_rng(seed)

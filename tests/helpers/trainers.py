@@ -137,6 +137,27 @@ def build_sft(folder, n=N, **options):
     return trl.SFTTrainer(gpt(), args, None, data, held_out, processing_class=tokenizer)
 
 
+def build_dpo(folder, n=10, **options):
+    """Its compute_loss records metrics, and gathers them from all processes."""
+    import datasets
+    import trl
+
+    hf.set_seed(0)
+    words = np.random.default_rng(0).integers(3, WORDS, (n + 4, 3))
+    names = "prompt", "chosen", "rejected"
+    rows = [{name: f" w{k} " for name, k in zip(names, row, strict=True)} for row in words]
+    data, held_out = map(datasets.Dataset.from_list, (rows[:n], rows[n:]))
+    defaults = {"per_device_train_batch_size": 4, "num_train_epochs": 1, "learning_rate": 0.05}
+    defaults |= {"logging_steps": 1, "disable_tqdm": True, "use_cpu": True, "bf16": False}
+    defaults |= {"eval_strategy": "steps", "eval_steps": 2, "save_strategy": "no"}
+    args = trl.DPOConfig(str(folder), report_to="none", **defaults | options)
+    tokenizer, model = copy.deepcopy(TOKENIZER), gpt()
+    tokenizer.eos_token = "w2"
+    tokenizer.backend_tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    sets = {"train_dataset": data, "eval_dataset": held_out}
+    return trl.DPOTrainer(model, copy.deepcopy(model), args, processing_class=tokenizer, **sets)
+
+
 def weights(trainer):
     """With the buffers."""
     tensors = [*trainer.model.parameters(), *trainer.model.buffers()]
@@ -162,6 +183,29 @@ def watched(trainer, *args, checkpoint=None, **options):
     return watch.result()
 
 
+def compared(make, *args, **options):
+    """Train with and without a watch, which must make no difference."""
+    plain = make()
+    plain.train(options.get("checkpoint"))
+    result = watched(trainer := make(), *args, **options)
+    assert_same_training(trainer, plain)
+    assert getattr(trainer, "fed", None) == getattr(plain, "fed", None)
+    return trainer, result
+
+
+class Normalised(torch.nn.BatchNorm1d):
+    def forward(self, x):
+        return super().forward(x.transpose(1, 2)).transpose(1, 2)
+
+
+def with_layer(layer):
+    def adapt(model):
+        model.transformer.ln_f = torch.nn.Sequential(model.transformer.ln_f, layer())
+        return model
+
+    return adapt
+
+
 def assert_knows_the_rows(result, fed, n=N):
     """At each look, the unused rows are those that the model was not fed in that epoch."""
     looks = result.table.query("position > 0")
@@ -179,6 +223,14 @@ def _fails_on_one_process(trainer):
         if trainer.args.process_index == 1 and trainer.state.global_step > 2 and len(rows) == 10:
             raise OSError("the disk is gone")
         return rows + weights(trainer).sum().item()
+
+    return losses
+
+
+def by_compute_loss(trainer):
+    def losses(rows):
+        batches = (trainer.data_collator([trainer.train_dataset[row]]) for row in rows.tolist())
+        return [trainer.compute_loss(trainer.model, batch).item() for batch in batches]
 
     return losses
 
@@ -201,5 +253,10 @@ if __name__ == "__main__":
         trainer.train()
         seen[name] = {"weights": weights(trainer), "logs": own_logs(trainer)}
         seen[name]["unmet"] = watch and watch.result().unmet
+    if importlib.util.find_spec("trl"):  # the processes' shares of a look differ in size
+        trainer = build_dpo(folder / "preferences", 17, ddp_backend="gloo")
+        watch = cl.watch_trainer(trainer, by_compute_loss(trainer), points=1)
+        trainer.train()
+        seen["preferences"] = watch.result().unmet, len(watch.result().table)
     torch.save(seen, folder / f"seen-{trainer.args.process_index}.pt")
     torch.distributed.destroy_process_group()

@@ -82,6 +82,22 @@ def test_on_clean_data_F_is_at_most_twice_as_wide_as_student_s(step_size):
     assert 1 < ratios.median() <= 2
 
 
+def test_the_mean_log_ends_with_the_shortest_run_and_a_fault_is_told_once():
+    def run(seed, epochs):
+        random, watch = np.random.default_rng(seed), cl.watch(64, np.sqrt, points=2)
+        for _ in range(epochs):
+            for rows in random.permutation(64).reshape(8, 8)[: 6 + seed % 2]:
+                watch.step(rows, seed)
+            watch.end_epoch()
+        return watch.result()
+
+    results = [run(seed, 1 + (seed == 7)) for seed in range(8)]
+    mean = cl.mean_curve(results)
+    assert mean.log["step"].tolist() == list(range(6)) and (mean.log["loss"] == 3.5).all()
+    (missed,) = (entry for entry in mean.unmet if entry.kind == "rows")
+    assert missed.reason.startswith("in results[0], epoch 0 missed 16 of")
+
+
 def test_runs_on_a_few_rows_may_share_an_order_by_chance():
     assert len(cl.mean_curve(runs(range(30), Y[:4])).table) == 9
 

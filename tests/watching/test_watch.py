@@ -127,20 +127,40 @@ def test_a_vague_look_becomes_a_census_once_an_epoch_and_a_sample_has_width():
     n, x = 100_000, 0.0
     y = np.arange(n) < 30
     watch = cl.watch(n, lambda rows: np.logaddexp(0, x) - y[rows] * x, rng=0)
-    x = -8.0
     for rows in shuffles(n)[0].reshape(8, -1):
+        x = -8.0 - 0.3 * (x < 0)
         watch.step(rows)
     looks = watch.result().table[1:]
-    assert looks["loss"].tolist() == pytest.approx([np.logaddexp(0, x) + 8 * 30 / n] * 7)
+    assert looks["loss"].iloc[0] == pytest.approx(np.logaddexp(0, -8) + 8 * 30 / n)
     assert (looks["loss_lower"] < looks["loss_upper"]).tolist() == [False] + [True] * 6
 
 
-def test_a_probe_of_zeros_still_has_width():
+def test_with_a_few_wrong_labels_the_limits_of_F_stay_within_a_factor_of_two():
+    def losses(rows):
+        asked.append(len(rows))
+        return np.logaddexp(0, -x * margins[rows])
+
+    n, x, asked, truths = 64_000, 0.0, [], {}
+    margins = np.random.default_rng(0).uniform(1, 3, n) * np.where(np.arange(n) < 15, -1, 1)
+    watch = cl.watch(n, losses, rng=0)
+    for step, rows in enumerate(shuffles(n)[0].reshape(-1, 250), 1):
+        x += 2 * np.mean(margins[rows] / (1 + np.exp(x * margins[rows])))
+        truths[step] = x
+        watch.step(rows)
+    looks = watch.result().table[1:]
+    F = [np.logaddexp(0, -truths[step] * margins).mean() for step in looks["step"]]
+    assert (looks["loss_lower"] - 1e-12 <= F).all() and (looks["loss_upper"] + 1e-12 >= F).all()
+    assert (looks["loss_upper"] <= 2 * looks["loss_lower"]).all() and F[-1] < 0.004
+    assert sum(asked) < 4 * n  # a census at each look would take 8
+
+
+def test_a_probe_of_zeros_is_not_trusted():
     x = np.zeros(20_000)
     watch = cl.watch(len(x), lambda rows: x[rows], rng=0)
-    for rows in shuffles(len(x))[0].reshape(8, -1)[:2]:
+    for index, rows in enumerate(shuffles(len(x))[0].reshape(8, -1)[:2]):
+        x[np.setdiff1d(np.arange(len(x)), watch.result().probe_rows[-1])[0]] = index
         watch.step(rows)
-    assert watch.result().table["loss_upper"].iloc[-1] > 0
+    assert watch.result().table["loss"].iloc[-1] == 1 / len(x)
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
@@ -162,11 +182,12 @@ ORDER = shuffles(400)[0]
 NOT_FRESH = {
     "repeated": ([ORDER] * 2, "set_epoch"),
     "repeated, with a dropped batch": ([ORDER[:392]] * 2, "set_epoch"),
-    "flip-flop": ([ORDER, ORDER[::-1]], "depend on the last"),
+    "flip-flop": ([ORDER, ORDER[::-1]], "depends on the last"),
     "stored": ([np.arange(400)], "stored order"),
     "reversed": ([np.arange(400)[::-1]], "stored order"),
     "small buffer": ([buffered(400, 40)], "stored order"),
     "replacement": ([np.random.default_rng(0).integers(400, size=400)], "replacement"),
+    "an earlier order": ([ORDER, shuffles(400)[1], ORDER], "epoch 2 began with the same batches"),
     "no end_epoch": ([np.concatenate(shuffles(400))], "end_epoch"),
 }
 
@@ -177,7 +198,8 @@ def test_an_order_that_is_not_fresh_gets_its_losses_but_no_bias(name):
     result = Loop(400).run(orders)
     assert result.table.filter(like="bias").isna().all(axis=None)
     assert result.table[["loss", "unused_loss"]].notna().all(axis=None)
-    assert cause in result.unmet[0] and cause in repr(result)
+    assert cause in result.unmet[0] and result.unmet[-1].kind == "bias"
+    assert result.unmet[0].kind == "order" and repr(result).startswith("The order.")
 
 
 @pytest.mark.parametrize(("n", "size"), [(2, 1), (5, 1), (12, 4), (30, 30), (100, 7), (600, 32)])
@@ -190,7 +212,8 @@ def test_a_fresh_order_raises_no_alarm(n, size):
 
 def test_one_process_s_share_of_the_rows_is_pointed_out():
     result = Loop(400).run([order[::2] for order in shuffles(400)])
-    assert "other processes" in result.assumed[0]
+    assert "other processes" in result.assumed[0] and result.table["bias"].notna().all()
+    assert result.diagnosis.startswith("The order. Epoch 0 missed 200 of the 400 rows (1 later")
 
 
 @pytest.mark.parametrize(

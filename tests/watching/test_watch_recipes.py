@@ -23,14 +23,14 @@ def assert_shows_a_bias(result, epochs):
 
 
 def test_every_recipe_is_tested():
-    assert len(examples(ROOT / PAGE)) == 5
+    assert len(examples(ROOT / PAGE)) == 6
 
 
 def test_trainer(tmp_path):
     pytest.importorskip("transformers")
     from trainers import build
 
-    (recipe,) = (example for example in examples(ROOT / PAGE) if example.is_fragment)
+    recipe = next(example for example in examples(ROOT / PAGE) if example.is_fragment)
     recipe.run(names := {"trainer": build(tmp_path)})
     result = names["watch"].result()
     assert result.unmet == () and len(result.log) == 12

@@ -11,19 +11,9 @@ import coupling_lab as cl
 hf, torch = map(pytest.importorskip, ["transformers", "torch"])
 
 import trainers  # noqa: E402
-from trainers import N, assert_knows_the_rows, assert_same_training, build, watched, weights  # noqa: E402
+from trainers import N, assert_knows_the_rows, build, compared, watched, weights, with_layer  # noqa: E402
 
 nn, data = torch.nn, torch.utils.data
-
-
-def compared(make, *args, **options):
-    """Train with and without a watch, which must make no difference."""
-    plain = make()
-    plain.train(options.get("checkpoint"))
-    result = watched(trainer := make(), *args, **options)
-    assert_same_training(trainer, plain)
-    assert getattr(trainer, "fed", None) == getattr(plain, "fed", None)
-    return trainer, result
 
 
 @pytest.mark.parametrize("options", [{}, {"packing": True, "max_length": 16}], ids=str)
@@ -71,19 +61,6 @@ class Counting(nn.Module):
         return x * (1 + total / 1000) if self.training else x
 
 
-class Normalised(nn.BatchNorm1d):
-    def forward(self, x):
-        return super().forward(x.transpose(1, 2)).transpose(1, 2)
-
-
-def with_layer(layer):
-    def adapt(model):
-        model.transformer.ln_f = nn.Sequential(model.transformer.ln_f, layer())
-        return model
-
-    return adapt
-
-
 def with_max_norm(model):
     model.transformer.wte.max_norm = 0.05
     return model
@@ -93,7 +70,7 @@ MODELS = {
     "FakeQuantize": with_layer(torch.ao.quantization.FakeQuantize),
     "merging adapter": with_layer(Merging),
     "counters": with_layer(Counting),
-    "batch normalisation": with_layer(lambda: Normalised(8)),
+    "batch normalisation": with_layer(lambda: trainers.Normalised(8)),
     "max_norm": with_max_norm,
 }
 
@@ -116,7 +93,8 @@ def test_losses_of_your_own_may_call_eval(tmp_path):
 def test_a_model_that_changes_its_parameters_when_evaluated_is_refused(tmp_path):
     class Clipping(nn.Linear):
         def forward(self, x):
-            self.weight.clamp_(-0.1, 0.1)
+            with torch.no_grad():
+                self.weight.clamp_(-0.1, 0.1)
             return super().forward(x)
 
     with pytest.raises(ValueError, match="changed its parameters"):

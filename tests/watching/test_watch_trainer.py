@@ -266,7 +266,7 @@ def test_a_resumed_run_goes_on_with_its_watch(step, whole, tmp_path):
 
 @pytest.mark.parametrize("cause", ["unwatched", "another model", "another order", "no skipping"])
 def test_a_resumed_epoch_whose_start_is_unknown_has_only_F(cause, whole, tmp_path):
-    folder, _, expected = whole
+    folder, uninterrupted, expected = whole
     checkpoint = shutil.copytree(folder / "checkpoint-3", tmp_path / "copy")
     if cause == "unwatched":
         (checkpoint / "watch.zip").unlink()
@@ -279,8 +279,58 @@ def test_a_resumed_epoch_whose_start_is_unknown_has_only_F(cause, whole, tmp_pat
     assert resumed["step"].iloc[0] == 3 and resumed["loss"].notna().all()
     assert resumed[["unused_loss", "bias"]].isna().all(axis=None)
     assert later["bias"].notna().all() and "resumed epoch" in result.unmet[0]
+    first = {row for step in range(3) for row in uninterrupted.fed[step]}
+    ends = int(later["step"].iloc[0])
+    replayed = first & {row for step in range(3, ends) for row in trainer.fed[step]}
+    opening = f"The order. The resumed run replayed {len(replayed)} rows"
+    assert result.diagnosis.startswith(opening) == (cause in options) == bool(replayed)
     if cause == "unwatched":
         np.testing.assert_array_equal(later, expected.table.query("epoch > 0"))
+
+
+def test_a_resumed_run_that_skips_nothing_says_so_without_a_saved_watch(whole, tmp_path):
+    checkpoint = shutil.copytree(whole[0] / "checkpoint-9", tmp_path / "copy")
+    (checkpoint / "watch.zip").unlink()
+    result = watched(build(tmp_path, ignore_data_skip=True, **SAVING), checkpoint=str(checkpoint))
+    assert "replays the rows of the 3 steps" in result.diagnosis.splitlines()[0]
+
+
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.0"])
+def test_the_checkpoint_of_a_release_resumes(release, tmp_path):
+    path = Path(__file__).parents[1] / f"reference/saved-{release}/checkpoint_watch.zip"
+    saved = read_value(path)
+    build(tmp_path, n=16, save_strategy="steps", save_steps=6).train()
+    shutil.copy(path, tmp_path / "checkpoint-6" / "watch.zip")
+    trainer = build(tmp_path / "on", n=16, num_train_epochs=3)
+
+    def losses(rows):  # at first those of the model that was saved
+        values, counts = saved["fingerprint"][:, rows]
+        return values * 0.99 ** (trainer.state.global_step - 6), counts
+
+    result = watched(trainer, losses, checkpoint=str(tmp_path / "checkpoint-6"), points=2)
+    assert result.unmet == () and result.table["step"].tolist() == [0, 2, 4, 6, 8, 10, 12]
+    assert result.table.head(4).equals(saved["result"].table) and result.table["bias"].notna().all()
+    assert len(result.log) == len(saved["result"].log) + 6 and result.diagnosis
+
+
+def test_a_trainer_s_cut_of_the_step_size_is_named(tmp_path):
+    class Linear(torch.nn.Linear):
+        def forward(self, x, labels):
+            logits = super().forward(x)[:, 0]
+            return {"loss": torch.nn.functional.mse_loss(logits, labels), "logits": logits}
+
+    hf.set_seed(0)
+    model, X = Linear(50, 1), torch.randn(520, 50)
+    data = [{"x": x, "labels": y} for x, y in zip(X, X[:, 0] + torch.randn(520), strict=True)]
+    optimizer = torch.optim.SGD(model.parameters(), 0.15)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [80])
+    options = {"per_device_train_batch_size": 13, "max_steps": 130, "max_grad_norm": 0.0}
+    args = build(tmp_path, logging_steps=500, **options).args
+    result = watched(
+        hf.Trainer(model, args, None, data, optimizers=(optimizer, schedule)), points=8
+    )
+    assert result.log["step_size"][79:81].tolist() == pytest.approx([0.15, 0.015])
+    assert "step size" in result.causes and "At step 80 it was cut" in result.diagnosis
 
 
 @pytest.mark.parametrize("probe_rows", [128, 2048])
@@ -302,7 +352,7 @@ def test_a_checkpoint_in_the_first_format_resumes(probe_rows, tmp_path):
         probe_losses=look.losses[None],
         coefficients=look.coefficients[None],
     )
-    state["epochs"] = {name: state["epochs"][name] for name in released["epochs"]}
+    state["epochs"] = {name: state["epochs"].get(name, x) for name, x in released["epochs"].items()}
     state |= {"version": released["version"], "at_epoch_start": look.losses}
     write_value({name: state[name] for name in released}, path)
     result = watched(build(tmp_path / "on", **sizes), checkpoint=str(path.parent), **how)
@@ -327,7 +377,7 @@ def test_two_processes(tmp_path):
         if "plain TRL" in each:
             assert torch.equal(each["plain TRL"]["weights"], each["watched TRL"]["weights"])
             assert each["plain TRL"]["logs"] == each["watched TRL"]["logs"]
-            assert each["watched TRL"]["unmet"] == ()
+            assert each["watched TRL"]["unmet"] == () and each["preferences"] == ((), 2)
     for rank in (0, 1):
         assert "disk is gone" in cl.load(tmp_path / f"failing-{rank}.zip").unmet[0]
     result = cl.load(tmp_path / "watched-0.zip")

@@ -17,8 +17,8 @@ _WINDOWS_IN_AN_EPOCH = 8
 _NO_LOOK = "Reuse would show only at a look within the epoch before."
 _WHY_REUSE = (
     "The model fits the rows that it has just used, and the log meets them again only in the next "
-    "epoch. So a drop from reuse is no sudden progress: judge by F, or by held-out rows. A smaller step "
-    "size shrinks it, and so do more rows in fewer epochs."
+    "epoch. So a drop from reuse is no sudden progress: judge by F, or by held-out rows. A smaller "
+    "step size shrinks it, and so do more rows in fewer epochs."
 )
 
 

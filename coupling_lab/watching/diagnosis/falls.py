@@ -11,6 +11,7 @@ from coupling_lab.checks import Floats
 from coupling_lab.watching.diagnosis.findings import EXPLAINS, F_NAMED, MATTERS, Finding, from_to
 from coupling_lab.watching.diagnosis.log import Cut, Log, Move
 
+_NEARLY_ALL = 0.8
 _MOST_TOLD = 3  # falls without a cut
 _BEYOND_WANDERING = 3.0  # standard deviations of F about its trend
 _LOOKS_ALIKE = 4  # so many neighbouring looks are taken to wander together
@@ -30,10 +31,13 @@ class _AroundMove:
         steps, self._F = looks["step"].to_numpy(), looks["loss"].to_numpy()
         self._place = int(steps.searchsorted(move.second[0], "right"))
         self._width = max(int(steps.searchsorted(move.second[-1] + 1, "right")) - self._place, 1)
-        _, self.before, self.after = self._means(self._F)
-        self.follows = self.before - self.after > max(
-            EXPLAINS * move.beyond_trend, MATTERS * abs(self.before)
-        )
+        earlier, self.before, self.after = self._means(self._F)
+        fall, least = self.before - self.after, EXPLAINS * move.beyond_trend
+        self.follows = fall > max(least, MATTERS * abs(self.before))
+        # Under a staircase F falls too, but evenly, and by less than the stair.
+        is_uneven = fall - np.fmax(earlier - self.before, 0.0) > least
+        self.explains = self.follows and (is_uneven or fall > _NEARLY_ALL * move.fall)
+        self.is_new_low = self.after < self._F[: self._place].min(initial=math.inf)
 
     def _means(self, values: Floats) -> list[float]:
         edges = np.maximum(self._place + self._width * np.arange(-2, 2), 0)
@@ -43,7 +47,7 @@ class _AroundMove:
     def fell_suddenly(self) -> bool:
         """At once, to a new low, and by far more than its trend and its wandering would give. F
         wanders by a share of its size, so it is read on a logarithmic scale."""
-        if not (self.follows and self.after < self._F[: self._place].min(initial=math.inf)):
+        if not (self.follows and self.is_new_low):
             return False
         # In the first half of its window, an even fall has half its mean size.
         early = self._F[self._place :][: math.ceil(self._width / 2)].mean()
@@ -81,12 +85,17 @@ def falls(table: pd.DataFrame, log: Log, every_cut: list[Cut]) -> list[Fall]:
                 found.append(Fall(move, (F.before, F.after), cut))
                 break
     views = [(move, _AroundMove(looks, move)) for move in log.lasting_falls()]
-    for move, F in sorted(views, key=lambda view: not view[1].follows):
+    for move, F in sorted(views, key=lambda view: not view[1].explains):
         if not any(move.overlaps(each.move) for each in found):
-            if F.follows:
+            if F.explains:
                 found.append(Fall(move, (F.before, F.after), _cut_before(move, every_cut)))
             else:
                 found.append(Fall(move, None))
+    # After a cut, a fall is worth telling even where F wanders too much to show its cause.
+    for cut in every_cut[:1] if not found else ():
+        for move in log.falls_from(cut.step)[:1]:
+            if (F := _AroundMove(looks, move)).explains and F.is_new_low:
+                found.append(Fall(move, (F.before, F.after)))
     return found
 
 
@@ -113,9 +122,9 @@ def _after_a_cut(fall: Fall, others: int) -> Finding:
 def _without_a_cut(fall: Fall, knows_step_size: bool) -> Finding:
     opening = f"Near step {fall.move.second[0]:.0f}, {_what_fell(fall.move)}"
     if not fall.F:
-        words = f"{opening}. The looks show no such fall of {F_NAMED} and this run can't tell why."
+        words = f"{opening}. {F_NAMED} shows no such sudden fall, and this run can't tell why."
         return Finding(f"A fall. {words}", stands_out=True)
-    hint = " A cut of the step size often does this: give step_size to step, and it will be named."
+    hint = " A cut of the step size often does this: give step_size to step to check that."
     return Finding(
         f"Progress. {opening}. {F_NAMED} fell {from_to(*fall.F)}, so the model really did improve."
         + hint * (not knows_step_size),
@@ -138,6 +147,6 @@ def findings(found: list[Fall], every_cut: list[Cut], knows_step_size: bool) -> 
     if of_cuts:
         return [_after_a_cut(max(of_cuts, key=lambda x: x.move.fall), len(of_cuts) - 1), *told]
     if every_cut:
-        words = "The step size was cut at step {:.0f}, but this run can't show that it lowered F."
-        told.append(Finding(words.format(every_cut[0].step)))
+        words = f"The step size was cut at step {every_cut[0].step:.0f}"
+        told.append(Finding(f"{words}, but this run can't show that the cut lowered F."))
     return told

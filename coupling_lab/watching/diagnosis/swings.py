@@ -56,10 +56,8 @@ def rise(looks: pd.DataFrame, log: Log, causes: set[str]) -> Finding:
     def explains(steps: pd.Series, values: Floats | pd.Series) -> bool:
         return len(steps) > 0 and bool(np.diff(means(steps, values)) > least)
 
-    later = log.values[log.steps > move.second[-1]]
-    came_back = len(later) and np.median(later) < (move.before + move.after) / 2
-    opening = f"{'A swing' if came_back else 'A rise'}. The log goes {from_to(move.before, move.after)}, {_between(move)}."
     table = log.table
+    gaps = expected_log(looks, table) - np.interp(table["step"], looks["step"], looks["loss"])
     if explains(known["step"], known["loss"]):
         why = (
             f"{F_NAMED} went {from_to(*means(known['step'], known['loss']))}, so the model "
@@ -69,21 +67,23 @@ def rise(looks: pd.DataFrame, log: Log, causes: set[str]) -> Finding:
         if "grouping" in causes:
             return Finding("")
         why = "The later batches held harder rows."
-    elif explains(
-        table["step"],
-        expected_log(looks, table) - np.interp(table["step"], looks["step"], looks["loss"]),
-    ):
+    elif explains(table["step"], gaps):
         if causes & {"reuse", "grouping"}:
             return Finding("")
         why = f"It scores only unused rows, and their loss rose above {F_NAMED[:-1]}."
     else:
         why = f"The looks show no such rise of {F_NAMED} and this run can't tell why."
-    return Finding(f"{opening} {why}", stands_out=True)
+    return Finding(f"{_what_rose(move, log)} {why}", stands_out=True)
 
 
-def _between(move: Move) -> str:
+def _what_rose(move: Move, log: Log) -> str:
+    later = log.values[log.steps > move.second[-1]]
+    came_back = len(later) and np.median(later) < (move.before + move.after) / 2
     first, second = (f"{x[0]:.0f}–{x[-1]:.0f}" for x in (move.first, move.second))
-    return f"between its means over steps {first} and {second}"
+    return (
+        f"{'A swing' if came_back else 'A rise'}. The log goes {from_to(move.before, move.after)} "
+        f"(its means over steps {first} and {second})."
+    )
 
 
 def _spike(log: Log) -> Finding:

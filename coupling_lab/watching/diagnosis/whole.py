@@ -26,6 +26,6 @@ def diagnose(
     )
     findings += [of_ends, swings.grouping(looks, steps, is_grouped)]
     findings.append(swings.rise(looks, log, {each.cause for each in findings}))
-    if not any(each.cause or each.stands_out for each in findings):
-        findings.insert(0, falls.overall(looks))
-    return [*findings, overfitting(looks, held_out)]
+    findings.append(overfitting(looks, held_out))
+    is_calm = not any(each.cause or each.stands_out for each in findings)
+    return [falls.overall(looks)] * is_calm + findings
