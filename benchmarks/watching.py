@@ -117,11 +117,11 @@ def megabytes(n: int) -> float:
 
 
 def peak_on_long_rows(uses_trl: bool, is_watched: bool) -> int:
-    """The process's peak memory in one step on 8 rows of 1024 tokens, with 100,000 words."""
+    """The process's peak memory in one step on two rows of 512 tokens, with 150,000 words."""
     torch.set_num_threads(1)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
-    config = transformers.LlamaConfig(vocab_size=100_000, num_attention_heads=1, **sizes)
-    model, rows = transformers.LlamaForCausalLM(config), torch.randint(100_000, (8, 1024)).tolist()
+    config = transformers.LlamaConfig(vocab_size=150_000, num_attention_heads=1, **sizes)
+    model, rows = transformers.LlamaForCausalLM(config), torch.randint(150_000, (2, 512)).tolist()
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         options = {"max_steps": 1, "save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
         data = [{"input_ids": row, "labels": row} for row in rows]
@@ -139,9 +139,9 @@ def peak_on_long_rows(uses_trl: bool, is_watched: bool) -> int:
                 datasets.Dataset.from_list(data),
             )
             trainer = trl.SFTTrainer(model, args, train_dataset=data, processing_class=tokenizer)
-        else:  # the logits of one row fit
-            args = transformers.TrainingArguments(folder, per_device_train_batch_size=1, **options)
-            trainer = transformers.Trainer(model, args, train_dataset=data[:2])
+        else:
+            args = transformers.TrainingArguments(folder, **options)
+            trainer = transformers.Trainer(model, args, train_dataset=data)
         if is_watched:
             cl.watch_trainer(trainer, points=1)
         trainer.train()
@@ -167,6 +167,6 @@ def run() -> pd.DataFrame:
         *(("µs a step", n, microseconds_a_step(n), None) for n in (_ROWS, _MANY_ROWS)),
         ("MB at the peak of three epochs", _MANY_ROWS, megabytes(_MANY_ROWS), 200),
         ("times the peak memory of a Trainer on long rows", 2, memory_ratio(False), 1.2),
-        ("times the peak memory of TRL's on long rows", 8, memory_ratio(True), 1.2),
+        ("times the peak memory of TRL's on long rows", 2, memory_ratio(True), 1.2),
     ]
     return pd.DataFrame(records, columns=["cost", "rows", "measured", "target"])

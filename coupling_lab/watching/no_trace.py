@@ -155,8 +155,8 @@ def no_trace(
     models = [model, *(x for x in of_trainer.values() if isinstance(x, torch.nn.Module))]
     every = torch.nn.ModuleList(models)
     modules, parameters = list(every.modules())[1:], list(every.parameters())
-    # Quantised weights keep their scales as attributes.
-    of_model = _holders(modules, 1) | {id(each): each for each in parameters}
+    of_model = _holders(modules, 1)
+    of_model |= {id(each): each for each in parameters}  # quantised ones hold their scales
     of_data = _holders([dataset], 2)
     versions, copies = [each._version for each in parameters], dict[int, Any]()
     with contextlib.ExitStack() as stack:

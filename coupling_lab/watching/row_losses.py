@@ -18,6 +18,7 @@ from coupling_lab.watching.no_trace import next_draws, no_trace, seed_generators
 from coupling_lab.watching.usual_losses import fused_sums, likeliest_kinds, logits_of, sums_by_row
 
 PASS_YOUR_OWN = "Pass each row's loss as losses="
+_MOST_LOGITS = 2**24  # up to so many they take little memory, and are quicker than TRL's head
 
 
 def require_labels(batch: Any) -> None:
@@ -53,7 +54,7 @@ class RowLosses:
         self.model, self._device, self.smoothing = model, args.device, args.label_smoothing_factor
         self._dataset, self._collator, self._size = loader.dataset, loader.collate_fn, batch_size
         self.kind, self.rows_alone = "", False
-        self.is_fused = False  # the training spares the logits' memory with TRL's head, so we do
+        self.is_fused = False  # the training uses TRL's head, which builds no logits
         parameters = inspect.signature(model.forward).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         self._accepted = None if takes_any else set(parameters)
@@ -110,7 +111,8 @@ class RowLosses:
         require_labels(batch)
         batch = send_to_device(dict(batch), self._device)
         inputs = {k: x for k, x in batch.items() if self._accepted is None or k in self._accepted}
-        if self.is_fused:
+        words = self.model.config.get_text_config().vocab_size if self.is_fused else 0
+        if is_fused := batch["labels"].numel() * words > _MOST_LOGITS:
             inputs["fused_lm_head"] = True
         elif self._is_stock and self.kind == "next token":
             inputs.pop("labels", None)  # or it would work out the costly loss a second time
@@ -121,7 +123,7 @@ class RowLosses:
                 f"the model does not take a batch as it is ({error}). {PASS_YOUR_OWN}"
             ) from error
         for kind in [self.kind] if self.kind else likeliest_kinds(self.model):
-            if self.is_fused:
+            if is_fused:
                 sums = fused_sums(outputs)
             else:
                 sums = sums_by_row(kind, logits_of(outputs), batch["labels"], self.smoothing)

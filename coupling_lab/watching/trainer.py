@@ -138,6 +138,7 @@ class TrainerWatch(Watch):
     # Looks
 
     def _shared_out(self, rows: Integers) -> Measured:
+        """The source is made anew for each call of train."""
         return self._source(rows)
 
     def _check_losses(self) -> None:
@@ -273,7 +274,8 @@ class TrainerWatch(Watch):
     def on_pre_optimizer_step(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         """In the first step, this is the last moment to refuse."""
         with self._quietly():
-            self._step_size = max(float(x["lr"]) for x in self._trainer.optimizer.param_groups)
+            sizes = (group.get("lr") for group in self._trainer.optimizer.param_groups)
+            self._step_size = max((float(x) for x in sizes if x is not None), default=math.nan)
         if not self._looks:
             waiting = None
             if self._steps:  # a resumed run takes up its looks even if this step has failed
@@ -403,10 +405,10 @@ def watch_trainer(
     elsewhere, such as in a hook's closure, so it refuses to go on if the first look changes a few
     rows' losses. A look needs memory for a copy of the model's buffers.
 
-    Where a row's loss depends on its batch, as with random masks or left
-    padding, each row is collated by itself and keeps one mask at all looks, which is slower. For
-    GPT-2 the Trainer counts each row's first label, which nothing predicts, so rows of 16 tokens
-    log 15/16 of their loss.
+    Where a row's loss depends on its batch, as with random masks or left padding, each row is
+    collated by itself and keeps one mask at all looks, which is slower. For GPT-2 the Trainer
+    counts each row's first label, which nothing predicts, so rows of 16 tokens log 15/16 of their
+    loss.
 
     Args:
         trainer: a `transformers.Trainer` whose training set has rows that can be indexed

@@ -111,10 +111,8 @@ class Watch:
             return exact(measured, is_unused)
 
     def _sample(self, census: Census, is_unused: np.ndarray) -> tuple[Found, Measured]:
-        now, tail = (
-            evaluate(self._losses, census.probe.rows),
-            (1 - self._settings["confidence"]) / 2,
-        )
+        now = evaluate(self._losses, census.probe.rows)
+        tail = (1 - self._settings["confidence"]) / 2
         with np.errstate(all="ignore"):
             return census.sampled(now, is_unused, self._largest_loss, tail), now
 
@@ -127,11 +125,10 @@ class Watch:
             with np.errstate(all="ignore"):
                 is_due = self._has_spare_census and self._census.is_outdated(now, found[0])
             random = np.random.default_rng(seeds.derive(self._seed, "wider", self._steps))
-            while (
-                not is_due
-                and is_too_wide(found[0])
-                and (size := size * widening(found[0])) < epochs.n / 2
-            ):
+            while not is_due and is_too_wide(found[0]):
+                size *= widening(found[0])
+                if size >= epochs.n / 2:  # a census costs little more, and serves later looks too
+                    break
                 found = self._sample(self._census.widened(size, random), is_unused)[0]
             if not (is_due or is_too_wide(found[0])):
                 return found, now

@@ -153,8 +153,9 @@ def test_a_trainer_s_own_state_is_put_back_after_your_losses(tmp_path):
     assert trainer.seen == {"rows": [4, 4]} and trainer.total == 8
 
 
-def test_a_look_builds_no_logits_where_trl_builds_none(tmp_path):
+def test_a_look_builds_no_logits_where_trl_builds_none(tmp_path, monkeypatch):
     pytest.importorskip("trl")
+    monkeypatch.setattr("coupling_lab.watching.row_losses._MOST_LOGITS", 0)  # as for long rows
     trainer, built = (
         trainers.build_sft(tmp_path, num_train_epochs=1, eval_steps=6, save_steps=6),
         [],
