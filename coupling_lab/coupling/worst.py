@@ -7,7 +7,9 @@ more families, each drawn afresh.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +20,9 @@ from coupling_lab.coupling.bracket import Jumps, spread
 from coupling_lab.coupling.families import USUAL_PAIRS, Drawn, Families
 from coupling_lab.coupling.upper import pair_costs
 from coupling_lab.errors import TooLargeError
+from coupling_lab.sampling.effort import Round
 from coupling_lab.simulation.accelerators import has_kernel
-from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Limits, Moments
+from coupling_lab.statistics.intervals import FEWEST_REPLICAS, Moments
 
 _FEWER_ROWS, _MORE_FAMILIES = 8, 4  # from one round to the next
 _FINALISTS, _TWINS = 4, 3
@@ -31,6 +34,13 @@ _CHEAP_WORK = 4e8  # within this, every row that is in doubt gets families
 _MOST_WORK, _MOST_WORK_WITHOUT_A_KERNEL = 3e11, 2e10  # for the rows far above the leader
 _MOST_STEPS_WITHOUT_BOUND = 6e9
 _TRIAL_ROWS, _TRIAL_FAMILIES = 16, 2  # that show how soon twins rejoin
+# The search's effort follows the leader's pairs. For so many of them it tries one more row, however
+# dear, and gives its finalists one more family.
+_PAIRS_FOR_A_ROW, _PAIRS_FOR_A_FAMILY = 64, 16
+_FEWEST_IN_THE_LAST_ROUND = 256  # families; fewer leave a rival's limit above the leader's
+_LEAST_GAIN = 2  # the factor by which trying a part of the far rows must lower the upper end
+_LATER_ROUNDS = 4  # about; they share the cheap work
+_MOST_CAUTION = 16  # a cost's margin lowers it by at most this factor, so that one row still leads
 
 
 @dataclass(frozen=True)
@@ -40,6 +50,13 @@ class WorstRow:
     row: int
     rival_lower: float
     rival_upper: float
+
+
+class _Cost(NamedTuple):
+    value: float
+    lower: float
+    upper: float
+    tail_index: float
 
 
 class Search:
@@ -54,32 +71,38 @@ class Search:
         can_widen = self.jumps.possible or not self.place.simulation.is_plain
         return 0.0 if can_widen else _NEGLIGIBLE * leading / self.place.q ** (1 / self.p)
 
-    def _costs(self, rows: Integers, count: int, tail: float, leading: float, seed: int) -> Limits:
-        """The pairs' cost of each of the rising `rows`, with its limits."""
+    def _costs(
+        self, tail: float, leading: float, asked: list[int], draw: Round
+    ) -> dict[int, _Cost]:
+        """The pairs' cost of each of the rising rows."""
         q, p, ordinary = self.place.q, self.p, self.families.trial.points[-1]
+        rows = np.array(asked)
 
-        def score(drawn: Drawn) -> tuple[Integers, Floats, Floats, float, float]:
+        def score(drawn: Drawn) -> tuple[Integers, Floats, Floats, Floats, float]:
             pairs, columns = drawn.pairs, np.searchsorted(rows, drawn.components)
-            apart = spread(row_norms(pairs.bases[0] - ordinary), pairs.masses, p)
-            return columns, pair_costs(pairs, q, p), pairs.masses, apart, pairs.rounding
+            distances = row_norms(pairs.bases[0] - ordinary)
+            return columns, pair_costs(pairs, q, p), pairs.masses, distances, pairs.rounding
 
-        how = rows, count, _TWINS, seed, self._negligible(leading)
-        *scores, apart, rounding = zip(*self.families.map_rows(score, *how), strict=True)
-        columns, costs, masses = map(np.concatenate, scores)
-        jump = self.jumps.size(max(apart), bool(costs.any()), count, tail)
+        how = rows, draw.size, _TWINS, draw.seed, self._negligible(leading)
+        *scores, rounding = zip(*self.families.map_rows(score, *how), strict=True)
+        columns, costs, masses, distances = map(np.concatenate, scores)
+        jump = self.jumps.size(spread(distances, masses, p), bool(costs.any()), draw.size, tail)
         # Shared runs give the rows unequal numbers of families, so rows of each number go together.
         counts, by_row = (
             np.bincount(columns, minlength=len(rows)),
             np.argsort(columns, kind="stable"),
         )
         starts, limits = np.cumsum(counts) - counts, np.zeros((3, len(rows)))
-        limits[2] = np.inf
+        limits[2], indices = np.inf, np.zeros(len(rows))
         for number in np.unique(counts[counts >= 2]):
-            own = by_row[starts[counts == number] + np.arange(number)[:, None]]
-            moments = Moments.of(costs[own], masses[own])
-            limits[:, counts == number] = moments.limits(tail, (0.0, q * jump**p))
+            same = counts == number
+            own = by_row[starts[same] + np.arange(number)[:, None]]
+            indices[same] = self.jumps.tail_index(costs[own], distances[own] ** p, masses[own])
+            moments = Moments.of(costs[own], masses[own], indices[same])
+            limits[:, same] = moments.limits(tail, (0.0, q * jump**p))
         cost, lower, upper = np.maximum(limits, 0.0) ** (1 / p)
-        return cost, lower, upper + q ** (1 / p) * max(rounding) * (upper > 0)
+        upper += q ** (1 / p) * max(rounding) * (upper > 0)
+        return dict(zip(asked, map(_Cost, cost, lower, upper, indices), strict=True))
 
     def _steps_of_a_row(self, ranked: Integers, leading: float, seed: int) -> float:
         """In the first round. A few families show how long the twins of these rows last."""
@@ -92,7 +115,7 @@ class Search:
 
     def _cheap_rows(self, pairs: int) -> int:
         work = FEWEST_REPLICAS * self.place.simulation.work(self.place.time)
-        return max(int(_CHEAP_WORK / work), pairs // 64)
+        return max(int(_CHEAP_WORK / work), pairs // _PAIRS_FOR_A_ROW)
 
     def _rows_to_try(self, uppers: Floats, leading: float, pairs: int, seed: int) -> int:
         """All that are cheap, and all that lie far above the leader, if those can be afforded."""
@@ -116,7 +139,8 @@ class Search:
         if affordable >= far:
             return far
         # The first row that is left out sets the upper end, so a part may gain nothing.
-        return affordable if 2 * uppers[ranked[affordable]] < uppers[ranked[cheap]] else cheap
+        gains = _LEAST_GAIN * uppers[ranked[affordable]] < uppers[ranked[cheap]]
+        return affordable if gains else cheap
 
     def worst_row(self, pairs: int, tail: float, seed: int) -> WorstRow:
         """Its effort grows with the `pairs` that the leader will be measured with."""
@@ -125,23 +149,28 @@ class Search:
         is_tried = np.zeros(n, dtype=bool)
         # The first round only finds a leader, whose cost rules most rows out.
         counts = [FEWEST_REPLICAS, FEWEST_REPLICAS]
-        while counts[-1] < (most := max(pairs // 16, 256)):
+        while counts[-1] < (most := max(pairs // _PAIRS_FOR_A_FAMILY, _FEWEST_IN_THE_LAST_ROUND)):
             counts.append(min(_MORE_FAMILIES * counts[-1], most))
         for index, count in enumerate(counts):
             ranked = np.lexsort((-self.families.tilt.rows, -uppers))[: max(size, _FINALISTS)]
             if index > 1:  # rows near the leader get only what is cheap
                 far = is_tried[ranked] & (uppers[ranked] > _FAR_ONCE_TRIED * leading)
-                near = self._cheap_rows(pairs) * FEWEST_REPLICAS // (4 * count)
+                near = self._cheap_rows(pairs) * FEWEST_REPLICAS // (_LATER_ROUNDS * count)
                 ranked = ranked[far | (np.arange(len(ranked)) < near)]
             rows = np.union1d(ranked[uppers[ranked] >= leading], [leader])
             if index and len(rows) == 1:
                 break
             own_seed = seeds.derive(seed, "worst", self.p, index)
-            costs, lower, upper = self._costs(rows, count, tail / len(counts), leading, own_seed)
+            effort = self.families.effort(count, own_seed, len(rows))
+            if index < len(counts) - 1:  # a row with a heavy tail stays in doubt, and comes again
+                effort = replace(effort, budget=count)
+            found, _ = effort.draw(partial(self._costs, tail / len(counts), leading), rows.tolist())
+            costs, lower, upper, _ = np.transpose([found[row] for row in rows.tolist()])
             lowers[rows], uppers[rows] = lower, np.minimum(uppers[rows], upper)
             is_tried[rows] = True
             # The largest of many costs is mostly luck, so the lead goes by a cautious figure.
-            cautious = np.maximum(costs - (upper - costs) / 2, costs / 16).clip(max=uppers[rows])
+            cautious = np.maximum(costs - (upper - costs) / 2, costs / _MOST_CAUTION)
+            cautious = cautious.clip(max=uppers[rows])
             leader, leading = int(rows[cautious.argmax()]), float(cautious.max())
             if index == 0:
                 size = all_tried = min(self._rows_to_try(uppers, leading, pairs, seed), n)

@@ -21,7 +21,7 @@ from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import Measure, sample_each_time
 from coupling_lab.simulation.guards import rounding
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import AT_OPTIMUM, OrderingLike, Simulation, Start, run_options
 from coupling_lab.simulation.walk import Walk
 from coupling_lab.statistics.intervals import square_estimate
 from coupling_lab.theory import bounds, hypotheses, predictions
@@ -35,11 +35,12 @@ _POSITIONS = 16
 class Drift(TableResult, BoundedResult):
     """E‖x_i − x_0‖² at each position, against 5iα²G² + 2iα(F(x_0) − F*)."""
 
-    def _columns(self) -> dict[str, Any]:
-        return super()._columns() | caveat_columns(self)
+    def __post_init__(self) -> None:
+        # Here, so that a table which was saved without these columns gets them too.
+        object.__setattr__(self, "table", self.table.assign(**caveat_columns(self)))
 
 
-@measurement(version=5)
+@measurement(version=6)
 def drift(
     problem: Problem,
     step_size: StepSize,
@@ -72,10 +73,8 @@ def drift(
     5.3e-08 holds
     """
     options = SampleOptions.checked(replicas, confidence, rng, _POSITIONS)
-    parts: dict[str, Any] = {"optimizer": optimizer, "ordering": ordering, "batch_size": batch_size}
-    simulation = Simulation(
-        problem, step_size, drop_last=drop_last, x0=AT_OPTIMUM if x0 is None else x0, **parts
-    )
+    run: dict[str, Any] = run_options(locals()) | {"x0": AT_OPTIMUM if x0 is None else x0}
+    simulation = Simulation(problem, step_size, **run)
     if positions is None:
         positions = np.linspace(1, simulation.steps, _POSITIONS).round().astype(int)
     stops, G = np.unique(simulation.positions(positions, or_end=True)), checked_G(simulation, G)
@@ -108,11 +107,11 @@ def drift(
         upper = given.upper_limit(mean.upper, bound)
         numbers = {"drift": mean.value, "lower": mean.lower, "upper": upper}
         theory = {"bound": bound, "verdict": given.verdict(mean.lower, mean.upper, bound)}
-        where = {"step_size": largest_step, "position": position}
+        where = {**simulation.schedule.columns, "position": position}
         rows.append({**where, **numbers, "prediction": prediction, **theory})
     return Drift(
         settings={**simulation.settings, "positions": stops, **options.settings, "G": G},
         seed=options.seed,
-        table=pd.DataFrame(rows),
+        table=pd.DataFrame(rows).assign(replicas=[len(sample.values) for sample in samples]),
         **given.noting(*(mean.upper for mean in means)).fields(),
     )

@@ -21,8 +21,9 @@ from coupling_lab.problems.base import Problem, require_problem
 from coupling_lab.progress import tracked
 from coupling_lab.results import Result
 from coupling_lab.simulation.schedules import StepSize
-from coupling_lab.simulation.setup import OrderingLike, Simulation, Start
+from coupling_lab.simulation.setup import OrderingLike, Simulation, Start, run_options
 from coupling_lab.simulation.walk import DrawOrders, Walk, chunks
+from coupling_lab.unmet import Unmet
 
 _DEFAULT_REPLICAS = 1024
 
@@ -35,6 +36,7 @@ class Run(Result):
     at: tuple[tuple[int, int], ...]
     largest_gradient: float | None  # the observed G, if it was observed
     replayed: Orders | None  # the orders, where the seed alone can't give them again
+    unmet: tuple[Unmet, ...] = ()
 
     def orders(self, replicas: range | None = None) -> Orders:
         """The orders of all replicas, or of a range of them: (replicas, epochs, slots).
@@ -144,16 +146,8 @@ def record(
             raise ValueError(f"ordering holds (replicas, epochs) = {shape}, not {replicas, epochs}")
         replicas, epochs = shape
     replicas = checks.integer("replicas", _DEFAULT_REPLICAS if replicas is None else replicas, 1)
-    simulation = Simulation(
-        problem,
-        step_size,
-        epochs=1 if epochs is None else epochs,
-        x0=x0,
-        optimizer=optimizer,
-        ordering=ordering,
-        batch_size=batch_size,
-        drop_last=drop_last,
-    )
+    epochs = 1 if epochs is None else epochs
+    simulation = Simulation(problem, step_size, epochs=epochs, **run_options(locals()))
     if simulation.known_G is None:
         simulation.observe_gradients()
     simulation.observing |= bool(observe_G)
@@ -176,7 +170,7 @@ def record(
         def keep(loaded: Integers, orders: Orders) -> None:
             kept[chunk.start : chunk.stop, loaded] = orders
 
-        draw, on_orders = _draw(source, settings), keep if keeps_orders else None
+        draw, on_orders = partial(_draw, settings=settings), keep if keeps_orders else None
         walk = Walk(simulation, seed, chunk, draw=draw, on_orders=on_orders)
         for index in np.argsort(times):
             iterates[chunk.start : chunk.stop, index] = walk.advance_to(times[index])
@@ -185,6 +179,7 @@ def record(
             walk.orders()
 
     with thread_limit(threads):
+        unmet = simulation.ordering_unmet
         list(map_in_order(run, chunks(simulation, replicas)))
     return Run(
         settings=settings,
@@ -193,4 +188,5 @@ def record(
         at=points,
         largest_gradient=simulation.largest_gradient if simulation.observing else None,
         replayed=kept if keeps_orders else None,
+        unmet=unmet,
     )

@@ -1,7 +1,8 @@
 """The set-up that every run and measurement shares: its arguments, checked once."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,18 @@ from coupling_lab.simulation.accelerators import run_kernel
 from coupling_lab.simulation.guards import Guard
 from coupling_lab.simulation.loop import Gradients, Logbook, State, Steps, run_steps
 from coupling_lab.simulation.schedules import Schedule, StepSize
+from coupling_lab.unmet import Unmet
 
 Start = ArrayLike | Callable[[np.random.Generator], ArrayLike] | None
 OrderingLike = str | Ordering | Callable[[np.random.Generator, int, int], ArrayLike] | object
 _WORK_OF_AN_EMPTY_ROW = 20
 AT_OPTIMUM: Any = object()  # as x0: x*, which is sought only once the other arguments are checked
+
+
+def run_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a measurement's arguments that say how its runs go, as keywords for Simulation."""
+    names = "x0", "optimizer", "ordering", "batch_size", "drop_last"
+    return {name: arguments[name] for name in names if name in arguments}
 
 
 def steps_in_an_epoch(ordering: OrderingLike, n: int, batch_size: Any, drop_last: Any) -> int:
@@ -103,6 +111,13 @@ class Simulation:
             "ordering": repr(self.ordering),
             **({"slots": self.slots} if self.slots != self.problem.n else {}),
         }
+
+    @cached_property
+    def ordering_unmet(self) -> tuple[Unmet, ...]:
+        """What the orders of a user's ordering show. It takes runs, which build on this class."""
+        from coupling_lab.simulation.inspection import inspect_orders
+
+        return inspect_orders(self)
 
     def work(self, time: int) -> float:
         """Roughly the numbers that one replica handles until then. A billion take half a second."""

@@ -21,7 +21,9 @@ Span = tuple[Any, Any]  # the least and the most that something can be
 NOTHING_KNOWN: Span = (math.inf, -math.inf)
 # Of `tail_index`. Above ½ the variance that Student's limits rest on is gone.
 CLEARLY_LIGHT, NO_VARIANCE = 0.45, 0.5
+# The largest draws whose own index caps the result, times a factor that their noise seldom reaches.
 _TOP_FEW, _CROWDED = 8, 2.5
+_MOST_INDEX_FOR_A_REACH = 0.9  # at 1, a power law's mean beyond a point has no end
 
 
 def unseen_share(count: int, tail: float) -> float:
@@ -111,7 +113,10 @@ class Moments:
         a power law's mean beyond a point exceeds that point."""
         error = self.deviation / math.sqrt(self.count - 1)
         student, skew = -stdtrit(self.count - 1, tail), skew_term(self.skewness, self.count, tail)
-        share, index = unseen_share(self.count, tail), np.minimum(self.tail_index, 0.9)
+        share, index = (
+            unseen_share(self.count, tail),
+            np.minimum(self.tail_index, _MOST_INDEX_FOR_A_REACH),
+        )
         beyond = self.extreme / np.where(index > CLEARLY_LIGHT, 1 - index, 1.0)
 
         def margin(side: int, furthest: Any) -> Any:
@@ -152,6 +157,24 @@ class PowerSums:
         skewness = third / np.maximum(variance, 1e-100) ** 1.5
         extreme = np.maximum(self.most - mean, mean - self.least)
         return Moments(self.count, mean, np.sqrt(variance), skewness, extreme)
+
+
+class RunningMean:
+    """Of weighted vectors that come a few at a time (Welford's method)."""
+
+    def __init__(self) -> None:
+        self.mass = 0.0
+        self.mean: Any = None
+
+    def squared_deviations(self, vectors: Floats, weights: Floats) -> Floats:
+        """Each one's squared distance from the mean of those before it, less what that mean's own
+        error adds. Their weighted sum is exactly that of the squares about the final mean."""
+        self.mean = vectors[0] if self.mean is None else self.mean
+        centred, masses = vectors - self.mean, self.mass + np.cumsum(weights)
+        means = np.cumsum(weights[:, None] * centred, axis=0) / masses[:, None]
+        self.mass, self.mean = masses[-1], self.mean + means[-1]
+        centred[1:] -= means[:-1]
+        return np.einsum("kj,kj->k", centred, centred) * (1 - weights / masses)
 
 
 def median_limits(samples: Floats, weights: Floats, tail: float) -> Limits:

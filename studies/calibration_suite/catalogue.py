@@ -8,6 +8,7 @@ from functools import partial
 from itertools import product
 
 from . import (
+    comparisons,
     distances,
     hidden,
     jumps,
@@ -19,6 +20,7 @@ from . import (
     samplers,
     schedules,
     shared_orders,
+    shuffles,
     watching,
 )
 from .checks import Case
@@ -159,6 +161,7 @@ def cases():
         _convergence,
         _twins,
         _other_training,
+        comparisons.cases,
         distances.cases,
         jumps.cases,
         own_bias.cases,
@@ -166,6 +169,7 @@ def cases():
         samplers.cases,
         schedules.cases,
         shared_orders.cases,
+        shuffles.cases,
         watching.cases,
     )
     return {case.name: case for group in groups for case in group()}

@@ -22,7 +22,7 @@ FIXTURE = Path(__file__).parents[1] / "reference" / "saved_run_v1.zip"
 RELEASED = FIXTURE.parent
 EXPECTED = {
     f"{folder}/{name}": expected
-    for folder in ("saved-v1", "saved-0.2.0", "saved-0.3.0")
+    for folder in ("saved-v1", "saved-0.2.0", "saved-0.3.0", "saved-0.4.0")
     for name, expected in json.loads((RELEASED / folder / "expected.json").read_bytes()).items()
 }
 RESULTS = {
@@ -33,10 +33,12 @@ RESULTS = {
     "CouplingMap": lambda: cl.coupling_map(PROBLEM, cl.decreasing(0.1)),
     "IterateBias": lambda: cl.iterate_bias(PROBLEM, 0.1, position=3, replicas=64),
     "VarianceReduction": lambda: cl.variance_along_run(PROBLEM, 0.1, epochs=2, replicas=64),
+    "Comparison": lambda: cl.compare(PROBLEM, ["cyclic", {"step_size": [0.2, 0.1]}], epochs=2),
     "Convergence": lambda: cl.convergence(PROBLEM, epochs=[2, 4], rule=lambda n, K: 1 / (n * K)),
     "Drift": lambda: cl.drift(PROBLEM, 0.1, replicas=64),
     "LossCurve": lambda: cl.loss_curve(PROBLEM, 0.1, optimizer=cl.adam(), replicas=64),
     "SettledOffset": lambda: cl.settled_offset(PROBLEM, 0.5, epochs=8),
+    "ShuffleQuality": lambda: cl.shuffle_quality({"y": [0, 1] * 40}, ordering="reshuffle"),
     "ShufflingVariance": lambda: cl.shuffling_variance(PROBLEM, 0.1),
     "WatchedRun": lambda: watched(0),
     "WatchedCurve": lambda: cl.mean_curve(map(watched, range(8))),
@@ -242,6 +244,7 @@ def test_what_an_earlier_release_saved_opens_whole(name, tmp_path):
         assert result.iterates.tolist() == expected["iterates"]
         assert result.orders().tolist() == expected["orders"]
     assert all(hasattr(result, field) for field in stored_fields(RELEASED / name))
+    assert all(entry.startswith(f"{entry.kind}: ") for entry in getattr(result, "unmet", ()))
     assert type(result).__name__ in repr(result)
     assert "runs" in expected or "<table" in result._repr_html_()
     result.save(tmp_path / "again")
