@@ -167,9 +167,9 @@ def _error_of_gradients(
     # The gradients add up to the epoch's whole move, so they remember what its end remembers.
     tilt = tilt_towards(simulation, trial.row_law, [simulation.steps])
     seed = seeds.derive(options.seed, method)
-    squares = sample_squares(errors, tilt, trial, count, seed, extra)
     terms = np.nan_to_num(bounds.smoothness(problem)) * float(np.linalg.norm(simulation.x0))
     noise = rounding(terms + 2 * simulation.guard.typical_gradient, problem.n)
+    squares = sample_squares(errors, tilt, trial, count, seed, noise, extra)
     return _without_rounding(squares, noise, options)
 
 
@@ -185,9 +185,10 @@ def _error_of_the_move(
 
     tilt = tilt_towards(simulation, trial.row_law, [steps, 2 * steps])
     seed, extra = seeds.derive(options.seed, method), simulation.problem.d
-    squares = sample_squares(moves, tilt, trial, options.replicas, seed, extra)
-    size = 2 * trial.largest_norm  # the trial ran only the first epoch
-    return _without_rounding(squares, 2 * rounding(size, steps) / step_sizes.sum(), options)
+    # The trial ran only the first epoch, so the iterate may be twice as long.
+    noise = 2 * rounding(2 * trial.largest_norm, steps) / step_sizes.sum()
+    squares = sample_squares(moves, tilt, trial, options.replicas, seed, noise, extra)
+    return _without_rounding(squares, noise, options)
 
 
 def above_optimum(simulation: Simulation) -> tuple[float, float]:

@@ -249,16 +249,18 @@ class Squares(NamedTuple):
 
 
 def sample_squares(
-    measure: Measure, tilt: Tilt, trial: TrialRun, count: int, seed: int, extra: int = 0
+    measure: Measure, tilt: Tilt, trial: TrialRun, count: int, seed: int, noise: float, extra: int
 ) -> Squares:
-    """As `sample_runs`, for vectors. They are not kept, since they may be very long."""
+    """As `sample_runs`, for vectors. They are not kept, since they may be very long. A length
+    below `noise` is rounding, whose tail means nothing, and counts as zero."""
     draws = _Draws(tilt, trial, count, extra)
 
     def one_round(draw: Round) -> Squares:
         mean = RunningMean()
 
         def condense(vectors: Floats, weights: Floats) -> Floats:
-            return np.c_[row_norms(vectors) ** 2, mean.squared_deviations(vectors, weights)]
+            squares = np.c_[row_norms(vectors) ** 2, mean.squared_deviations(vectors, weights)]
+            return squares * (squares > noise**2)
 
         sample = draws.sample(measure, draw, condense)
         # The first run has no mean to deviate from. Where there are only two, they are the same.
