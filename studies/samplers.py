@@ -34,7 +34,7 @@ by_label = np.argsort(data.y, kind="stable")
 sorted_by_label = cl.logistic(data.X[by_label], data.y[by_label], l2=0.01)
 rows, lengths = range(plain.n), plain.all_losses(plain.minimizer()[None])[0].tolist()
 batch_size, workers = 16, 4
-epochs, replicas = (2, 32) if args.quick else (16, 128)
+epochs, replicas = 2 if args.quick else 16, 128
 
 shards = cl.block_shuffle(-(-plain.n // 16), buffer=64)
 samplers: dict[str, tuple[cl.Problem, Any]] = {

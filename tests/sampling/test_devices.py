@@ -48,7 +48,7 @@ FOR_COVERAGE = {
         "convergence | one outlier | hard",
         12,
     ),
-    "leverages": (without_scores("leverage"), "rare features | rotated", 20),
+    "leverages": (without_scores("leverage"), "rare features | rotated", 60),
     "curvatures": (without_scores("curvature"), "a curved row", 20),
     "the ladder": (
         (slots, "_curvatures", lambda *_: [0.0]),
