@@ -111,14 +111,17 @@ def errors_of(simulation: Simulation, quantity: Quantity) -> Errors:
     return _suboptimality(simulation)[0] if quantity == "suboptimality" else checked
 
 
-def _with_rounding(limits: Limits, trial: TrialRun, quantity: Quantity, signed: bool) -> Estimate:
-    """An error that is no larger than its own rounding is zero."""
+def _noises(trial: TrialRun, quantity: Quantity) -> tuple[float, float]:
+    """The rounding in the error's square root, and that in itself."""
     if callable(quantity):
-        root_noise, noise = 0.0, _rounding_of(errors_of(trial.simulation, quantity), trial)
-    elif quantity == "suboptimality":
-        _, root_noise, noise = _suboptimality(trial.simulation)
-    else:
-        root_noise, noise = _rounding_of_the_gradient(trial), 0.0
+        return 0.0, _rounding_of(errors_of(trial.simulation, quantity), trial)
+    if quantity == "suboptimality":
+        return _suboptimality(trial.simulation)[1:]
+    return _rounding_of_the_gradient(trial), 0.0
+
+
+def _with_rounding(limits: Limits, root_noise: float, noise: float, signed: bool) -> Estimate:
+    """An error that is no larger than its own rounding is zero."""
     if signed:
         return estimate(limits, noise)
     error = square_estimate(limits, root_noise)
@@ -171,10 +174,10 @@ def final_error(
     median = median_limits(sample.values, sample.weights, options.tail)
     if not (simulation.ordering.is_random or simulation.random_start):  # all runs are the same
         median = mean
-    signed = bool(sample.values.min() < 0)
+    noises, signed = _noises(trial, quantity), bool(sample.values.min() < 0)
     return FinalError(
-        _with_rounding(mean, trial, quantity, signed),
-        _with_rounding(median, trial, quantity, signed),
+        _with_rounding(mean, *noises, signed),
+        _with_rounding(median, *noises, signed),
         trial,
         len(sample.values),
     )
