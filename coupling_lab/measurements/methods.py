@@ -12,7 +12,7 @@ from coupling_lab.checks import Floats
 from coupling_lab.measurements.final_error import OUTPUTS, QUANTITIES, Errors, Quantity
 from coupling_lab.orderings.user import as_ordering
 from coupling_lab.problems.base import Problem
-from coupling_lab.simulation.setup import Simulation, Start
+from coupling_lab.simulation.setup import Simulation, Start, run_options
 
 Metric = str | Problem | Errors
 Shape = str | Callable[[float], float]
@@ -54,7 +54,7 @@ class Method:
     """A run's parts. `step_size` is None where it is to be tuned."""
 
     def __init__(self, problem: Problem, epochs: int, x0: Start, parts: Mapping[str, Any]) -> None:
-        run = {name: parts[name] for name in ("optimizer", "ordering", "batch_size", "drop_last")}
+        run = run_options(parts)
         self._simulation = lambda size: Simulation(problem, size, epochs=epochs, x0=x0, **run)
         self.output = checks.one_of("output", parts["output"], OUTPUTS)
         self.step_size = given = parts["step_size"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from coupling_lab.data.wording import counted
 from coupling_lab.unmet import Unmet
 
 NO_BIAS = Unmet("bias", "it can be measured only under a fresh uniform order")
@@ -17,17 +18,13 @@ def is_fresh(unmet: Iterable[Unmet]) -> bool:
     return not any(entry.kind in ("order", "grouping") for entry in unmet)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _later(epochs: int) -> str:
-    return f" ({_counted(epochs - 1, 'later epoch')} had this fault too)" if epochs > 1 else ""
+    return f" ({counted(epochs - 1, 'later epoch')} had this fault too)" if epochs > 1 else ""
 
 
 def repeated(draws: dict[int, int], rows_missed: dict[int, int], n: int) -> Unmet:
     epoch = min(draws)
-    words = f"in epoch {epoch}, {_counted(draws[epoch], 'draw')} repeated a row that it had used"
+    words = f"in epoch {epoch}, {counted(draws[epoch], 'draw')} repeated a row that it had used"
     if epoch in rows_missed:
         words += f", and it missed {rows_missed[epoch]:,} of the {n:,} rows"
     return Unmet(
@@ -51,7 +48,7 @@ def missed(rows: dict[int, int], n: int) -> Unmet:
 def replayed(rows: int) -> Unmet:
     return Unmet(
         "rows",
-        f"the resumed run replayed {_counted(rows, 'row')} that its epoch had used before the "
+        f"the resumed run replayed {counted(rows, 'row')} that its epoch had used before the "
         "checkpoint. The usual causes are ignore_data_skip, and another seed or batch size",
     )
 
