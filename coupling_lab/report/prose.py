@@ -113,10 +113,8 @@ def times(quotient: Estimate) -> str:
 
 def compared(first: Estimate, second: Estimate) -> str:
     """Both values, and by how much the first is smaller or larger if the intervals are apart."""
-    values, direction = (
-        f"{size(first)}, against {size(second)} with replacement",
-        order(first, second),
-    )
+    values = f"{size(first)}, against {size(second)} with replacement"
+    direction = order(first, second)
     if direction == "unresolved":
         return f"{values}; the intervals overlap"
     low, high = (first, second) if direction == "smaller" else (second, first)

@@ -113,10 +113,8 @@ class Moments:
         a power law's mean beyond a point exceeds that point."""
         error = self.deviation / math.sqrt(self.count - 1)
         student, skew = -stdtrit(self.count - 1, tail), skew_term(self.skewness, self.count, tail)
-        share, index = (
-            unseen_share(self.count, tail),
-            np.minimum(self.tail_index, _MOST_INDEX_FOR_A_REACH),
-        )
+        share = unseen_share(self.count, tail)
+        index = np.minimum(self.tail_index, _MOST_INDEX_FOR_A_REACH)
         beyond = self.extreme / np.where(index > CLEARLY_LIGHT, 1 - index, 1.0)
 
         def margin(side: int, furthest: Any) -> Any:

@@ -209,10 +209,8 @@ def custom(
         if function is not None and not callable(function):
             raise TypeError(f"{role} must be a function, not {function!r}")
     n, d = checks.integer("n", n, 1), checks.integer("d", d, 1)
-    constants, thread_safe = (
-        declared_constants(L, G, mu, convex),
-        checks.flag("thread_safe", thread_safe),
-    )
+    constants = declared_constants(L, G, mu, convex)
+    thread_safe = checks.flag("thread_safe", thread_safe)
     problem = CustomProblem(n, d, functions, constants, minimizer, thread_safe)
     # Not square, so that a function that mixes the two axes fails here.
     probe = problem.project(np.zeros((3 if d == 2 else 2, d)))

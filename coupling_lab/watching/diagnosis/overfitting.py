@@ -58,11 +58,8 @@ def overfitting(table: pd.DataFrame, held_out: pd.DataFrame) -> Finding:
         return float(np.interp(note["step"], looks["step"], looks[column]))
 
     count = max(int((looks["step"] >= best["step"]).sum()), _FEWEST_FOR_NOISE)
-    noise, before, after = (
-        _noise(looks["loss"].to_numpy()[-count:]),
-        F("loss", best),
-        F("loss", last),
-    )
+    noise = _noise(looks["loss"].to_numpy()[-count:])
+    before, after = F("loss", best), F("loss", last)
     if F("loss_lower", best) - F("loss_upper", last) <= max(noise, MATTERS * abs(before)):
         return Finding(
             f"{words}, but F did not clearly fall: it went from {before:.4g} to {after:.4g}."
