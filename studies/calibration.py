@@ -36,14 +36,22 @@ def code_digest():
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()[:8]
 
 
-def calibrate(name, seeds, rerun):
+def calibrate(name, seeds):
     case, began = cases()[name], time.process_time()
     cells = case.cells(range(seeds))
-    if rerun and min(cell["coverage"] for cell in cells) < LEAST_COVERAGE:
-        for cell, fresh in zip(cells, case.cells(range(seeds, seeds + FRESH_SEEDS)), strict=True):
-            cell["fresh_coverage"] = fresh["coverage"]
     labels = {"measurement": case.measurement, "case": case.data, "setting": case.setting}
     return [labels | cell | {"case_seconds": time.process_time() - began} for cell in cells]
+
+
+def needs_fresh_seeds(cells):
+    is_short = min(cell["coverage"] for cell in cells) < LEAST_COVERAGE
+    return is_short and "fresh_coverage" not in cells[0]
+
+
+def with_fresh_seeds(name, cells, seeds):
+    fresh = cases()[name].cells(range(seeds, seeds + FRESH_SEEDS))
+    coverage = {cell["interval"]: cell["coverage"] for cell in fresh}
+    return [cell | {"fresh_coverage": coverage[cell["interval"]]} for cell in cells]
 
 
 def options():
@@ -64,17 +72,16 @@ def run_missing(names, args):
     """Run the cases that are not yet kept. Return all kept cells, and the cases that raised."""
     folder = args.out / "cases"
     folder.mkdir(parents=True, exist_ok=True)
-    effort = args.seeds or (3 if args.quick else 200), not (args.quick or args.no_rerun)
-    stamp = {"code": code_digest(), "effort": list(effort)}
+    seeds = args.seeds or (3 if args.quick else 200)
+    stamp = {"code": code_digest(), "seeds": seeds}
     paths = {
         name: folder / (hashlib.sha256(name.encode()).hexdigest()[:16] + ".json")
         for name in cases()
     }
     kept = {name: json.loads(path.read_text()) for name, path in paths.items() if path.exists()}
-    missing = [name for name in names if name not in kept or kept[name]["stamp"] != stamp]
     raised = []
-    with ProcessPoolExecutor(args.processes, multiprocessing.get_context("spawn")) as pool:
-        jobs = {pool.submit(calibrate, name, *effort): name for name in missing}
+
+    def keep(jobs):
         for job in tqdm(as_completed(jobs), total=len(jobs), disable=None):
             name = jobs[job]
             if error := job.exception():
@@ -84,6 +91,14 @@ def run_missing(names, args):
             else:
                 kept[name] = {"stamp": stamp, "cells": job.result()}
                 paths[name].write_text(json.dumps(kept[name]))
+
+    with ProcessPoolExecutor(args.processes, multiprocessing.get_context("spawn")) as pool:
+        missing = [name for name in names if name not in kept or kept[name]["stamp"] != stamp]
+        keep({pool.submit(calibrate, name, seeds): name for name in missing})
+        if not (args.quick or args.no_rerun):
+            found = {name: kept[name]["cells"] for name in names if name in kept}
+            short = [name for name, cells in found.items() if needs_fresh_seeds(cells)]
+            keep({pool.submit(with_fresh_seeds, name, found[name], seeds): name for name in short})
     cells = [
         cell | {"code": kept[name]["stamp"]["code"]}
         for name in cases()

@@ -93,6 +93,8 @@ def test_a_check_fails_on_either_side_and_in_any_entry():
 def test_a_case_that_falls_short_is_rerun_with_fresh_seeds(monkeypatch):
     case = Case("", "", "", lambda seed: [Check("", 0.0, float(seed >= 5), 0.5)])
     monkeypatch.setattr(calibration, "cases", lambda: {"early misses": case})
-    (cell,) = calibration.calibrate("early misses", 10, rerun=True)
+    first = calibration.calibrate("early misses", 10)
+    (cell,) = calibration.with_fresh_seeds("early misses", first, 10)
     assert (cell["coverage"], cell["fresh_coverage"]) == (0.5, 1.0)
-    assert "fresh_coverage" not in calibration.calibrate("early misses", 200, rerun=True)[0]
+    assert calibration.needs_fresh_seeds(first) and not calibration.needs_fresh_seeds([cell])
+    assert not calibration.needs_fresh_seeds(calibration.calibrate("early misses", 200))
