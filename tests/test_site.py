@@ -6,6 +6,10 @@ import pytest
 
 SITE, WIDTH = Path(__file__).parents[1] / "site", 360
 CUT_OFF = "formulas => formulas.filter(f => f.scrollWidth > f.clientWidth).map(f => f.textContent)"
+# Two panels side by side are wider than this many pixels.
+UNREADABLE = (
+    "all => all.filter(i => !(0 < i.naturalWidth && i.naturalWidth < 1000)).map(i => i.src)"
+)
 
 pytestmark = pytest.mark.skipif(not SITE.exists(), reason="the site has not been built")
 
@@ -15,14 +19,15 @@ def page(browser):
     return browser.new_context(viewport={"width": WIDTH, "height": 800}, offline=True).new_page()
 
 
-def test_no_formula_is_cut_off_and_every_figure_opens(page):
+def test_no_formula_is_cut_off_and_every_figure_can_be_read(page):
     formulas = figures = 0
     for path in [SITE / "index.html", *SITE.glob("docs/*.html")]:
         page.goto(path.as_uri())
         assert page.evaluate("document.fonts.ready.then(() => document.body.scrollWidth)") <= WIDTH
         assert not page.locator(".displayed").evaluate_all(CUT_OFF), path.name
         images = page.locator("article img:not(.gallery img)")
-        assert images.evaluate_all("all => all.every(each => each.parentNode.href == each.src)")
+        assert images.evaluate_all("all => all.every(each => each.closest('a').href == each.src)")
+        assert not images.evaluate_all(UNREADABLE), path.name
         formulas, figures = formulas + page.locator(".displayed").count(), figures + images.count()
     assert formulas > 10 and figures > 20
 

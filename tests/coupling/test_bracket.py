@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import truth
 
+from coupling_lab.coupling.bracket import Bounds, Jumps, brackets
 from coupling_lab.coupling.lower import along_direction, projections, sample_dual
 from coupling_lab.coupling.pairs import Pairs
-from coupling_lab.coupling.upper import pair_costs, transport_costs
+from coupling_lab.coupling.upper import UpperBound, pair_costs, transport_costs
 
 
 def as_pairs(bases, twins):
@@ -52,3 +53,40 @@ def test_the_families_parts_add_up_to_the_weighted_transport_cost(p, d):
     )
     assert solved == pytest.approx(truth.transport(np.vstack([x, y]), x, p) ** p)
     assert solved < paired
+
+
+BASES, MOVES = np.random.default_rng(0).normal(size=(2, 1, 64, 1)) + 2
+
+
+def bracket(moves=MOVES, weights=None, rivals=1, tail=0.025, fitted=0, scale=1.0):
+    weights = np.ones((1, 64)) if weights is None else weights
+    pairs = Pairs(scale * BASES, scale * (BASES + moves), weights, 0.0)
+    bounds = Bounds([along_direction(np.ones(1), 0.5)] * rivals, [UpperBound(0.5, 2)], fitted)
+    return brackets([pairs], 64, 0.5, [2], tail, Jumps(possible=True), bounds)[2]
+
+
+def test_rival_lower_bounds_share_the_chance_of_failing():
+    assert bracket(rivals=3, tail=0.03).lower == bracket(tail=0.01).lower < bracket(tail=0.03).lower
+
+
+def test_the_lower_end_is_not_read_on_the_families_that_it_was_fitted_to():
+    lucky = MOVES + 5 * (np.arange(64) < 16)[:, None]
+    assert bracket(lucky, fitted=16).lower == bracket(fitted=16).lower < bracket(lucky).lower
+
+
+def test_both_ends_weigh_their_families():
+    is_far = np.arange(64)[None] < 32
+    found = bracket(1.0 + 9 * is_far[..., None], weights=np.where(is_far, 1e-12, 1.0))
+    assert (found.lower, found.estimate) == pytest.approx((0.5, np.sqrt(0.5)))
+
+
+def test_the_allowance_for_jumps_scales_with_the_units():
+    small = 1e-3 * MOVES  # so that the upper end is nearly all allowance
+    assert bracket(small, scale=1000).upper == pytest.approx(1000 * bracket(small).upper)
+
+
+def test_projections_on_many_axes_add_in_squares():
+    """Each point moves by 1 away from the centre in each of 4 coordinates, so by 2 in all."""
+    bases = np.random.default_rng(0).normal(size=(4000, 4))
+    pairs = as_pairs(bases, bases + np.sign(bases))
+    assert 1.2 < projections(pairs, 1.0, 1).score(pairs).mean() <= 2

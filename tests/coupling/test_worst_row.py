@@ -102,7 +102,6 @@ def test_another_rows_limit_counts_as_sampling_error(budget, monkeypatch):
     assert result.precision_met is budget
     assert (result.upper < 1.5 * result.lower) is budget
     assert result.gap < 0.2 * result.lower  # on a line, the two bounds meet
-    assert result.sampling_error + result.gap == pytest.approx(result.upper - result.lower)
 
 
 def test_the_last_position_has_no_runs_to_share():

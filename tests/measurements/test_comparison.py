@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from calibrated import cells, falls_short
+from calibrated import cells, short_intervals
 from calibration_suite.comparisons import EPOCHS, exact_error, targets
 
 import coupling_lab as cl
@@ -57,9 +57,8 @@ def test_the_exact_recursion_agrees_with_every_order():
     ],
 )
 def test_limits_hold_and_the_tuning_loses_little(name):
-    table = cells(f"compare | {name}", 12)
-    assert not falls_short(table).any(), table["coverage"]
-    assert (table["upper_over_lower"].filter(like="least") < 1.1).all()
+    assert not short_intervals(f"compare | {name}")
+    assert (cells(f"compare | {name}", 5)["upper_over_lower"].filter(like="least") < 1.1).all()
 
 
 def test_it_answers_in_a_sentence_for_each_method():

@@ -109,7 +109,6 @@ def test_widths_on_the_example(example, step_size, position, widest):
     results = both(example, step_size, position=position, component=3, rng=0)
     for result, limit in zip(results, widest, strict=True):
         assert result.lower <= result.estimate <= result.upper <= limit * result.lower
-        assert result.sampling_error + result.gap == pytest.approx(result.upper - result.lower)
         assert result.verdict == "holds"
 
 

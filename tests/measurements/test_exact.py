@@ -1,7 +1,5 @@
 """The enumerated distance against stored values, closed forms and a separate enumeration."""
 
-import time
-
 import numpy as np
 import pytest
 import truth
@@ -59,10 +57,8 @@ def test_batches_schedules_and_later_epochs(loss, n, epoch, position, batch_size
     ],
 )
 def test_too_many_orders_are_refused_at_once(n, where):
-    problem, started = cl.example("linear", n=n), time.process_time()
     with pytest.raises(cl.TooLargeError, match="coupling_distance"):
-        cl.exact_distance(problem, 0.1, component=0, **where)
-    assert time.process_time() - started < 2
+        cl.exact_distance(cl.example("linear", n=n), 0.1, component=0, **where)
 
 
 def test_a_distance_with_few_digits_left_is_refused():

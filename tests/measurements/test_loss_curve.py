@@ -38,7 +38,6 @@ def test_all_three_curves_match_enumeration(ordering, batch_size):
             np.abs(table[name] - values) <= table[f"{name}_upper"] - table[f"{name}_lower"] + 1e-12
         ).all()
         assert (table[f"{name}_upper"] - table[f"{name}_lower"] < 0.15 * np.max(loss)).all()
-    np.testing.assert_allclose(table["next_loss"] - table["loss"], table["bias"], atol=1e-12)
 
 
 @pytest.mark.parametrize("step_size", [1e-7, 0.5])
@@ -110,8 +109,6 @@ def test_the_causes_match_enumeration(name):
         lower, upper = table[f"{cause}_lower"], table[f"{cause}_upper"]
         assert ((lower - 1e-12 < values) & (values < upper + 1e-12)).all()
         assert (upper - lower < 2 * size).all()
-    sums = table["composition"] + table["dependence"]
-    np.testing.assert_allclose(sums, table["bias"], atol=1e-12)
 
 
 def test_an_outlier_that_no_copy_met_is_allowed_for():

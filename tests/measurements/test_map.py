@@ -90,3 +90,12 @@ def test_noise_in_many_cells_at_the_bound_gives_no_violation():
     violations = np.array([each.verdict == "violated" for each in maps])
     assert violations.sum() < sum(each.lower.max() > each.bound for each in maps)
     truth.assert_covers(~violations, 0.975)
+
+
+def test_the_mean_shift_is_not_read_on_the_pairs_that_chose_its_direction():
+    """In 300 dimensions a pair's move lies nearly across the shift, and along only itself."""
+    b = np.random.default_rng(0).normal(size=(400, 300))
+    b[:40] = b[40:].mean(axis=0)  # so these rows shift the mean by nothing
+    problem = cl.custom(lambda x, r: 0 * x + b[r], n=400, d=300, L=1e-9, convex=True)
+    where = {"positions": [1], "components": range(40), "replicas": 64}
+    truth.assert_covers(cl.coupling_map(problem, 0.1, rng=0, **where).lower[0] == 0, 0.975)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from calibrated import CASES, cells, falls_short
+from calibrated import CASES, cells, short_intervals
 from calibration_suite.data import make
 from calibration_suite.runs import suboptimality
 
@@ -41,31 +41,27 @@ def case(words):
 
 
 NO_CHECK_OF_THE_TAIL = runs, "tail_index", lambda *_: 0.0
-# For each device: how to switch it off, the words that pick out its case, and enough seeds.
+# For each device: how to switch it off, and the words that pick out its case.
 FOR_COVERAGE = {
     "the row law": (
         without_scores("length", "square", "leverage", "curvature"),
         "convergence | one outlier | hard",
-        12,
     ),
-    "leverages": (without_scores("leverage"), "rare features | rotated", 60),
-    "curvatures": (without_scores("curvature"), "a curved row", 20),
+    "leverages": (without_scores("leverage"), "rare features | rotated"),
+    "curvatures": (without_scores("curvature"), "a curved row"),
     "the ladder": (
         (slots, "_curvatures", lambda *_: [0.0]),
         "drift | one outlier | n = 5000; b = 1; α = 0.5",
-        20,
     ),
     "the contrast": (
         (slots, "_contrast", lambda effects: effects),
         "epoch_error | one outlier | n = 2001; b = 2;",
-        20,
     ),
-    "momentum": ((slots, "_with_momentum", lambda sizes, _: sizes), "0.3 from 3000", 60),
-    "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16", 30),
-    "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard", 12),
-    "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts", 12),
-    "the check of the tail": (NO_CHECK_OF_THE_TAIL, "a product | position 40", 12),
-    "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge", 12),
+    "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16"),
+    "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard"),
+    "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts"),
+    "the check of the tail": (NO_CHECK_OF_THE_TAIL, "a product | position 40"),
+    "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge"),
 }
 FOR_WIDTH = {
     "lengths": (without_scores("length"), "many medium outliers"),
@@ -92,12 +88,12 @@ FOR_WIDTH = {
 
 @pytest.mark.parametrize("device", FOR_COVERAGE)
 def test_coverage_fails_without(device, monkeypatch):
-    switch, words, seeds = FOR_COVERAGE[device]
+    switch, words = FOR_COVERAGE[device]
     monkeypatch.setattr(effort, "WORK_FOR_A_TAIL", 0)  # the largest redraw only takes time here
-    assert not falls_short(cells(case(words), seeds)).any()
+    assert not short_intervals(case(words))
     monkeypatch.setattr(*switch)
     monkeypatch.setattr(*NO_CHECK_OF_THE_TAIL)  # or many more runs might make up for it
-    assert falls_short(cells(case(words), seeds)).any()
+    assert short_intervals(case(words))
 
 
 @pytest.mark.parametrize("device", FOR_WIDTH)

@@ -8,10 +8,12 @@ from scipy import stats
 import coupling_lab as cl
 from coupling_lab.coupling.bases import draw_bases, tilt_for_bases
 from coupling_lab.coupling.families import Families
+from coupling_lab.coupling.forks import Reservoir
 from coupling_lab.coupling.pairs import Place
 from coupling_lab.orderings.draws import prefixes
 from coupling_lab.sampling.rows import TrialRun
 from coupling_lab.sampling.runs import sample_runs
+from coupling_lab.sampling.slots import growing_laws
 from coupling_lab.sampling.tilt import Tilt, tilted_next_rows
 from coupling_lab.simulation.setup import Simulation
 
@@ -109,3 +111,16 @@ def test_the_next_rows_weights_give_back_the_uniform_law(slot, width):
         # Given that row 0 came first, each of the other three is as likely as the next.
         found = weights * (orders[:, 0] == 0) * np.mean(windows[:, : 4 - slot] == row, axis=1)
         assert abs(found.mean() - (row > 0) / 12) <= 4 * stats.sem(found)
+
+
+def test_a_reservoirs_chances_are_those_with_which_it_holds_each_slot():
+    simulation, count = Simulation(ONES, 0.7), 20_000
+    stretches = list(growing_laws(simulation, 0, np.array([1, 3, 4])))
+    reservoir = Reservoir(len(stretches[0].decay), count, np.random.default_rng(0))
+    held = np.zeros(count, int)
+    for stretch in stretches:
+        rows = np.tile(ROWS[stretch.begin : stretch.end], (count, 1))
+        moved, slots = reservoir.move_on(stretch, rows)
+        held[moved] = stretch.begin + slots
+    _, first, counts = np.unique(held, return_index=True, return_counts=True)
+    assert stats.chisquare(counts, count * reservoir.chances()[first]).pvalue > 1e-4

@@ -47,3 +47,8 @@ def test_a_distances_exponent_is_its_upper_ends_at_small_steps():
     rows = pd.DataFrame({"step_size": X, "lower": 0.0, "estimate": upper - 0.01, "upper": upper})
     fit = upper_end_exponent(rows, fit_below=4)
     assert fit.value == pytest.approx(2) and fit.upper - fit.lower < 0.02
+
+
+def test_two_points_pass_their_relative_errors_on_to_the_slope():
+    fit = cl.fit_exponent([1, np.e], [100, 1], [97, 0.96], [103, 1.04])
+    assert fit.upper - fit.value == pytest.approx(0.05)

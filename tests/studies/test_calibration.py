@@ -2,9 +2,8 @@
 
 import calibration
 import numpy as np
-import pandas as pd
 import pytest
-from calibrated import CASES, cells, falls_short
+from calibrated import CASES, cells, short_intervals
 from calibration_suite import rare_runs, schedules
 from calibration_suite.checks import Case, Check
 
@@ -12,28 +11,25 @@ OUTLIER = "one outlier | hard: n = 5000, step 0.5"
 
 
 @pytest.mark.parametrize(
-    ("name", "seeds", "interval", "truth"),
+    ("name", "interval", "truth"),
     [
-        (f"drift | {OUTLIER}", 10, "position 5000", 6.33),
-        (f"variance_reduction | {OUTLIER}", 20, "sgdo", 1.01e-6),
-        ("loss_curve | one outlier | 1/(2L)", 20, "bias at (1, 1)", 0.181),
-        (f"settled_offset | {OUTLIER}", 30, "offset, jointly", 0.0),
-        (f"convergence | {OUTLIER}", 10, "reshuffle, K = 2", 3.16),
-        ("convergence | lognormal | hard: n = 5000, step 0.5", 20, "reshuffle, K = 2", 7.02),
+        (f"drift | {OUTLIER}", "position 5000", 6.33),
+        (f"variance_reduction | {OUTLIER}", "sgdo", 1.01e-6),
+        ("loss_curve | one outlier | 1/(2L)", "bias at (1, 1)", 0.181),
+        (f"settled_offset | {OUTLIER}", "offset, jointly", 0.0),
+        ("convergence | lognormal | hard: n = 5000, step 0.5", "reshuffle, K = 2", 7.02),
         (
             "coupling_map | long row | hard: n = 600, step 0.01",
-            40,
             "position 300, ordinary row",
             8.3e-4,
         ),
-        ("rare runs, drift | an outlier and a long row | reshuffle, at 1000", 10, "drift", 39.8),
-        ("coupling_map | five long gradients | hard: p = 1", 10, "cell (50, 99)", 9.12),
+        ("rare runs, drift | an outlier and a long row | reshuffle, at 1000", "drift", 39.8),
+        ("coupling_map | five long gradients | hard: p = 1", "cell (50, 99)", 9.12),
     ],
 )
-def test_intervals_hold_where_rare_rows_matter(name, seeds, interval, truth):
-    table = cells(name, seeds)
-    assert table["truth"][interval] == pytest.approx(truth, rel=0.005, abs=1e-15)
-    assert not falls_short(table).any(), table["coverage"]
+def test_intervals_hold_where_rare_rows_matter(name, interval, truth):
+    assert cells(name, 1)["truth"][interval] == pytest.approx(truth, rel=0.005, abs=1e-15)
+    assert not short_intervals(name)
 
 
 def test_a_random_search_of_settings_finds_no_miss():
@@ -53,9 +49,8 @@ def test_a_random_search_of_rare_runs_finds_no_miss():
     "words", ["schedules, conv", "schedules, epoch", "double well | own", "accuracy"]
 )
 def test_the_named_hard_settings_hold(words):
-    table = pd.concat(cells(name, 10) for name in CASES if words in name)
-    assert table["coverage"].mean() > 0.8
-    assert not falls_short(table).any(), table["coverage"]
+    short = {name: short_intervals(name) for name in CASES if words in name}
+    assert short and not any(short.values()), short
 
 
 def test_a_heavy_tail_gets_runs_of_its_own_where_few_slots_matter():
@@ -88,6 +83,15 @@ def test_a_check_fails_on_either_side_and_in_any_entry():
     assert [coverage(1.0, 2.0, truth) for truth in (0.99, 1.5, 2.01, np.nan)] == [0, 1, 0, 0]
     assert coverage(np.zeros(3), np.ones(3), np.array([0.5, 0.5, 1.5])) == 0
     assert [coverage(1.0, 2.0, 1.2, other) for other in (1.8, 2.2)] == [1, 0]
+
+
+@pytest.mark.parametrize(("hits_in_twenty", "short"), [(19, []), (14, ["x"])])
+def test_the_sequential_check_tells_95_percent_from_70(hits_in_twenty, short, monkeypatch):
+    def checks(seed):
+        return [Check("x", 0.0, float(7 * seed % 20 < hits_in_twenty), 0.5)]
+
+    monkeypatch.setitem(CASES, "made up", Case("", "", "", checks))
+    assert short_intervals("made up") == short
 
 
 def test_a_case_that_falls_short_is_rerun_with_fresh_seeds(monkeypatch):

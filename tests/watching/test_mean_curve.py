@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from calibrated import CASES, cells, falls_short
+from calibrated import cells, short_intervals
 from calibration_suite.data import make
 from calibration_suite.watching import watched_ones
 from scipy import stats
@@ -29,24 +29,22 @@ def on_many_rows(seed):
 
 @pytest.mark.parametrize("kind", ["one outlier", "10 positives", "wrong labels"])
 def test_a_probe_s_limits_hold_the_full_pass(kind):
-    table = cells(f"watch | {kind} | n = 20000", 12)
-    assert not falls_short(table).any(), table["coverage"]
+    name = f"watch | {kind} | n = 20000"
+    assert not short_intervals(name)
     if kind == "one outlier":  # it is in every probe, and counts once
-        assert table["half_width"].filter(regex="^loss").max() < 0.03
+        assert cells(name, 3)["half_width"].filter(regex="^loss").max() < 0.03
 
 
 @pytest.mark.parametrize(
     "case", ["one outlier | n = 2000, b = 1, step 0.5", "lognormal | n = 8000, b = 1, step 1.0"]
 )
 def test_the_mean_holds_the_closed_forms_at_a_large_step(case):
-    table = cells(f"mean_curve | {case}", 12)
-    assert not falls_short(table).any(), table["coverage"]
+    assert not short_intervals(f"mean_curve | {case}")
 
 
 def test_the_mean_agrees_with_pairs_and_resolves_the_bias():
-    (cell,) = CASES["mean_curve | example | against pairs"].cells(range(10))
-    assert cell["coverage"] >= 0.8
-    assert cell["half_width"] < 0.7
+    name = "mean_curve | example | against pairs"
+    assert not short_intervals(name) and cells(name, 3)["half_width"].item() < 0.7
 
 
 def test_the_mean_has_the_runs_columns_and_saves(tmp_path):
