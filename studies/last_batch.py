@@ -101,13 +101,13 @@ for k, (momentum, rows) in enumerate(reductions.groupby("momentum")):
     top, bottom = axes[k], axes[2 + k]
     top.set(xlabel="rows in the last batch", ylabel="epoch error, with replacement / reshuffled")
     bottom.set(xlabel="rows in the last batch", ylabel=f"$F - F^*$ after {epochs} epochs")
-    top.set_title(f"momentum {momentum}" if momentum else "plain SGD", loc="left")
     for last, label in () if momentum else (("kept", "closed form"), ("dropped", None)):
         short = range(1, batch_size)
         top.plot(short, [closed_form(s, last) for s in short], "k:", label=label, zorder=3)
     for ax, table, first in ((top, rows, 0), (bottom, gaps[gaps["momentum"] == momentum], 2)):
         plots.intervals(table, ax, x="size", y="value", hue="last", legend=ax is axes[first])
         ax.set(xscale="linear", xticks=[1, 4, 8, 12, 16])
+        ax.set_title(f"momentum {momentum}" if momentum else "plain SGD", loc="left")
 for pair in (axes[:2], axes[2:]):
     limits = np.array([ax.get_ylim() for ax in pair])
     for ax in pair:

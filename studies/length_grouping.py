@@ -91,7 +91,7 @@ figure, axes = plots.panels(2, 2, size=(5.6, 4.0))
 for (name, result), ax, beside in zip(results.items(), axes[::2], axes[1::2], strict=True):
     result.save(args.out / f"length_grouping_{ORDERS[name]}.zip")
     plots.watched(result, ax).set_title(name, loc="left")
-    words = "\n\n".join(textwrap.fill(each, 76) for each in result.diagnosis.splitlines())
+    words = "\n\n".join(textwrap.fill(each, 72) for each in result.diagnosis.splitlines())
     beside.text(0, 1, words, va="top", fontsize=9)
     beside.set_axis_off()
     print(f"{name}:\n{result}\n")

@@ -118,7 +118,7 @@ for ax, cause in zip(axes[2:], ("composition", "dependence"), strict=True):
     ax.set_title(cause, loc="left")
 labels = "$F - F^*$, each at its best step size", "epoch error, with replacement / this sampler"
 for ax, table, label in zip(axes[:2], (errors, reductions), labels, strict=True):
-    # These panels' names and colours are the key to the curves below.
+    # These panels' names and colours are the key to the curves that follow.
     for row, line in zip(table.itertuples(), axes[2].lines, strict=False):
         reach = [[row.value - row.lower], [row.upper - row.value]]
         ax.errorbar(row.value, row.sampler, xerr=reach, fmt="o", color=line.get_color())

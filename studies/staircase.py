@@ -80,7 +80,7 @@ for end in range(1, EPOCHS):
 drops = pd.DataFrame(records)
 
 # Output
-figure, (ax,) = plots.panels(1, size=(7.2, 4.2))
+figure, (ax,) = plots.panels(1, size=(6.0, 4.0))
 plots.watched(result, ax).set_title("a tiny model" if args.quick else "distilgpt2", loc="left")
 publish(args, "staircase", figure, curve=curve, log=result.log, drops=drops)
 print(result, end="\n\n")

@@ -28,7 +28,7 @@ toc_object_entries_show_parents = "hide"
 html_theme = "furo"
 html_title = f"{project} {release}"
 html_math_renderer = "mathml"
-html_static_path = ["site.css", "search.js"]
+html_static_path = ["site.css", "search.js", "../figures/stacked"]
 html_css_files = ["site.css"]
 html_js_files = ["search.js"]
 html_show_copyright = html_copy_source = False

@@ -17,7 +17,7 @@ SAVED_AS = {"worst_rows": "worst"}  # it takes no options, so that it fits in te
 
 def redraw(name: str, data: Path | None) -> str:
     """Returns why it could not, or nothing."""
-    arguments = [] if name in SAVED_AS else ["--out", str(OUT), "--dpi", "110"]
+    arguments = [] if name in SAVED_AS else ["--out", str(OUT), "--dpi", "110", "--stacked"]
     if name in DATA_OF:
         if data is None or not (data / DATA_OF[name]).exists():
             return f"it needs --data, a folder with LIBSVM's file {DATA_OF[name]}"
@@ -28,6 +28,8 @@ def redraw(name: str, data: Path | None) -> str:
         if subprocess.run(command, cwd=OUT, stdout=file, stderr=subprocess.STDOUT).returncode:
             return f"it failed: see {log}"
     shutil.copyfile(OUT / f"{SAVED_AS.get(name, name)}.png", FIGURES / f"{name}.png")
+    if (stacked := OUT / f"{name}_stacked.png").exists():
+        shutil.copyfile(stacked, FIGURES / "stacked" / f"{name}.png")
     return ""
 
 

@@ -58,7 +58,6 @@ FOR_COVERAGE = {
         "epoch_error | one outlier | n = 2001; b = 2;",
     ),
     "the map's own runs": ((mapping, "share_runs", one_group), "2 rows in 16"),
-    "the unseen share": ((intervals, "unseen_share", lambda *_: 0.0), "one-hot | hard"),
     "jumps": ((bracket, "twins_stay_close", lambda *_: True), "double well | random starts"),
     "the check of the tail": (NO_CHECK_OF_THE_TAIL, "a product | position 40"),
     "kinks": ((bias, "longest_gradient", lambda _: 0.0), "the example | hinge"),

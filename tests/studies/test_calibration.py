@@ -46,7 +46,13 @@ def test_a_random_search_of_rare_runs_finds_no_miss():
 
 
 @pytest.mark.parametrize(
-    "words", ["schedules, conv", "schedules, epoch", "double well | own", "accuracy"]
+    "words",
+    [
+        "schedules, conv",
+        "epoch_error | one outlier | n = 2001; b = 16",
+        "double well | own",
+        "accuracy",
+    ],
 )
 def test_the_named_hard_settings_hold(words):
     short = {name: short_intervals(name) for name in CASES if words in name}

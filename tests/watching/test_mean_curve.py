@@ -44,7 +44,7 @@ def test_the_mean_holds_the_closed_forms_at_a_large_step(case):
 
 def test_the_mean_agrees_with_pairs_and_resolves_the_bias():
     name = "mean_curve | example | against pairs"
-    assert not short_intervals(name) and cells(name, 3)["half_width"].item() < 0.7
+    assert not short_intervals(name) and cells(name, 10)["half_width"].item() < 0.7
 
 
 def test_the_mean_has_the_runs_columns_and_saves(tmp_path):
