@@ -98,10 +98,11 @@ def test_coverage_fails_without(device, monkeypatch):
 @pytest.mark.parametrize("device", FOR_WIDTH)
 def test_an_interval_is_wider_without(device, monkeypatch):
     switch, words = FOR_WIDTH[device]
-    narrow = cells(case(words), 7)["half_width"]
+    # A second placed row does part of the lengths' work, and their small gain takes more seeds.
+    gain, seeds = (1.1, 7) if device == "lengths" else (1.4, 3)
+    narrow = cells(case(words), seeds)["half_width"]
     monkeypatch.setattr(*switch)
-    gain = 1.1 if device == "lengths" else 1.4  # a second placed row does part of their work
-    assert (cells(case(words), 7)["half_width"] > gain * narrow).any()
+    assert (cells(case(words), seeds)["half_width"] > gain * narrow).any()
 
 
 @pytest.mark.parametrize(

@@ -179,9 +179,9 @@ def test_w8a(study, tmp_path):
     assert (tables["protocol"]["estimate"] / tables["measured"]["estimate"]).between(0.3, 3).all()
 
 
-def table_of(name, folder):
+def table_of(name, folder, *options):
     # In a process of its own, since a study's workers import it again.
-    command = [sys.executable, STUDIES / f"{name}.py", "--quick", "--out", folder]
+    command = [sys.executable, STUDIES / f"{name}.py", "--quick", "--out", folder, *options]
     subprocess.run(command, check=True, capture_output=True)
     return pd.read_csv(folder / f"{name}.csv")
 
@@ -193,7 +193,7 @@ def test_width(tmp_path):
 
 
 def test_calibration(tmp_path):
-    table = table_of("calibration", tmp_path)
+    table = table_of("calibration", tmp_path, "--processes", "1")
     assert {"heavy tails", "duplicate rows", "identical"} <= set(table["case"])
     assert table["coverage"].mean() >= 0.92
     assert table["too_high"][table["case"] == "identical"].max() == 0
