@@ -8,8 +8,17 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-ON_ONE_CORE = ("steps", "optimizers", "models", "comparing")
-PARTS = (*ON_ONE_CORE, "measurements", "processes", "watching", "reading", "shuffles")
+ON_ONE_CORE = (
+    "steps",
+    "optimizers",
+    "models",
+    "comparing",
+    "large",
+    "watching",
+    "reading",
+    "shuffles",
+)
+PARTS = (*ON_ONE_CORE, "measurements", "processes")
 
 
 def run_part(part: str, files: dict[str, Path | None]) -> Any:
@@ -29,7 +38,7 @@ def main() -> None:
     parser.add_argument("--a1a", type=Path, help="the a1a file (default: random data of its shape)")
     parser.add_argument("--only", choices=PARTS)
     args = parser.parse_args()
-    files = {"steps": args.w8a, "comparing": args.a1a}
+    files = {"steps": args.w8a, "large": args.w8a, "comparing": args.a1a}
     for part in [args.only] if args.only else PARTS:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             table = process.submit(run_part, part, files).result()
