@@ -59,11 +59,13 @@ def _terms(kind: str, logits: Any, labels: Any, smoothing: float) -> tuple[Any, 
     if len(logits) != len(labels):
         return None
     size = max(_LOGITS_AT_ONCE // logits.shape[-1], 1)
-    parts = [
-        functional.cross_entropy(part.float(), own, reduction="none", label_smoothing=smoothing)
-        for part, own in zip(logits.split(size), labels.split(size), strict=True)
-    ]
-    return torch.cat(parts), labels != _NO_LABEL
+    # Small results that were kept apart would pin each part's freed memory in the heap.
+    terms = logits.new_empty(len(labels), dtype=torch.float32)
+    for part, own, out in zip(*(x.split(size) for x in (logits, labels, terms)), strict=True):
+        out.copy_(
+            functional.cross_entropy(part.float(), own, reduction="none", label_smoothing=smoothing)
+        )
+    return terms, labels != _NO_LABEL
 
 
 def _by_row(terms: Any, counts: Any, rows: int) -> Floats:
