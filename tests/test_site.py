@@ -10,6 +10,17 @@ CUT_OFF = "formulas => formulas.filter(f => f.scrollWidth > f.clientWidth).map(f
 UNREADABLE = (
     "all => all.filter(i => !(0 < i.naturalWidth && i.naturalWidth < 1000)).map(i => i.src)"
 )
+SPLIT_NUMBERS = r"""article => {
+    const texts = document.createTreeWalker(article, NodeFilter.SHOW_TEXT), split = [];
+    for (let text; (text = texts.nextNode()); )
+        for (const number of text.data.matchAll(/\de-\d/g)) {
+            const range = new Range();
+            range.setStart(text, number.index);
+            range.setEnd(text, number.index + 4);
+            if (range.getClientRects().length > 1) split.push(text.data);
+        }
+    return split;
+}"""
 
 pytestmark = pytest.mark.skipif(not SITE.exists(), reason="the site has not been built")
 
@@ -19,12 +30,13 @@ def page(browser):
     return browser.new_context(viewport={"width": WIDTH, "height": 800}, offline=True).new_page()
 
 
-def test_no_formula_is_cut_off_and_every_figure_can_be_read(page):
+def test_no_formula_or_number_is_cut_and_every_figure_can_be_read(page):
     formulas = figures = 0
     for path in [SITE / "index.html", *SITE.glob("docs/*.html")]:
         page.goto(path.as_uri())
         assert page.evaluate("document.fonts.ready.then(() => document.body.scrollWidth)") <= WIDTH
         assert not page.locator(".displayed").evaluate_all(CUT_OFF), path.name
+        assert not page.locator("article").evaluate(SPLIT_NUMBERS), path.name
         images = page.locator("article img:not(.gallery img)")
         assert images.evaluate_all("all => all.every(each => each.closest('a').href == each.src)")
         assert not images.evaluate_all(UNREADABLE), path.name

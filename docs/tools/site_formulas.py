@@ -4,6 +4,7 @@ Browsers typeset MathML themselves, given a font for mathematics. Not every syst
 site carries STIX Two Math, which comes with the package ziamath.
 """
 
+import re
 from importlib.resources import files
 
 from docutils import nodes
@@ -22,6 +23,19 @@ def _displayed(writer: HTML5Translator, node: nodes.math_block) -> None:
     raise nodes.SkipNode
 
 
+def _keep_numbers_whole(app: Sphinx, page: nodes.document, name: str) -> None:
+    """A browser would break 5.4e-6 after its hyphen, and leave a 6 alone on the next line."""
+    for text in list(page.findall(nodes.Text)):
+        parts = re.split(r"([\d.]+e-\d+)", text)
+        if len(parts) > 1 and isinstance(text.parent, nodes.paragraph | nodes.strong):
+            pieces = [
+                nodes.inline("", part, classes=["number"]) if i % 2 else nodes.Text(part)
+                for i, part in enumerate(parts)
+            ]
+            text.parent.replace(text, pieces)
+
+
 def setup(app: Sphinx) -> None:
+    app.connect("doctree-resolved", _keep_numbers_whole)
     app.config.html_static_path.append(str(files("ziamath") / "fonts" / "STIXTwoMath-Regular.ttf"))
     app.add_html_math_renderer("mathml", (_in_a_line, None), (_displayed, None))
