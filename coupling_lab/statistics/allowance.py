@@ -10,6 +10,8 @@ distance shows in each row's *spread*, the standard deviation of its loss betwee
    is s̄, a step on it moves the iterate s/s̄ times as far as the runs differ, which changes its own
    loss by s²/s̄. That is its *effect*. If a run remembers M rows, each has 1/√M of its effect, and
    is among them in M runs of n.
+3. Away from the minimum, F also has a slope, so such a row can move F either way. It does so by
+   s/s̄/√M of F's own deviation between runs.
 """
 
 import math
@@ -41,14 +43,16 @@ class Allowance:
     def _mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self._counts))
 
-    def _limits(self, moments: Moments, missed: float) -> Limits:
-        return moments.limits(self._tail, (math.inf, moments.mean + missed / self._share))
+    def _limits(self, moments: Moments, below: float, above: float) -> Limits:
+        """What the runs missed may move the mean by this much, down and up."""
+        unseen = moments.mean - below / self._share, moments.mean + above / self._share
+        return moments.limits(self._tail, unseen)
 
     def gap_limits(self, gaps: Moments) -> Limits:
         """A remembered row's effect enters the gap divided by n. That matters most at the largest
         M with which every run could have missed the row: the unseen share of n."""
         n = self._counts.sum()
-        return self._limits(gaps, math.sqrt(self._share * self._mean(self._effects**2)) / n)
+        return self._limits(gaps, 0.0, math.sqrt(self._share * self._mean(self._effects**2)) / n)
 
     def loss_limits(self, means: Floats, losses: Floats) -> Limits:
         """From each run's F, and each row's mean loss.
@@ -64,7 +68,12 @@ class Allowance:
             rare = self._mean(self._effects) * self._usual / differ
         else:  # without noise the runs may not differ at all, and only its loss shows a rare row
             rare = self._mean(np.maximum(self._effects, sizes - _RARE**2 * differ))
+        deviation = means.std(ddof=1)
         # The most skewed square is χ² with one degree of freedom. Its mean is its deviation ÷ √2.
-        by_chance = (self._factor**2 - 1) * means.std(ddof=1) / math.sqrt(2)
+        by_chance = (self._factor**2 - 1) * deviation / math.sqrt(2)
+        # Like the gap's, the slope's part is largest where M is the unseen share of n.
+        excess = self._mean(self._effects) / (self._usual or 1.0)  # the rare rows' (s/s̄)², over n
+        by_slope = self._factor * deviation * math.sqrt(self._share * excess)
         # This takes the place of an unseen run as far out as the furthest seen.
-        return self._limits(replace(Moments.of(means), extreme=0.0), by_chance + _LONGEST * rare)
+        moments = replace(Moments.of(means), extreme=0.0)
+        return self._limits(moments, by_slope, by_slope + by_chance + _LONGEST * rare)

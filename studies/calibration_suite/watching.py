@@ -72,33 +72,34 @@ def _checks(result, truths):
 
 
 @cache
-def _closed_forms(kind, n, size, step_size):
-    exact, steps = Ones(make(kind, n).y, np.full((2, n // size), step_size), size), n // size
-    places = (0, steps // 2), (1, steps // 4), (1, 3 * steps // 4)
-    pairs = ((exact.loss(k * steps + i), exact.value_bias(k * steps + i)) for k, i in places)
-    return {place: (F, F + bias, bias) for place, (F, bias) in zip(places, pairs, strict=True)}
+def _closed_forms(kind, n, size, step_size, shift, points):
+    """At three looks, each given by its epoch and its number within it."""
+    exact = Ones(make(kind, n).y + shift, np.full((2, n // size), step_size), size)
+    looks = (0, points // 2), (1, 1), (1, points - 1)
+    steps = ((k * points + i) * n // size // points for k, i in looks)
+    pairs = ((exact.loss(step), exact.value_bias(step)) for step in steps)
+    return {look: (F, F + bias, bias) for look, (F, bias) in zip(looks, pairs, strict=True)}
 
 
-def watched_ones(y, size, step_size, random, **options):
-    x = 0.0
-    watch = cl.watch(len(y), lambda rows: (x - y[rows]) ** 2 / 2, points=4, **options)
-    memory = (
-        step_size / size * np.repeat((1 - step_size) ** np.arange(len(y) // size // 4)[::-1], size)
-    )
+def watched_ones(y, size, step_size, random, points=4, **options):
+    x, steps = 0.0, len(y) // size // points
+    watch = cl.watch(len(y), lambda rows: (x - y[rows]) ** 2 / 2, points=points, **options)
+    memory = step_size / size * np.repeat((1 - step_size) ** np.arange(steps)[::-1], size)
     for _ in range(2):
-        for rows in random.permutation(len(y)).reshape(4, -1):  # a quarter of an epoch at once
+        for rows in random.permutation(len(y)).reshape(points, -1):  # up to the next look at once
             x = (1 - memory.sum()) * x + memory @ y[rows]
             watch.step(rows)
         watch.end_epoch()
     return watch.result()
 
 
-def mean_curve(kind, n, size, step_size, seed, runs=8, one_probe=False):
-    y, random = make(kind, n).y, np.random.default_rng(seed)
+def mean_curve(kind, n, size, step_size, seed, runs=8, one_probe=False, shift=0, points=4):
+    """A `shift` of the targets puts the minimum far from the start."""
+    y, random = make(kind, n).y + shift, np.random.default_rng(seed)
     seeds = [seed if one_probe else random for _ in range(runs)]
-    result = cl.mean_curve([watched_ones(y, size, step_size, random, rng=rng) for rng in seeds])
-    truths = _closed_forms(kind, n, size, step_size)
-    yield from _checks(result, {(k, 4 * i * size // n): x for (k, i), x in truths.items()})
+    results = [watched_ones(y, size, step_size, random, points, rng=rng) for rng in seeds]
+    truths = _closed_forms(kind, n, size, step_size, shift, points)
+    yield from _checks(cl.mean_curve(results), truths)
 
 
 def network():
@@ -175,5 +176,8 @@ def cases():
             yield Case("mean_curve", kind, setting, partial(mean_curve, kind, n, size, step_size))
         checks = partial(mean_curve, kind, 8000, 1, 1e-4, one_probe=True)
         yield Case("mean_curve", kind, "n = 8000, step 0.0001, one probe", checks)
+        for shift in (50, -50):  # an outlier then speeds the run, or holds it back
+            checks = partial(mean_curve, kind, 1000, 1, 1e-4, shift=shift, points=10)
+            yield Case("mean_curve", kind, f"n = 1000, step 0.0001, shifted by {shift}", checks)
     checks = partial(mean_curve, "one outlier", 2000, 1, 0.5, runs=128)
     yield Case("mean_curve", "one outlier", "n = 2000, step 0.5, 128 runs", checks)

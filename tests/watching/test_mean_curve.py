@@ -42,6 +42,11 @@ def test_the_mean_holds_the_closed_forms_at_a_large_step(case):
     assert not short_intervals(f"mean_curve | {case}")
 
 
+def test_the_mean_holds_where_every_run_or_none_has_used_an_outlier():
+    """At the first look of ten, and at the last, each happens in 0.9⁸ = 43% of seeds."""
+    assert not short_intervals("mean_curve | one outlier | n = 1000, step 0.0001, shifted by 50")
+
+
 def test_the_mean_agrees_with_pairs_and_resolves_the_bias():
     name = "mean_curve | example | against pairs"
     assert not short_intervals(name) and cells(name, 10)["half_width"].item() < 0.7
