@@ -15,7 +15,7 @@ _SHARED = {
     "component": "the row that comes next",
     "epoch": "counted from 0",
     "epochs": "how many to run",
-    "p": "the order of the distance, 1 or 2",
+    "p": "1 for the distance W₁, or 2 for W₂",
     "replicas": "how many independent runs",
     "x0": "the start, or a function of a generator that draws one; by default zero",
     "optimizer": "sgd(), adam(), or an object with init and step",

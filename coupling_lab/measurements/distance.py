@@ -311,9 +311,9 @@ def coupling_distance(
     The answer is an interval for the Wasserstein distance between the two laws, at one position of
     an epoch. Nagaraj, Jain and Netrapalli's argument (arXiv 1903.01463) bounds it by 2αG.
 
-    The order must be uniform. With replacement, and at position 0 of a fresh order, the distance is
-    exactly zero and nothing is sampled. The bounds for `observe="loss"` are G times those for x,
-    and a function of your own has none.
+    Every order of the rows must be equally likely. With replacement, and at position 0 of a fresh
+    order, the distance is exactly zero and nothing is sampled. The bounds for `observe="loss"` are
+    G times those for x, and a function of your own has none.
 
     An observed G is the longest gradient of any component at three points of a trial run, or met in
     any run. Of a non-convex model, the runs give only whole batches' gradients. Where L or

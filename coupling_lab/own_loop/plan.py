@@ -134,7 +134,7 @@ class PairedRuns(Sequence[PairedRun], Saveable):
 
         Args:
             outputs: one for each run, in the plan's order. All of its numbers form one vector.
-            p: the order of the distance, 1 or 2
+            p: 1 for the distance W₁, or 2 for W₂
             confidence: the chance with which the interval holds the truth
             twins_stay_close: declare that no swap can have a far larger effect than those seen, as
                 for a convex loss at a stable step with no outliers. The upper end then does not
