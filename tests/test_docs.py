@@ -3,11 +3,14 @@
 import re
 from pathlib import Path
 
+import calibration_tables
 import matplotlib.pyplot as plt
 import numpy as np
 import page_examples
+import pandas as pd
 import pytest
 import truth
+from calibrated import CASES
 from page_examples import PAGES, ROOT, agrees, examples
 from pages import run_page, run_recipes
 
@@ -96,6 +99,12 @@ def test_a_page_shows_what_its_examples_print(page):
     for check in CLAIMS:
         if check.__name__ == page.stem:
             check(names)
+
+
+def test_the_calibration_page_is_made_from_a_table_of_every_case():
+    page, cells = calibration_tables.PAGE.read_text("utf-8"), pd.read_csv(calibration_tables.CELLS)
+    assert calibration_tables.with_tables(page, cells) == page
+    assert set(cells[["measurement", "case", "setting"]].agg(" | ".join, axis=1)) == set(CASES)
 
 
 def test_every_claim_has_its_page():
