@@ -25,10 +25,10 @@ from coupling_lab.data.wording import listing, option, quoted
 
 # liac-arff would cut 1.5 to 1 in an `integer`, refuse a `date`, a range or a tab, and take hours to
 # refuse a long list with an unquoted space. So it gets each attribute in the plainest form.
-_VALUE = r"""\s*+(?:'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[^\s,{}]++)\s*+"""
+_VALUE = r"""\s*+(?:'(?>(?:\\.|[^'\\])*)'|"(?>(?:\\.|[^"\\])*)"|[^\s,{}]++)\s*+"""
 _ATTRIBUTE = re.compile(
     rf"""@attribute\s+(?P<name>'.+?'|".+?"|[^\s{{]++)\s*
-        (?P<kind>numeric|real|integer|string|date|\{{{_VALUE}(?:,{_VALUE})*+\}})""",
+        (?P<kind>numeric|real|integer|string|date|\{{{_VALUE}(?>(?:,{_VALUE})*)\}})""",
     re.IGNORECASE | re.VERBOSE,
 )
 _SPARSE_INDEX = re.compile(rf"[{{,]\s*+([0-9]++)\s{_VALUE}")

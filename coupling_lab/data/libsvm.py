@@ -25,13 +25,14 @@ _NOT_A_PAIR = (
     f"decimal point.{IF_A_TABLE}"
 )
 _PAST_LIMIT = f"is past the limit of {MAX_FEATURES:,} features. Renumber them consecutively."
-_PAIRS = re.compile(r"(?:\d++:[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?+\s++)*+", re.ASCII)
+# No group is possessive: before Python 3.11.5, such a group keeps the part that failed to match.
+_PAIRS = re.compile(r"(?:\d++:[-+]?+(?:\d++\.?+\d*+|\.\d++)(?:[eE][-+]?+\d++)?\s++)*", re.ASCII)
 _QUERY = re.compile(r"^qid:[0-9]+\s*")
 _EIGHT_DIGITS = re.compile(r":(?<=[0-9]{8}:)")  # Starting at the colon makes the search quick.
 _HUGE_PAIR = re.compile(r"(?<!\S)0*+[0-9]{8,}:\S*")
 # Loose enough that a faulty LIBSVM file gets its own error rather than being read as a table.
 _ROW = re.compile(
-    r"(?:(?:\w++,\s++)*+[^\s;|]++\s++)?(?:qid|-?[0-9]++):(?:\s[-.0-9].*|\S*+(?:\s++[^\s:]++:.*)?)"
+    r"(?:(?>(?:\w++,\s++)*)[^\s;|]++\s++)?(?:qid|-?[0-9]++):(?:\s[-.0-9].*|\S*+(?:\s++[^\s:]++:.*)?)"
 )
 _TIMESTAMP = re.compile(r"[0-9][-/.][0-9]{1,2}[-/.][0-9]{1,4}\s[0-9]{1,2}:|^[0-9:.]+[,;]\S*$")
 
