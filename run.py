@@ -36,9 +36,7 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["test"]:
         install("[test]")
         tests = [PYTHON, "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]
-        tests.append(
-            "--dist=worksteal"
-        )  # a file then mostly stays with its fixtures in one process
+        tests.append("--dist=worksteal")  # a file then mostly stays with its fixtures
         return subprocess.run([*tests, *arguments[1:]], cwd=ROOT).returncode
     if arguments[:1] == ["analyze"]:
         install("")

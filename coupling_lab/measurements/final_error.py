@@ -172,7 +172,7 @@ def final_error(
 
     mean = sample.limits(options.tail)
     median = median_limits(sample.values, sample.weights, options.tail)
-    if not (simulation.ordering.is_random or simulation.random_start):  # all runs are the same
+    if not simulation.is_random:
         median = mean
     noises, signed = _noises(trial, quantity), bool(sample.values.min() < 0)
     return FinalError(

@@ -69,10 +69,6 @@ class Method:
         if np.ndim(self._factors) and not (given is None or isinstance(given, Real)):
             raise ValueError("step_size must be a number to go with a schedule")
 
-    @property
-    def is_random(self) -> bool:
-        return self.example.ordering.is_random or self.example.random_start is not None
-
     def at(self, step_size: Any) -> Simulation:
         return self._simulation(step_size * self._factors if np.ndim(self._factors) else step_size)
 

@@ -78,16 +78,25 @@ class ShuffleQuality(TableResult):
         return said + super()._caveats()
 
 
+def _above_the_limit(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["ratio"] > rows["limit"]]
+
+
+def worst_span(rows: pd.DataFrame) -> pd.Series:
+    """The row with the largest ratio, among those above their limit if there are any."""
+    poor = _above_the_limit(rows)
+    return rows.loc[(rows if poor.empty else poor)["ratio"].idxmax()]
+
+
 def _verdict(rows: pd.DataFrame, n: int) -> str:
-    poor = rows[rows["ratio"] > rows["limit"]]
+    poor = _above_the_limit(rows)
+    span, ratio, limit = worst_span(rows)[["span", "ratio", "limit"]]
     if poor.empty:
-        top = rows.loc[rows["ratio"].idxmax()]
         return (
             "are as well mixed as by a full shuffle, as far as this can tell. The largest ratio is "
-            f"{top['ratio']:.2f}, over {top['span']:,.0f} rows, where up to {top['limit']:.2f} is "
-            "harmless or could be chance."
+            f"{ratio:.2f}, over {span:,.0f} rows, where up to {limit:.2f} is harmless or could be "
+            "chance."
         )
-    span, ratio = poor.loc[poor["ratio"].idxmax(), ["span", "ratio"]]
     worth = n / (1 + ratio * (n - span) / span)
     return (
         f"are poorly mixed. That first shows over {poor['span'].min():,} consecutive rows. It is "

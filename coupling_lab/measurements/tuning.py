@@ -45,11 +45,11 @@ class Tuning:
         self._too_small: float = self.best - _REACH
         self._too_large: float = self.best + _REACH
         self._rows: Floats | None = None
-        self._count = _RUNS_OF_A_SCAN if method.is_random else 2  # one would have no margin
+        run = method.example
+        self._count = _RUNS_OF_A_SCAN if run.is_random else 2  # one would have no margin
         self._samples: dict[float, Floats] = {}  # all of that count, so that their runs pair up
         # One run's curve has narrow dips, which a mean over runs smooths away.
-        self._spacing = 1.0 if method.is_random else 0.5
-        run = method.example
+        self._spacing = 1.0 if run.is_random else 0.5
         self._at_start = errors_of(run, quantity)(run.x0[None])[0]
         self.training_raises_it = bool(self._at_start < self._error(self.best) < math.inf)
         self._scan()
@@ -146,7 +146,7 @@ class Tuning:
     def refine(self, look: SampleOptions) -> float | None:
         """Choose `best` with samples of that size. Return the slack, or None if all diverge."""
         dips = self._dips()[:_MOST_DIPS] or [self.best]
-        if self.method.is_random:
+        if self.method.example.is_random:
             self._count, self._samples = look.replicas, {}
         lowest_possible = min(self._descend(level) for level in dips)
         if self.best not in self._samples:

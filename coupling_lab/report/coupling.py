@@ -20,14 +20,14 @@ from coupling_lab.report.measurer import (
 from coupling_lab.report.prose import at, number
 from coupling_lab.report.settings import whole_numbers
 from coupling_lab.report.topics import Plot, Section, nearest_rows, topic
-from coupling_lab.results import Estimate
+from coupling_lab.results import Estimate, caveat_columns
 from coupling_lab.sampling.effort import HEAVY_TAIL
 from coupling_lab.simulation.accelerators import has_kernel
 from coupling_lab.statistics.exponents import small_step_limit
 from coupling_lab.statistics.intervals import FEWEST_REPLICAS
 from coupling_lab.sweeps.grid import Grid
 from coupling_lab.theory.bounds import smoothness
-from coupling_lab.unmet import as_cell, kinds
+from coupling_lab.unmet import kinds
 
 _MAPPED_ROWS, _FEWEST_MAP_REPLICAS = 32, 64  # as `coupling_map` has them for a large problem
 _MOST_NAMED = 3  # rows that share the lead; among more, none stands out
@@ -217,9 +217,7 @@ def whole_map(measurer: Measurer, section: Section) -> None:
     if measurer.subject.lines is not None:
         ranked.insert(1, "line", measurer.subject.lines[ranked["component"]])
     named = _name_the_worst(measurer, section, ranked)
-    premises = {"G": result.G, "G_source": result.G_source, "unmet": as_cell(result.unmet)}
-    cells = result.to_frame().assign(step_size=result.step_size, p=1, **premises)
-    cells["assumed"] = "; ".join(result.assumed)
+    cells = result.to_frame().assign(step_size=result.step_size, p=1, **caveat_columns(result))
     section.plots = {
         "map_lower": Plot(cells, partial(plots.coupling_map, result, end="lower")),
         "map_upper": Plot(cells, partial(plots.coupling_map, result, end="upper")),

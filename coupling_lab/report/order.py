@@ -7,7 +7,7 @@ import pandas as pd
 
 from coupling_lab import plots
 from coupling_lab.measurements.comparison import compare
-from coupling_lab.measurements.shuffle_quality import shuffle_quality
+from coupling_lab.measurements.shuffle_quality import shuffle_quality, worst_span
 from coupling_lab.orderings.blocks import block_shuffle
 from coupling_lab.report import prose
 from coupling_lab.report.measurer import Measurer, targets
@@ -117,8 +117,7 @@ def mixing(measurer: Measurer, section: Section) -> None:
     result = shuffle_quality(measurer.targets)
     table = result.to_frame()
     section.plots = {"mixing": Plot(table, partial(plots.shuffle_quality, result))}
-    poor = table if result.is_mixed else table[table["ratio"] > table["limit"]]
-    span, ratio, limit = poor.loc[poor["ratio"].idxmax(), ["span", "ratio", "limit"]]
+    span, ratio, limit = worst_span(table)[["span", "ratio", "limit"]]
     found = (
         f"The mix of targets in {span:,.0f} neighbouring rows varies {number(ratio)} times as much "
         "as it would after a full shuffle."

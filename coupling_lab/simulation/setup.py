@@ -112,6 +112,11 @@ class Simulation:
             **({"slots": self.slots} if self.slots != self.problem.n else {}),
         }
 
+    @property
+    def is_random(self) -> bool:
+        """Whether two runs can differ."""
+        return self.ordering.is_random or self.random_start is not None
+
     @cached_property
     def ordering_unmet(self) -> tuple[Unmet, ...]:
         """What the orders of a user's ordering show. It takes runs, which build on this class."""

@@ -96,11 +96,11 @@ class Log:
     def _candidates(self) -> Iterator[Move]:
         """For each width, the few places where the fall most exceeds the trend and the noise."""
         means, squares = self.values, np.diff(self.values, append=self.values[-1:]) ** 2
-        half = 1
-        while 6 * half <= len(self.values):  # three windows must fit
+        width = 1
+        while 6 * width <= len(self.values):  # three windows of twice that width must fit
             # Running sums would lose a small loss to the rounding of a large one before it.
-            means, squares = ((x[:-half] + x[half:]) / 2 for x in (means, squares))
-            width = half = 2 * half
+            means, squares = ((x[:-width] + x[width:]) / 2 for x in (means, squares))
+            width *= 2
             if width < _NARROWEST:
                 continue
             places = np.arange(2 * width, len(means), max(width // 8, 1))
