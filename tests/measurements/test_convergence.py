@@ -103,10 +103,16 @@ def test_a_diameter_that_is_too_small_is_named():
     assert "diameter" in result.unmet[0]
 
 
-def test_safran_and_shamir():
-    published = [2.47e-5, 1.94e-6, 3.29e-5, 8.34e-7, 3.21e-5, 4.86e-7]
+@pytest.mark.parametrize(
+    "name, published",
+    [
+        ("a", [2.47e-5, 1.94e-6, 3.29e-5, 8.34e-7, 3.21e-5, 4.86e-7]),
+        ("b", [2.74e-5, 1.40e-6, 2.28e-5, 4.01e-7, 3.32e-5, 2.08e-7]),
+    ],
+)
+def test_safran_and_shamir(name, published):
     table = cl.convergence(
-        cl.example("safran-shamir-a"),
+        cl.example(f"safran-shamir-{name}"),
         epochs=[40, 1000],
         orderings=["replacement", "shuffle_once", "reshuffle"],
         rule=lambda n, K: np.log(n * K) / (n * K),

@@ -76,9 +76,7 @@ def test_exact_distances_match_enumeration(optimizer, rule):
         assert found == pytest.approx(exact, rel=1e-7)
 
 
-@pytest.mark.parametrize(
-    "optimizer, rule", [(cl.sgd(0.8), truth.heavy_ball(0.8)), (cl.adam(), truth.adam())]
-)
+@each_optimizer
 def test_twins_share_the_state_of_earlier_epochs(optimizer, rule):
     problem, model = cl.logistic(X[:4], Y[:4], l2=0.1), truth.linear("logistic", X[:4], Y[:4], 0.1)
     exact = [truth.distance(model, 0.3, i, 1, 1, epoch=1, rule=rule) for i in (1, 2, 3)]

@@ -16,6 +16,7 @@ OUTLIER = "one outlier | hard: n = 5000, step 0.5"
         (f"variance_reduction | {OUTLIER}", "sgdo", 1.01e-6),
         ("loss_curve | one outlier | 1/(2L)", "bias at (1, 1)", 0.181),
         (f"settled_offset | {OUTLIER}", "offset, jointly", 0.0),
+        ("convergence | lognormal | hard: n = 5000, step 0.5", "reshuffle, K = 2", 7.02),
         (
             "coupling_map | long row | hard: n = 600, step 0.01",
             "position 300, ordinary row",
@@ -43,7 +44,18 @@ def test_a_random_search_of_rare_runs_finds_no_miss():
     assert len(missed) < 2, missed
 
 
-@pytest.mark.parametrize("words", ["schedules, conv", "double well | own", "accuracy"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "schedules, conv",
+        "schedules, epoch_error | clean",
+        "schedules, epoch_error | one outlier | n = 2001; b = 16",
+        "schedules, epoch_error | one outlier | n = 1000",
+        "0.3 from 3000",
+        "double well | own",
+        "accuracy",
+    ],
+)
 def test_the_named_hard_settings_hold(words):
     short = {name: short_intervals(name) for name in CASES if words in name}
     assert short and not any(short.values()), short
